@@ -1,0 +1,1 @@
+"""Mathematics on arrays: plain functions and frozen dataclasses."""

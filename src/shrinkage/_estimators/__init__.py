@@ -1,0 +1,1 @@
+"""scikit-learn estimators: validate, call the mathematics, keep the results."""
