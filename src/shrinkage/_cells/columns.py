@@ -1,0 +1,94 @@
+"""Turn a column of cells of any type into numbers, dates or categories."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from shrinkage._cells.dates import DATE_TYPE
+from shrinkage._cells.distinct import Distinct
+from shrinkage._cells.inference import Reading, as_text, infer
+from shrinkage._cells.spelling import Hints, Spelling
+from shrinkage._cells.text import fold
+from shrinkage._errors import InputError
+
+__all__ = ["Column", "Spelling", "fold", "interpret", "read_cells"]
+
+_NUMBER = Spelling("number")
+
+
+@dataclass(frozen=True)
+class Column:
+    """Typed values, how they were written, and sentences for the user."""
+
+    values: pd.Series
+    spelling: Spelling
+    notes: tuple[str, ...]
+
+
+def interpret(
+    name: str,
+    cells: pd.Series,
+    *,
+    decimal: str | None = None,
+    dates: str | None = None,
+    known: Spelling | None = None,
+) -> Column:
+    """Read cells as numbers, dates or text. Messages quote the index labels as row numbers.
+
+    `decimal` and `dates` settle cells such as 1,234 and 01/02/2024 where the column itself does
+    not. `known`, the spelling from a fit, forces the kind and settles what is still ambiguous.
+    """
+    values, spelling, notes = read_cells(name, cells, cells.index, Hints(decimal, dates, known))
+    series = pd.Series(values, index=cells.index, name=cells.name, copy=False)
+    return Column(series, spelling, tuple(notes))
+
+
+def read_cells(
+    name: str, cells: pd.Series | np.ndarray, rows: np.ndarray | pd.Index, hints: Hints
+) -> Reading:
+    """`interpret` without the cost of a Series, which counts over thousands of columns."""
+    try:
+        values, spelling, remarks = _read(cells, rows, hints)
+    except InputError as error:
+        raise InputError(f"Column {name!r}: {error}") from None
+    if spelling.kind == "number":
+        remarks += _unit_remarks(spelling.unit, hints.known)
+    return Reading(values, spelling, [f"Column {name!r}: {remark}" for remark in remarks])
+
+
+def _read(cells: pd.Series | np.ndarray, rows: np.ndarray | pd.Index, hints: Hints) -> Reading:
+    known = hints.known.kind if hints.known else None
+    kind = cells.dtype.kind
+    if isinstance(cells.dtype, pd.CategoricalDtype) and not known:
+        return as_text(Distinct.of(cells, rows), hints)
+    if kind == "m":
+        return _read(pd.Series(cells).dt.total_seconds(), rows, hints)
+    if kind == "b" and known == "number":
+        return _read(pd.Series(cells).astype("Float64"), rows, hints)
+    if kind in "iuf" and known in (None, "number"):
+        values = _plain_numbers(cells)
+        if not np.isinf(values).any():
+            return Reading(values, _NUMBER, [])
+    if kind == "M" and known in (None, "date"):
+        moments = pd.DatetimeIndex(cells)
+        naive = moments.tz_convert(None) if moments.tz else moments
+        return Reading(naive.to_numpy().astype(DATE_TYPE), Spelling("date"), [])
+    return infer(Distinct.of(cells, rows), hints)
+
+
+def _plain_numbers(cells: pd.Series | np.ndarray) -> np.ndarray:
+    if isinstance(cells, pd.Series):
+        nullable = not isinstance(cells.dtype, np.dtype) and cells.hasnans
+        cells = cells.to_numpy(np.float64, na_value=np.nan) if nullable else cells.to_numpy()
+    fits = cells.dtype.kind == "i" or (cells.dtype.kind == "u" and cells.max(initial=0) < 2**63)
+    return cells.astype(np.int64 if fits else np.float64, copy=False)
+
+
+def _unit_remarks(unit: str | None, known: Spelling | None) -> list[str]:
+    if known is None:
+        return [f"the unit {unit!r} was dropped."] if unit and unit[0].islower() else []
+    if unit == known.unit or unit is None:
+        return []
+    before = f"were in {known.unit!r}" if known.unit else "had no unit"
+    return [f"its numbers are in {unit!r}, but {before} in the fit. They were not converted."]

@@ -1,0 +1,143 @@
+"""Numbers as people write them: 1,234.5 or 1.234,5, $12, 15%, (42), 7 kg."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from shrinkage._cells.spelling import Hints, Parsed, Question, Spelling
+from shrinkage._cells.text import plain
+
+_CURRENCY = r"(?:[A-Z]{0,2}\$|[€£¥₹₩₽₺₪฿]|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|CNY)"
+# Other words need a space before them, so that 3A and 2nd stay text.
+_JOINED_UNIT = r"[%‰]|°[CF]?|[kmμ]?g|[kcmμn]m|ml|lbs?|oz|ft|kWh?|k?Hz|ms|min"
+_AMOUNT = re.compile(
+    rf"(?P<sign>[-+]?) ?(?P<before>{_CURRENCY})? ?(?P<inner_sign>-?)"
+    r"(?P<digits>[.,]?[0-9](?:[0-9.,' ]*[0-9])?\.?)(?P<exponent>[eE][-+]?[0-9]+)?(?P<minus>-?)"
+    rf"(?: ?(?P<after>{_CURRENCY}|{_JOINED_UNIT})| (?P<word>[^\W\d][^\s\d]{{0,11}}[23]?))?"
+)
+# Dropping one of these would change the number's size.
+_MULTIPLIERS = frozenset({"k", "K", "M", "B", "bn", "mn", "thousand", "million", "billion"})
+_VALID = {
+    mark: re.compile(
+        rf"(?:\d*|[1-9]\d{{0,2}}([{group}' ])(?:\d{{3}}\1|\d\d,)*\d{{3}})(?:[{mark}]\d*)?"
+    )
+    for mark, group in ((".", ","), (",", "."))
+}
+_DIGITS_ONLY = {".": str.maketrans("", "", ",' "), ",": str.maketrans(",", ".", ".' ")}
+_NOT_BARE = re.compile(r"[^-+0-9.eE\n]")
+_INFINITE = re.compile(r"[-+]?(?:inf|infinity|∞)", re.IGNORECASE)
+
+
+class Amount(NamedTuple):
+    """A number taken apart, with the decimal marks under which its digits are well formed."""
+
+    sign: str
+    digits: str
+    exponent: str
+    unit: str | None
+    marks: str
+
+    def value(self, mark: str) -> float:
+        if mark not in self.marks:
+            return np.nan
+        return float(self.sign + self.digits.translate(_DIGITS_ONLY[mark]) + self.exponent)
+
+    @property
+    def is_ambiguous(self) -> bool:
+        return len(self.marks) == 2 and ("," in self.digits or "." in self.digits)
+
+
+def split_amount(text: str) -> Amount | None:
+    """Take tidy text apart as a number, or return None if it is not one."""
+    if text.isascii() and text.isdigit():
+        return Amount("", text, "", None, ".,")
+    text = plain(text)
+    bracketed = text.startswith("(") and text.endswith(")")
+    match = _AMOUNT.fullmatch(text[1:-1] if bracketed else text)
+    if match is None:
+        return None
+    sign, before, inner_sign, digits, exponent, minus, after, word = match.groups("")
+    if word in _MULTIPLIERS:
+        return None
+    marks = "".join(mark for mark, valid in _VALID.items() if valid.fullmatch(digits))
+    if exponent and not digits.isdigit():  # 1.234e5 has no thousands separator
+        marks = "".join(mark for mark in marks if mark in digits)
+    negative = bracketed or "-" in (sign, inner_sign, minus)
+    unit = before or after or word or None
+    return Amount("-" if negative else "", digits, exponent, unit, marks) if marks else None
+
+
+def shown_decimal_mark(texts: Iterable[str]) -> str | None:
+    """The decimal mark on which at least nine in ten of the unambiguous numbers agree."""
+    amounts = (split_amount(text) for text in texts if "." in text or "," in text)
+    votes = Counter(amount.marks for amount in amounts if amount and len(amount.marks) == 1)
+    return next((mark for mark, count in votes.items() if count >= 0.9 * votes.total()), None)
+
+
+def parse_numbers(texts: Sequence[str], counts: np.ndarray, hints: Hints) -> Parsed:
+    """Distinct tidy texts as floats, with NaN for those that are not numbers."""
+    if bare := _parse_bare(texts):
+        return bare
+    amounts = {i: amount for i, text in enumerate(texts) if (amount := split_amount(text))}
+    unit = _commonest_unit(amounts, counts)
+    amounts = {i: amount for i, amount in amounts.items() if amount.unit in (None, unit)}
+    votes = Counter(amount.marks for amount in amounts.values() if len(amount.marks) == 1)
+    mark = votes.most_common(1)[0][0] if votes else None
+    remark = question = None
+    ambiguous = next((i for i, amount in amounts.items() if amount.is_ambiguous), None)
+    if mark is None and ambiguous is not None:
+        mark, remark, question = _settle(texts[ambiguous], amounts[ambiguous], hints)
+    values = np.array([np.inf if _INFINITE.fullmatch(text) else np.nan for text in texts])
+    values[list(amounts)] = [amount.value(mark or ".") for amount in amounts.values()]
+    return Parsed(values, Spelling("number", decimal=mark, unit=unit), remark, question)
+
+
+def _parse_bare(texts: Sequence[str]) -> Parsed | None:
+    """The common case in one pass: numbers as a program prints them."""
+    joined = "\n".join(texts)
+    if _NOT_BARE.search(joined):
+        return None
+    has_point = "." in joined
+    if has_point and not re.search(r"(?m)\.(?![0-9]{3}$)|^-?0\.", joined):
+        return None  # every point could be a thousands separator
+    try:
+        values = np.array(texts, dtype=object).astype(np.float64)
+    except ValueError:
+        return None
+    return Parsed(values, Spelling("number", decimal="." if has_point else None))
+
+
+def _commonest_unit(amounts: dict[int, Amount], counts: np.ndarray) -> str | None:
+    """A sign may be on any share of the cells, but a word must be on most of them."""
+    votes: Counter[str] = Counter()
+    for i, amount in amounts.items():
+        if amount.unit:
+            votes[amount.unit] += counts[i]
+    if not votes:
+        return None
+    unit, count = votes.most_common(1)[0]
+    return unit if re.fullmatch(f"%|{_CURRENCY}", unit) or 2 * count > counts.sum() else None
+
+
+def _settle(text: str, amount: Amount, hints: Hints) -> tuple[str, str | None, Question | None]:
+    """The decimal mark for a column of cells like 1,234, and a remark or question if unsure."""
+    if mark := hints.decimal or (hints.known and hints.known.decimal):
+        return mark, None, None
+    written = "," if "," in amount.digits else "."
+    if amount.unit in ("$", "£") or (written == "." and hints.separator != ";"):
+        return ".", None, None
+    if written == "," and hints.separator in (",", ";"):
+        mark, other = (".", ",") if hints.separator == "," else (",", ".")
+        remark = (
+            f"{text!r} was read as {amount.value(mark):g}. "
+            f"If it means {amount.value(other):g}, pass --decimal '{other}'."
+        )
+        return mark, remark, None
+    readings = (
+        f"could be {amount.value('.'):g} or {amount.value(','):g}. "
+        "Pass --decimal '.' for the first or --decimal ',' for the second."
+    )
+    return ".", None, Question(text, readings)

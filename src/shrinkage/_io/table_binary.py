@@ -1,0 +1,85 @@
+"""Workbooks and Parquet files: from bytes to a body."""
+
+import io
+import zipfile
+
+import numpy as np
+import pandas as pd
+from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+from shrinkage._cells.text import fold, tidy
+from shrinkage._errors import InputError
+from shrinkage._io.table_body import Body, body_from_records
+from shrinkage._io.table_bytes import check_size
+from shrinkage._io.table_header import Record, is_blank
+
+_ZIP = b"PK\x03\x04"
+WORKBOOK_STARTS = (_ZIP, b"\xd0\xcf\x11\xe0")
+PARQUET_START = b"PAR1"
+
+
+def read_workbook(data: bytes, sheet: str | None) -> Body:
+    """Read the named sheet of an xlsx, xls or ods file, or the only one that holds a table."""
+    try:
+        if data.startswith(_ZIP):
+            with zipfile.ZipFile(io.BytesIO(data)) as archive:
+                check_size(sum(member.file_size for member in archive.infolist()))
+        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
+        name = _only_table(book) if sheet is None else _named_sheet(book, sheet)
+        grid = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+    except (CalamineError, zipfile.BadZipFile):
+        raise InputError(
+            "This is not a workbook that can be opened: it may be cut short, protected by a "
+            "password, or a zip archive. Unzip it, or save it again as xlsx or CSV."
+        ) from None
+    numbered = enumerate(grid, start=1)
+    return body_from_records([Record(n, row) for n, row in numbered if not all(map(is_blank, row))])
+
+
+def read_parquet(data: bytes) -> Body:
+    """Read a Parquet file. A named pandas index becomes a column."""
+    try:
+        import pyarrow
+        import pyarrow.parquet
+    except ImportError:
+        raise InputError(
+            "Reading Parquet needs pyarrow. Install it with: pip install 'shrinkage[parquet]'"
+        ) from None
+    try:
+        file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data))
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        check_size(sum(group.total_byte_size for group in groups))
+        frame = file.read().to_pandas()
+    except (pyarrow.ArrowException, OSError):
+        raise InputError("The Parquet file is cut short or damaged. Copy it again.") from None
+    frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
+    if frame.empty:
+        raise InputError("The table has no rows. Export it again.")
+    labels = {j: tidy(str(label)) for j, label in enumerate(frame.columns)}
+    columns: dict[int, np.ndarray | pd.Series] = {j: frame.iloc[:, j] for j in labels}
+    return Body(labels, columns, np.arange(1, len(frame) + 1), [])
+
+
+def _named_sheet(book: CalamineWorkbook, sheet: str) -> str:
+    for name in book.sheet_names:
+        if fold(name) == fold(sheet):
+            return name
+    names = ", ".join(map(repr, book.sheet_names))
+    raise InputError(f"There is no sheet {sheet!r}. Pass --sheet with one of {names}.")
+
+
+def _only_table(book: CalamineWorkbook) -> str:
+    sheets = [
+        book.get_sheet_by_name(about.name)
+        for about in book.sheets_metadata
+        if about.typ == SheetTypeEnum.WorkSheet and about.visible == SheetVisibleEnum.Visible
+    ]
+    filled = [sheet for sheet in sheets if sheet.height]
+    if not filled:
+        raise InputError("The workbook is empty. Export the table again.")
+    # A sheet with a single row or column beside a wider one is a cover or a page of notes.
+    tables = [sheet for sheet in filled if sheet.height > 1 and sheet.width > 1] or filled
+    if len(tables) > 1:
+        names = ", ".join(repr(sheet.name) for sheet in tables)
+        raise InputError(f"Several sheets hold a table. Pass --sheet with one of {names}.")
+    return tables[0].name

@@ -1,0 +1,107 @@
+"""The rows of data below a header, without totals, footnotes or empty columns."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from shrinkage._cells.text import cell_text, fold
+from shrinkage._errors import InputError
+from shrinkage._io.table_header import HEAD_ROWS, Header, Record, cell_kind, find_header, is_blank
+
+_TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|totale|totaal)( \(.*\))? ?:?")
+_FOOTNOTE_ROWS = 10
+
+
+@dataclass(frozen=True)
+class Body:
+    """A table's cells, not yet interpreted. Columns are keyed by their position in the file."""
+
+    labels: dict[int, str]
+    columns: dict[int, np.ndarray | pd.Series]
+    rows: np.ndarray
+    notes: list[str]
+    # The cells as they are in the file, for when `columns` were parsed on the way in.
+    originals: Callable[[], dict[int, np.ndarray | pd.Series]] | None = None
+    separator: str | None = None
+    decimal: str | None = None  # the mark that the table as a whole shows
+
+
+def body_from_records(records: Sequence[Record]) -> Body:
+    """Cut the table out of all the records of a file or sheet."""
+    header = find_header(records[:HEAD_ROWS])
+    data, notes = list(records[header.data_start :]), list(header.notes)
+    notes += _drop_footnotes(data, header) + _drop_total(data) + _drop_repeats(data, header)
+    if not data:
+        raise InputError(f"There are no rows below the header in row {header.row}. Add the data.")
+    width = len(header.labels)
+    grid = np.empty((len(data), width), dtype=object)
+    grid[:] = [r.cells if len(r.cells) == width else _fit(r, header) for r in data]
+    labels = {
+        j: label
+        for j, label in enumerate(header.labels)
+        if label or not all(map(is_blank, grid[:, j]))
+    }
+    rows = np.array([record.row for record in data])
+    return Body(labels, {j: grid[:, j] for j in labels}, rows, notes)
+
+
+def total_label_position(record: Record) -> int | None:
+    """Where the row says "Total", if that is its only word."""
+    words = [j for j, kind in enumerate(record.kinds) if kind == "word"]
+    is_total = len(words) == 1 and _TOTAL.fullmatch(fold(cell_text(record.cells[words[0]])))
+    return words[0] if is_total else None
+
+
+def _drop_total(data: list[Record]) -> list[str]:
+    if len(data) < 3 or (position := total_label_position(data[-1])) is None:
+        return []
+    label = data[-1].cells[position]
+    if any(label in record.cells[position : position + 1] for record in data[:-1]):
+        return []  # a category that other rows have too
+    return [f"Row {data.pop().row} was left out: it holds totals."]
+
+
+def _drop_footnotes(data: list[Record], header: Header) -> list[str]:
+    """Drop lone texts at the end, if an empty row or a comment sign sets them apart."""
+    if sum(map(bool, header.labels)) < 2:
+        return []
+    start = None
+    for i in range(len(data) - 1, max(0, len(data) - _FOOTNOTE_ROWS), -1):
+        if data[i].filled > 1 or cell_kind(data[i].cells[0]) != "word":
+            break
+        if data[i].row > data[i - 1].row + 1 or data[i].texts[0].startswith(("#", "```")):
+            start = i
+    if start is None:
+        return []
+    note = f"The text below the table, from row {data[start].row}, was skipped."
+    del data[start:]
+    return [note]
+
+
+def _drop_repeats(data: list[Record], header: Header) -> list[str]:
+    """Drop the headers that joining files end to end leaves behind."""
+    first, *others = header.labels
+    repeats = [r.row for r in data if others and r.cells[0] == first and r.texts == header.labels]
+    if not repeats:
+        return []
+    dropped = set(repeats)
+    data[:] = [record for record in data if record.row not in dropped]
+    return [f"The header is repeated in row {repeats[0]}; such rows were left out."]
+
+
+def _fit(record: Record, header: Header) -> list[object]:
+    """Pad or trim a record to the header's width, if only empty cells are at stake."""
+    cells, width = record.cells, len(header.labels)
+    if any(header.labels[len(cells) :]):
+        remedy = "Complete or delete the row; if it is the last, the file may be cut short."
+    elif not all(map(is_blank, cells[width:])):
+        remedy = "Put quotes around cells that contain the separator, or name the extra column."
+    else:
+        return [*cells[:width], *[""] * (width - len(cells))]
+    raise InputError(
+        f"Row {record.row} ({cell_text(cells[0])[:30]!r}, ...) has {len(cells)} cells, "
+        f"but the header in row {header.row} has {width}. {remedy}"
+    )

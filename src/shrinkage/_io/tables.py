@@ -1,0 +1,169 @@
+"""Read a table file into typed columns."""
+
+import os
+import warnings
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from shrinkage._cells.columns import read_cells
+from shrinkage._cells.inference import Reading, whole_as_integers
+from shrinkage._cells.spelling import Hints, Spelling
+from shrinkage._cells.text import cell_text, fold
+from shrinkage._errors import DataWarning, InputError
+from shrinkage._io.table_binary import PARQUET_START, WORKBOOK_STARTS, read_parquet, read_workbook
+from shrinkage._io.table_body import Body
+from shrinkage._io.table_bytes import read_bytes
+from shrinkage._io.table_delimited import read_delimited
+from shrinkage._io.table_header import name_columns
+
+
+@dataclass(frozen=True)
+class Table:
+    """A file's typed columns, with what is needed to speak of its cells and to copy them."""
+
+    frame: pd.DataFrame
+    rows: np.ndarray  # each row's line or sheet row number, from 1
+    spellings: dict[str, Spelling]
+    notes: tuple[str, ...]
+    _body: Body = field(repr=False)
+
+    @cached_property
+    def text(self) -> pd.DataFrame:
+        """Each cell as it is in the file, with "" for an empty one."""
+        columns = self._body.originals() if self._body.originals else self._body.columns
+        texts = np.column_stack([_original_text(cells) for cells in columns.values()])
+        return pd.DataFrame(texts, columns=self.frame.columns, dtype=object)
+
+
+def read_table(
+    path: str | os.PathLike[str],
+    *,
+    sheet: str | None = None,
+    decimal: str | None = None,
+    dates: str | None = None,
+) -> pd.DataFrame:
+    """Read a CSV, TSV, workbook or Parquet file into the frame that the commands see.
+
+    Parameters
+    ----------
+    path : str or path
+        The file, which may be gzipped. Its format is recognised from its content.
+    sheet : str, optional
+        The sheet to read, if a workbook has several that hold a table.
+    decimal : {".", ","}, optional
+        The decimal mark, for columns in which every number is like 1,234.
+    dates : {"dmy", "mdy"}, optional
+        The order of day and month, for columns in which every date is like 01/02/2024.
+
+    Returns
+    -------
+    DataFrame
+        Columns of numbers, dates and text. Whatever was skipped or repaired on the way is
+        reported as a `DataWarning`; a file that cannot be read raises `InputError`.
+    """
+    table = load_table(path, sheet=sheet, decimal=decimal, dates=dates)
+    for note in table.notes:
+        warnings.warn(note, DataWarning, stacklevel=2)
+    return table.frame
+
+
+def load_table(
+    path: str | os.PathLike[str],
+    *,
+    sheet: str | None = None,
+    decimal: str | None = None,
+    dates: str | None = None,
+    known: Mapping[str, Spelling] | None = None,
+    wanted: Callable[[str], bool] | None = None,
+) -> Table:
+    """Read a table file. `known` holds the spellings from a fit; columns not `wanted` stay text."""
+    flags = Hints(decimal, dates)
+    is_wanted = wanted or (lambda name: True)
+    # An exact name wins, for tables that have both "t" and "T".
+    exact = dict(known or {})
+    folded = {fold(name): spelling for name, spelling in exact.items()}
+
+    def known_as(name: str) -> Spelling | None:
+        return exact.get(name) or folded.get(fold(name))
+
+    def keeps_text(name: str) -> bool:
+        spelling = known_as(name)
+        return not is_wanted(name) or (spelling is not None and spelling.kind != "number")
+
+    try:
+        body = _read_body(Path(path).expanduser(), sheet, decimal, keeps_text)
+        hints = replace(flags, decimal=body.decimal or decimal, separator=body.separator)
+        return _interpret(body, hints, known_as, is_wanted)
+    except InputError as error:
+        raise InputError(f"{os.fspath(path)}: {error}") from None
+
+
+def _read_body(
+    path: Path, sheet: str | None, decimal: str | None, keeps_text: Callable[[str], bool]
+) -> Body:
+    data = read_bytes(path)
+    if data.startswith(WORKBOOK_STARTS):
+        return read_workbook(data, sheet)
+    if sheet is not None:
+        raise InputError("This is not a workbook, so it has no sheets. Leave out --sheet.")
+    if data.startswith(PARQUET_START) and b"\x00" in data:
+        return read_parquet(data)
+    return read_delimited(data, decimal, keeps_text)
+
+
+def _interpret(
+    body: Body,
+    hints: Hints,
+    known_as: Callable[[str], Spelling | None],
+    wanted: Callable[[str], bool],
+) -> Table:
+    names, renamings = name_columns(body.labels)
+    cells = dict(zip(names, body.columns.values(), strict=True))
+    readings: dict[str, Reading] = {}
+
+    def read(name: str, hints: Hints) -> Reading:
+        if not wanted(name):
+            texts = _original_text(cells[name])
+            values = pd.array(np.where(texts == "", None, texts), dtype="str")
+            return Reading(values, Spelling("text"), [])
+        return read_cells(name, cells[name], body.rows, replace(hints, known=known_as(name)))
+
+    for name in names:
+        with suppress(InputError):
+            readings[name] = read(name, hints)
+    if len(readings) < len(names):  # The other columns may settle the ambiguous ones.
+        spellings = [reading.spelling for reading in readings.values()]
+        hints = replace(
+            hints,
+            decimal=hints.decimal or _agreed({spelling.decimal for spelling in spellings}),
+            dates=hints.dates or _agreed({spelling.dates for spelling in spellings}),
+        )
+        readings = {name: readings.get(name) or read(name, hints) for name in names}
+
+    frame = pd.DataFrame({name: whole_as_integers(r.values) for name, r in readings.items()})
+    notes = body.notes + [note for name, note in renamings.items() if wanted(name)]
+    notes += [note for reading in readings.values() for note in reading.remarks]
+    marked = {name: _with_mark(r.spelling, hints.decimal) for name, r in readings.items()}
+    return Table(frame, body.rows, marked, tuple(notes), body)
+
+
+def _agreed(choices: set[str | None]) -> str | None:
+    choices.discard(None)
+    return choices.pop() if len(choices) == 1 else None
+
+
+def _with_mark(spelling: Spelling, decimal: str | None) -> Spelling:
+    """Record the table's decimal mark for numbers that showed none, since later ones may."""
+    unmarked = spelling.kind == "number" and spelling.decimal is None
+    return replace(spelling, decimal=decimal) if unmarked else spelling
+
+
+def _original_text(cells: np.ndarray | pd.Series) -> np.ndarray:
+    pairs = zip(cells.tolist(), np.asarray(pd.isna(cells)).tolist(), strict=True)
+    return np.array(["" if gap else cell_text(cell) for cell, gap in pairs], dtype=object)
