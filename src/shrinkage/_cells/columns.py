@@ -1,5 +1,6 @@
 """Turn a column of cells of any type into numbers, dates or categories."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,7 @@ import pandas as pd
 
 from shrinkage._cells.dates import DATE_TYPE
 from shrinkage._cells.distinct import Distinct
-from shrinkage._cells.inference import Reading, as_text, infer
+from shrinkage._cells.inference import Reading, as_bare_numbers, as_text, infer
 from shrinkage._cells.spelling import Hints, Spelling
 from shrinkage._cells.text import fold
 from shrinkage._errors import InputError
@@ -15,6 +16,7 @@ from shrinkage._errors import InputError
 __all__ = ["Column", "Spelling", "fold", "interpret", "read_cells"]
 
 _NUMBER = Spelling("number")
+_DATE_NAME = re.compile(r"(?<![a-z])date(?![a-z])|Date|DATE")
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,10 @@ def read_cells(
         raise InputError(f"Column {name!r}: {error}") from None
     if spelling.kind == "number":
         remarks += _unit_remarks(spelling.unit, hints.known)
+        if not hints.known and _may_be_day_counts(name, values):
+            remarks.append(
+                "read as numbers. If they are dates, format them as dates and save again."
+            )
     return Reading(values, spelling, [f"Column {name!r}: {remark}" for remark in remarks])
 
 
@@ -74,6 +80,9 @@ def _read(cells: pd.Series | np.ndarray, rows: np.ndarray | pd.Index, hints: Hin
         moments = pd.DatetimeIndex(cells)
         naive = moments.tz_convert(None) if moments.tz else moments
         return Reading(naive.to_numpy().astype(DATE_TYPE), Spelling("date"), [])
+    may_be_bare = isinstance(cells, np.ndarray) and kind == "O" and known in (None, "number")
+    if may_be_bare and (bare := as_bare_numbers(cells)):
+        return bare
     return infer(Distinct.of(cells, rows), hints)
 
 
@@ -83,6 +92,13 @@ def _plain_numbers(cells: pd.Series | np.ndarray) -> np.ndarray:
         cells = cells.to_numpy(np.float64, na_value=np.nan) if nullable else cells.to_numpy()
     fits = cells.dtype.kind == "i" or (cells.dtype.kind == "u" and cells.max(initial=0) < 2**63)
     return cells.astype(np.int64 if fits else np.float64, copy=False)
+
+
+def _may_be_day_counts(name: str, values: np.ndarray) -> bool:
+    """Whether a column named as a date holds a spreadsheet's day counts from 1954 to 2064."""
+    if not (len(values) and _DATE_NAME.search(str(name))):
+        return False
+    return bool(np.fmin.reduce(values) > 20_000 and np.fmax.reduce(values) < 60_000)
 
 
 def _unit_remarks(unit: str | None, known: Spelling | None) -> list[str]:

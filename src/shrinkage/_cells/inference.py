@@ -9,7 +9,7 @@ import pandas as pd
 
 from shrinkage._cells.dates import date_from_number, parse_dates
 from shrinkage._cells.distinct import Distinct
-from shrinkage._cells.numbers import parse_numbers
+from shrinkage._cells.numbers import parse_bare, parse_numbers
 from shrinkage._cells.spelling import Hints, Parsed, Spelling
 from shrinkage._cells.text import GAPS, commonest_spellings, is_placeholder, na_is_a_code
 from shrinkage._errors import InputError
@@ -45,6 +45,22 @@ def infer(cells: Distinct, hints: Hints) -> Reading:
             mixture = [f"read as text, since not every cell is a {kind}: {cells.quote(strays)}."]
     text = as_text(cells, hints)
     return text._replace(remarks=mixture + text.remarks)
+
+
+def as_bare_numbers(cells: np.ndarray) -> Reading | None:
+    """A short cut for text cells that are all plain numbers or empty, and need no remark."""
+    if pd.api.types.infer_dtype(cells, skipna=False) != "string":
+        return None
+    filled = cells != ""
+    texts = cells[filled].tolist()
+    parsed = parse_bare(texts)
+    if not parsed or _lost_digits(parsed.values):
+        return None
+    if not parsed.spelling.decimal and _LEADING_ZERO.search("\n".join(texts)):
+        return None
+    values = np.full(len(cells), np.nan)
+    values[filled] = parsed.values
+    return Reading(whole_as_integers(values), parsed.spelling, [])
 
 
 def as_text(cells: Distinct, hints: Hints) -> Reading:

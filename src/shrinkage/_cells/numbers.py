@@ -79,7 +79,7 @@ def shown_decimal_mark(texts: Iterable[str]) -> str | None:
 
 def parse_numbers(texts: Sequence[str], counts: np.ndarray, hints: Hints) -> Parsed:
     """Distinct tidy texts as floats, with NaN for those that are not numbers."""
-    if bare := _parse_bare(texts):
+    if bare := parse_bare(texts):
         return bare
     amounts = {i: amount for i, text in enumerate(texts) if (amount := split_amount(text))}
     unit = _commonest_unit(amounts, counts)
@@ -87,15 +87,17 @@ def parse_numbers(texts: Sequence[str], counts: np.ndarray, hints: Hints) -> Par
     votes = Counter(amount.marks for amount in amounts.values() if len(amount.marks) == 1)
     mark = votes.most_common(1)[0][0] if votes else None
     remark = question = None
-    ambiguous = next((i for i, amount in amounts.items() if amount.is_ambiguous), None)
-    if mark is None and ambiguous is not None:
-        mark, remark, question = _settle(texts[ambiguous], amounts[ambiguous], hints)
+    ambiguous = [i for i, amount in amounts.items() if amount.is_ambiguous]
+    # One slip such as 1,20 among 1,200 and 3,400 must not rescale the column against its table.
+    slip = hints.decimal and votes.total() <= min(3, len(ambiguous) / 3)
+    if ambiguous and (mark is None or slip):
+        mark, remark, question = _settle(texts[ambiguous[0]], amounts[ambiguous[0]], hints)
     values = np.array([np.inf if _INFINITE.fullmatch(text) else np.nan for text in texts])
     values[list(amounts)] = [amount.value(mark or ".") for amount in amounts.values()]
     return Parsed(values, Spelling("number", decimal=mark, unit=unit), remark, question)
 
 
-def _parse_bare(texts: Sequence[str]) -> Parsed | None:
+def parse_bare(texts: Sequence[str]) -> Parsed | None:
     """The common case in one pass: numbers as a program prints them."""
     joined = "\n".join(texts)
     if _NOT_BARE.search(joined):

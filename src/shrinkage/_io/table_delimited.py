@@ -10,10 +10,10 @@ from itertools import islice
 import psutil
 from charset_normalizer import from_bytes
 
-from shrinkage._cells.numbers import shown_decimal_mark, split_amount
+from shrinkage._cells.numbers import shown_decimal_mark
 from shrinkage._errors import InputError
 from shrinkage._io.table_body import Body, body_from_records, total_label_position
-from shrinkage._io.table_header import HEAD_ROWS, Record, find_header
+from shrinkage._io.table_header import HEAD_ROWS, Record, cell_kind, find_header
 from shrinkage._io.table_regular import read_regular
 
 # In a tie the earlier one wins: commas also occur inside numbers and sentences.
@@ -87,8 +87,9 @@ def _read_by_record(text: _Text) -> Body:
 
 def _decode(data: bytes) -> str:
     """The text, with every line ended by a line feed."""
-    # The threshold is off because tables of symbols and codes look like noise beside prose.
-    match = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=100).best()
+    # Tables are not prose, so the scores are ignored: Unicode wins wherever it decodes.
+    matches = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=100)
+    match = min(matches, key=lambda match: match.encoding == "cp1252", default=None)
     content = "" if match is None else str(match)
     start = content[:4096]
     if match is None or len(_CONTROL.findall(start)) > 2 + len(start) / 20:
@@ -96,8 +97,10 @@ def _decode(data: bytes) -> str:
             "This is not a table in a format or encoding that can be read. "
             "Save it as CSV in UTF-8, as xlsx or as Parquet."
         )
-    if re.match(r'\s*(<[?!a-z]|\[\s*[\[{]|\{\s*"|%PDF)', start, re.IGNORECASE):
+    if re.match(r'\s*(<[?!]|<(html|table)|\[\s*[\[{]|\{\s*"|%PDF)', start, re.IGNORECASE):
         raise InputError("This is HTML, XML, JSON or PDF, not a table. Save it as CSV or xlsx.")
+    if not re.search(r"[^\s,;|]", content):
+        return "\n"
     if "\r" in content:
         content = content.replace("\r\n", "\n").replace("\r", "\n")
     return content.rstrip("\n\x1a") + "\n"
@@ -109,15 +112,26 @@ def _with_separator(content: str) -> _Text:
     # A one-column file is read with a separator that text never holds.
     whole_lines = _Text(content, "\x1f")
     lines = [match[0].strip() for match in islice(_LINE.finditer(content), HEAD_ROWS)]
-    if not re.search(f"[{_SEPARATORS}]", lines[0]) and all(map(split_amount, lines[1:])):
-        return whole_lines
+    parted = [line for line in lines if re.search(f"[{_SEPARATORS}]", line)]
+    if parted and all(cell_kind(line) != "word" for line in parted):
+        return whole_lines  # the commas are inside numbers or dates
     present = [_Text(content, mark) for mark in _SEPARATORS if any(mark in line for line in lines)]
     best = max(present, key=_regularity, default=None)
     if best is None or not _regularity(best):
-        return whole_lines
+        spaced = _Text(content, " ", padded=True)
+        return spaced if _holds_spaced_numbers(spaced) else whole_lines
     joined = "\n".join(lines)
     padded = 2 * joined.count(best.separator + " ") > joined.count(best.separator)
     return replace(best, padded=padded)
+
+
+def _holds_spaced_numbers(text: _Text) -> bool:
+    """Whether spaces part the cells, as instruments write them, rather than words."""
+    head = list(islice(text.records(strict=False), HEAD_ROWS))
+    lines = (" ".join(record.texts) for record in head[1:] if record.kinds.count("number") > 1)
+    regular = len({len(record.cells) for record in head[1:]}) == 1 and len(head[0].cells) > 1
+    # Taken whole, "31 Jan 2024" and "1 234" are single values.
+    return regular and any(cell_kind(line) == "word" for line in lines)
 
 
 def _regularity(text: _Text) -> int:

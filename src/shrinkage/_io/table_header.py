@@ -99,8 +99,8 @@ def name_columns(labels: dict[int, str]) -> tuple[list[str], dict[str, str]]:
 def _header_position(head: Sequence[Record]) -> int:
     filled = [record.filled for record in head]
     first = next(i for i, n in enumerate(filled) if 2 * n > max(filled))
-    if first and not head[first].only_words and is_blank(head[first - 1].cells[0]):
-        return first - 1  # a narrow table whose index column has no name
+    if first and max(filled) == 2 and head[first - 1].texts[0] == "" != head[first].texts[0]:
+        return first - 1  # one column beside an index that has no name
     for i in range(first + 1, min(len(head) - 1, first + _ROWS_COMPARED)):
         fuller = filled[i] > max(filled[:i])
         after_details = filled[i] == max(filled) == 2 and head[i].row > head[i - 1].row + 1
@@ -162,6 +162,8 @@ def _is_axis(labels: np.ndarray, values: np.ndarray) -> bool:
 
 
 def _is_units(record: Record, below: Sequence[Record]) -> bool:
+    if below and record.filled > 1 and not "".join(record.texts).strip("-–—"):
+        return True  # a dash for "no unit", or a rule drawn under the header
     if not record.only_words:
         return False
     numeric = [j for j, kind in _value_columns(below).items() if kind == "number"]

@@ -127,16 +127,17 @@ def _interpret(
     cells = dict(zip(names, body.columns.values(), strict=True))
     readings: dict[str, Reading] = {}
 
-    def read(name: str, hints: Hints) -> Reading:
+    def read(name: str, hints: Hints, known: Spelling | None) -> Reading:
         if not wanted(name):
             texts = _original_text(cells[name])
-            values = pd.array(np.where(texts == "", None, texts), dtype="str")
+            values = pd.array(np.where(texts == "", np.nan, texts), dtype="str")
             return Reading(values, Spelling("text"), [])
-        return read_cells(name, cells[name], body.rows, replace(hints, known=known_as(name)))
+        return read_cells(name, cells[name], body.rows, replace(hints, known=known))
 
     for name in names:
-        with suppress(InputError):
-            readings[name] = read(name, hints)
+        known = known_as(name)
+        with suppress(InputError):  # The fit's day order waits until this file has had its say.
+            readings[name] = read(name, hints, known and replace(known, dates=None))
     if len(readings) < len(names):  # The other columns may settle the ambiguous ones.
         spellings = [reading.spelling for reading in readings.values()]
         hints = replace(
@@ -144,7 +145,7 @@ def _interpret(
             decimal=hints.decimal or _agreed({spelling.decimal for spelling in spellings}),
             dates=hints.dates or _agreed({spelling.dates for spelling in spellings}),
         )
-        readings = {name: readings.get(name) or read(name, hints) for name in names}
+        readings = {name: readings.get(name) or read(name, hints, known_as(name)) for name in names}
 
     frame = pd.DataFrame({name: whole_as_integers(r.values) for name, r in readings.items()})
     notes = body.notes + [note for name, note in renamings.items() if wanted(name)]
