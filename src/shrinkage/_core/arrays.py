@@ -1,0 +1,103 @@
+"""The thin layer over the array API standard that the rest of the mathematics stands on.
+
+Anything with a side of n rows or d columns lives on the caller's device. Row positions, strengths
+and losses are small, and are NumPy arrays on the host.
+"""
+
+from typing import Any, TypeAlias
+
+import array_api_compat
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+Array: TypeAlias = Any
+Host: TypeAlias = NDArray[Any]
+Index: TypeAlias = slice | Host
+
+EPS = float(np.finfo(np.float64).eps)
+TINY = float(np.finfo(np.float64).tiny)
+
+
+def on_host(array: Array) -> bool:
+    return isinstance(array, np.ndarray | np.generic) or sparse.issparse(array)
+
+
+def namespace(array: Array) -> Any:
+    return np if on_host(array) else array_api_compat.array_namespace(array)
+
+
+def _device(array: Array) -> Any:
+    return "cpu" if on_host(array) else array_api_compat.device(array)
+
+
+def like(values: Any, reference: Array) -> Array:
+    """Host values, with their dtype, on the reference's device."""
+    if on_host(reference):
+        return np.asarray(values)
+    return namespace(reference).asarray(np.array(values), device=_device(reference))
+
+
+def full(shape: int | tuple[int, ...], value: float, reference: Array) -> Array:
+    xp = namespace(reference)
+    create = xp.zeros if value == 0 else lambda size, **where: xp.full(size, value, **where)
+    return create(shape, dtype=xp.float64, device=_device(reference))
+
+
+def identity(size: int, reference: Array) -> Array:
+    xp = namespace(reference)
+    return xp.eye(size, dtype=xp.float64, device=_device(reference))
+
+
+def to_host(array: Array) -> Host:
+    return np.asarray(array) if on_host(array) else np.from_dlpack(array, device="cpu")
+
+
+def as_float64(array: Array) -> Array:
+    if on_host(array):
+        return array.astype(np.float64, copy=False)
+    xp = namespace(array)
+    return xp.astype(array, xp.float64, copy=False)
+
+
+def precision_of(array: Array) -> float:
+    """The relative rounding error already in the array's values."""
+    xp = namespace(array)
+    return float(xp.finfo(xp.float32).eps) if array.dtype == xp.float32 else EPS
+
+
+def take(array: Array, index: Index, axis: int = 0) -> Array:
+    key = (slice(None),) * axis + (index,)
+    if on_host(array):
+        return array[key]
+    if isinstance(index, slice):
+        return array[(*key, ...)]
+    return namespace(array).take(array, like(index, array), axis=axis)
+
+
+def column_squares(matrix: Array) -> Array:
+    """Σᵢ matrixᵢⱼ² for each column j."""
+    if on_host(matrix):
+        return np.einsum("ij,ij->j", matrix, matrix)
+    return namespace(matrix).sum(matrix * matrix, axis=0)
+
+
+def row_squares(matrix: Array) -> Array:
+    return column_squares(matrix.T)
+
+
+def reciprocal(values: Array, valid: Array) -> Array:
+    """1/values where `valid`, and 0 elsewhere."""
+    xp = namespace(values)
+    return xp.where(valid, 1 / xp.where(valid, values, 1.0), 0.0)
+
+
+def spans(count: int, size: int) -> list[slice]:
+    """Consecutive slices of nearly equal length, at most `size`, that cover range(count)."""
+    pieces = -(-count // max(size, 1))
+    return [slice(count * i // pieces, count * (i + 1) // pieces) for i in range(pieces)]
+
+
+def row_blocks(rows: int, width: int, fewest: int = 256) -> list[slice]:
+    """Blocks of rows that stay in cache, but are tall enough for efficient products."""
+    return spans(rows, max(fewest, 2**17 // max(width, 1)))

@@ -1,0 +1,100 @@
+"""Choosing a radial kernel's bandwidths from samples of the rows."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from shrinkage._core.arrays import Host, like, to_host
+from shrinkage._core.evidence import Hyperparameters, learn_bandwidths
+from shrinkage._core.folds import Fold, restrict
+from shrinkage._core.kernel_ridge import KernelProblem, search
+from shrinkage._core.kernels import RADIAL, Kernel
+from shrinkage._core.rows import Rows
+from shrinkage._core.selection import Request
+from shrinkage._core.summaries import centred
+
+BLOCK_ROWS = 1000
+_WIDEST_STEP = 8
+
+
+def spreads(rows: Rows) -> Host:
+    """Each column's weighted deviation; 0 for a constant one."""
+    totals = centred(replace(rows, intercept=True))[0]
+    return np.sqrt(to_host(totals.x_squares * totals.multipliers(False)) / totals.weight)
+
+
+def natural_bandwidth(deviations: Host, name: str) -> float:
+    """The one bandwidth at which two typical rows are about 1 apart."""
+    power = RADIAL[name].power
+    return float(np.sum((math.sqrt(2) * deviations) ** power) ** (1 / power)) or 1.0
+
+
+def natural_bandwidths(deviations: Host, name: str) -> Host:
+    """The same with every column counting equally."""
+    varies = deviations > 0
+    return np.where(varies, deviations, 1.0) * natural_bandwidth(1.0 * varies, name)
+
+
+def sample_blocks(count: int, blocks: int, size: int, rng: np.random.Generator) -> list[Host]:
+    """Up to `blocks` random sets of `size` row positions, which overlap only if they must."""
+    if count <= 1.2 * size:
+        return [np.arange(count)]
+    order = rng.permutation(count)
+    blocks = min(blocks, -(-count // size))
+    starts = np.linspace(0, min(count, blocks * size) - size, blocks).astype(int)
+    return [np.sort(order[start : start + size]) for start in starts]
+
+
+def per_feature(
+    rows: Rows,
+    name: str,
+    samples: Sequence[Host],
+    start: Host,
+    ties: Host | None = None,
+    evaluations: int = 30,
+) -> Hyperparameters:
+    origin = rows.X[0, :]
+    blocks = [replace(rows[sample], X=rows[sample].X - origin) for sample in samples]
+    ties = np.arange(len(start)) if ties is None else ties
+    return learn_bandwidths(blocks, RADIAL[name], start, ties, evaluations)
+
+
+def stretch_by_held_out_loss(
+    rows: Rows, kernel: Kernel, request: Request, sample: Host, halvings: int = 2
+) -> tuple[float, float]:
+    """The multiple of the kernel's bandwidths, and the strength, that do best on a sample."""
+    folds: Sequence[Fold] | None = None
+    if request.folds:
+        folds = restrict(request.folds, sample, len(rows)) or None
+    rows = rows[sample]
+    alphas = request.alphas if request.alpha is None else np.unique(request.alpha)
+    request = Request(alphas=alphas, folds=folds, per_target=request.per_target)
+
+    @cache
+    def trial(step: float) -> tuple[float, float]:
+        scaled = replace(kernel, bandwidth=kernel.bandwidth * 2**step)
+        choice = search(KernelProblem.of(rows, scaled), request)[0]
+        loss = 0.0 if choice.path is None else choice.path.loss.min(axis=0).mean()
+        return float(loss), float(np.median(choice.alpha))
+
+    step = _descend(lambda step: trial(step)[0], halvings)
+    return 2**step, trial(step)[1]
+
+
+def _descend(loss: Callable[[float], float], halvings: int) -> float:
+    """A minimum near 0: walk downhill in steps of 2, then look between the steps."""
+
+    def best_of(steps: Sequence[float], current: float) -> float:
+        # A gain this small may be rounding, and must not decide.
+        best = min(steps, key=loss)
+        return best if loss(best) < loss(current) * (1 - 1e-4) else current
+
+    step = best_of([-4.0, -2.0, 2.0], 0.0)
+    while abs(step) < _WIDEST_STEP and (moved := best_of([step - 2, step + 2], step)) != step:
+        step = moved
+    for stride in 0.5 ** np.arange(halvings):
+        step = best_of([step - stride, step + stride], step)
+    return step

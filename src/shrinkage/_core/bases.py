@@ -1,0 +1,153 @@
+"""The rows of U, from which every held-out residual follows.
+
+In weighted coordinates the residual of a ridge fit is (P + U diag(α/(λ + α)) Uᵀ) Y, where P
+projects on what neither U nor the intercept reaches. Written so, nothing cancels as α → 0.
+"""
+
+import math
+from dataclasses import dataclass
+
+from shrinkage._core.arrays import (
+    EPS,
+    Array,
+    Index,
+    column_squares,
+    identity,
+    namespace,
+    row_blocks,
+    row_squares,
+    take,
+    to_host,
+)
+from shrinkage._core.linalg import eigh, require_finite
+from shrinkage._core.rows import Rows, centre_on
+from shrinkage._core.spectrum import Spectrum
+from shrinkage._core.summaries import Totals
+from shrinkage._errors import InputError
+
+
+@dataclass(frozen=True)
+class Block:
+    """For m rows: U (m × r), its squares, PY (m × t) and the diagonal of P (m)."""
+
+    vectors: Array
+    squares: Array
+    outside: Array
+    slack: Array
+
+
+@dataclass(frozen=True)
+class Group:
+    """For rows held out together: U, PY and their square part of P.
+
+    With a `frame` (m × s, orthonormal), `vectors` and `projector` are in its coordinates, and
+    the fit does not reach anything outside it. `rounding` is the absolute error of `projector`.
+    """
+
+    vectors: Array
+    outside: Array
+    projector: Array
+    rounding: float
+    frame: Array | None = None
+
+
+@dataclass(frozen=True)
+class TallBasis:
+    """U = √w (X − mean) whitener, computed block by block and never stored."""
+
+    rows: Rows
+    totals: Totals
+    whitener: Array
+    projected: Array
+    rounding: float
+
+    def _parts(self, index: Index) -> tuple[Array, Array, Array]:
+        """U, PY and the intercept's unit vector on some rows."""
+        rows, totals = self.rows[index], self.totals
+        vectors = centre_on(rows.X, totals.x_mean, rows.weights).times(self.whitener)
+        outside = centre_on(rows.Y, totals.y_mean, rows.weights).dense()
+        outside -= vectors @ self.projected
+        return vectors, outside, rows.root_weights * (rows.intercept / math.sqrt(totals.weight))
+
+    def block(self, index: Index) -> Block:
+        vectors, outside, constant = self._parts(index)
+        xp = namespace(vectors)
+        squares = vectors * vectors
+        slack = 1 - constant**2 - squares @ xp.ones_like(self.whitener[0, :])
+        # A row that alone supports some direction has no slack; what was computed is rounding.
+        real = slack > self.rounding
+        if not bool(xp.all(real)):
+            outside, slack = xp.where(real[:, None], outside, 0.0), xp.where(real, slack, 0.0)
+        return Block(vectors, squares, outside, slack)
+
+    def group(self, index: Index) -> Group:
+        vectors, outside, constant = self._parts(index)
+        xp = namespace(vectors)
+        reached, frame = xp.concat([constant[:, None], vectors], axis=1), None
+        if reached.shape[0] > reached.shape[1]:
+            frame, reached = xp.linalg.qr(reached)
+        projector = identity(reached.shape[0], reached) - reached @ reached.T
+        return Group(reached[:, 1:], outside, projector, self.rounding, frame)
+
+
+@dataclass(frozen=True)
+class StoredBasis:
+    """U held in full, with P = null nullᵀ and `outside` = PY."""
+
+    vectors: Array
+    null: Array
+    outside: Array
+
+    @classmethod
+    def of(cls, vectors: Array, null: Array, Y: Array) -> "StoredBasis":
+        # Only rows that depend on other rows have a part in the null space; the rest is rounding.
+        null = namespace(Y).where(row_squares(null)[:, None] > 1e-14, null, 0.0)
+        return cls(vectors, null, null @ (null.T @ Y))
+
+    def spectrum(self, values: Array, Y: Array, intercept: bool, floor: float = 0.0) -> Spectrum:
+        projected, outside = self.vectors.T @ Y, column_squares(self.outside)
+        return Spectrum(values, projected, outside, Y.shape[0] - intercept, floor)
+
+    def block(self, index: Index) -> Block:
+        vectors, slack = take(self.vectors, index), row_squares(take(self.null, index))
+        return Block(vectors, vectors * vectors, take(self.outside, index), slack)
+
+    def group(self, index: Index) -> Group:
+        null = take(self.null, index)
+        return Group(take(self.vectors, index), take(self.outside, index), null @ null.T, 0.0)
+
+
+Basis = TallBasis | StoredBasis
+
+
+def diagonalise(
+    matrix: Array, Y: Array, constant: Array | None, precision: float = EPS
+) -> tuple[Spectrum, StoredBasis]:
+    """Factorise the n × n Gram matrix of weighted rows, which is overwritten.
+
+    `constant` is √w if there is an intercept. Its direction is projected out and given a negative
+    eigenvalue, so that it cannot mix with the null space.
+    """
+    xp = namespace(matrix)
+    diagonal = xp.abs(xp.linalg.diagonal(matrix))
+    require_finite(diagonal)
+    trace, marker = float(xp.sum(diagonal)), float(xp.max(diagonal)) or 1.0
+    if constant is not None:
+        unit = constant / xp.linalg.vector_norm(constant)
+        pull = matrix @ unit
+        pull -= unit * (unit @ pull - marker) / 2
+        for block in row_blocks(*matrix.shape, fewest=16):
+            matrix[block, :] -= unit[block][:, None] * pull + pull[block][:, None] * unit
+    values, vectors = eigh(matrix)
+    first = int(constant is not None)
+    host_values = to_host(values)[first:]
+    most_negative = -float(host_values.min(initial=0.0))
+    if most_negative > max(1e-8, 8 * precision) * trace:
+        raise InputError(
+            "The kernel is not positive semi-definite: its matrix has the eigenvalue "
+            f"{-most_negative:.3g}. Use a valid kernel."
+        )
+    rounding = max(8 * EPS * trace, 2 * most_negative)
+    split = first + int((host_values <= rounding).sum())
+    basis = StoredBasis.of(vectors[:, split:], vectors[:, first:split], Y)
+    return basis.spectrum(values[split:], Y, constant is not None, 1e4 * rounding), basis

@@ -1,0 +1,42 @@
+"""The proof that comes with every convex fit."""
+
+from dataclasses import dataclass
+
+from shrinkage._core.arrays import TINY
+
+# A direct solver should do far better. A larger gap means that rounding has spoilt the answer.
+DIRECT_TOLERANCE = 1e-6
+# The share of the constant model's objective below which a fit counts as exact.
+_EXACT_FIT = 1e-10
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """No model of the same form and strength has an objective below `lower_bound`.
+
+    `gap` is (objective − lower_bound) / objective. `problem` names what was solved.
+    """
+
+    objective: float
+    lower_bound: float
+    gap: float
+    iterations: int
+    converged: bool
+    problem: str = "exact"
+
+
+def relative_gap(objective: float, lower_bound: float, baseline: float) -> float:
+    """`baseline` is the constant model's objective: it keeps an exact fit from being 0/0."""
+    return max(objective - lower_bound, 0.0) / max(objective, _EXACT_FIT * baseline, TINY)
+
+
+def certify(
+    objective: float,
+    lower_bound: float,
+    baseline: float,
+    tolerance: float = DIRECT_TOLERANCE,
+    iterations: int = 1,
+) -> Certificate:
+    lower_bound = min(max(lower_bound, 0.0), objective)  # The dual point 0 is always feasible.
+    gap = relative_gap(objective, lower_bound, baseline)
+    return Certificate(objective, lower_bound, gap, iterations, gap <= tolerance)

@@ -1,0 +1,104 @@
+"""One bandwidth for each feature, and the strength, by maximising the marginal likelihood."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize
+
+from shrinkage._core.arrays import Host, as_float64, like, namespace, row_blocks, to_host
+from shrinkage._core.cholesky import KernelInverse
+from shrinkage._core.distances import pairwise, weighted_column_sums
+from shrinkage._core.kernels import Radial
+from shrinkage._core.resources import parallel_map
+from shrinkage._core.rows import Rows
+
+# The prior deviation of a log bandwidth from the mean of them all.
+PRIOR_DEVIATION = 1.0
+_LOG_ALPHA_BOUNDS = (math.log(1e-7), math.log(1e3))
+_LOG_BANDWIDTH_REACH = 7.0
+
+
+@dataclass(frozen=True)
+class Hyperparameters:
+    bandwidth: Host
+    alpha: float
+
+
+def negative_log_evidence(
+    rows: Rows, radial: Radial, bandwidth: Host, alpha: float
+) -> tuple[float, Host, float]:
+    """(t log det + t m log ⟨Y, G̃Y⟩)/2, for m = n − 1, with the signal's variance at its best.
+
+    Also its derivatives by each log bandwidth and by log α: both are ⟨sensitivity, dK⟩/2, where
+    sensitivity = t G̃ − t m AAᵀ/⟨Y, A⟩ and A = G̃Y.
+    """
+    xp, (count, targets) = namespace(rows.Y), rows.Y.shape
+    points, roots = rows.X / like(bandwidth, rows.X), rows.root_weights
+    blocks = row_blocks(count, 4 * count, fewest=16)
+    matrix = pairwise(points, points, radial.power)
+    decay = xp.empty_like(matrix)
+    for block in blocks:
+        values = radial.value(matrix[block, :])
+        slopes = radial.decay(matrix[block, :], values)
+        if rows.weights is not None:
+            products = roots[block][:, None] * roots
+            values, slopes = values * products, slopes * products
+        matrix[block, :], decay[block, :] = values, slopes
+    inverse = KernelInverse.of(matrix, alpha, roots if rows.intercept else None)
+    Y = rows.centre(rows.Y)[0].dense()
+    dual = inverse.times(Y)
+    fit, dimension = float(xp.sum(Y * dual)), count - rows.intercept
+    if fit <= 0:
+        return 0.0, np.zeros(len(bandwidth)), 0.0
+    sensitivity, pull = inverse.dense(), dual * (dimension / fit)
+    by_alpha = alpha * float(xp.sum(xp.linalg.diagonal(sensitivity)) - xp.sum(pull * dual))
+    for block in blocks:
+        sensitivity[block, :] -= xp.tensordot(pull[block, :], dual.T, axes=1)
+        sensitivity[block, :] *= decay[block, :]
+    by_bandwidth = radial.power * to_host(weighted_column_sums(points, sensitivity, radial.power))
+    value = inverse.log_determinant() + dimension * math.log(fit)
+    return targets * value / 2, targets * by_bandwidth / 2, targets * by_alpha / 2
+
+
+def learn_bandwidths(
+    blocks: Sequence[Rows], radial: Radial, start: Host, ties: Host, evaluations: int = 30
+) -> Hyperparameters:
+    """Rescale the bandwidths `start` to suit independent blocks of centred rows.
+
+    Columns with the same number in `ties` are rescaled together.
+    """
+    groups = int(ties.max()) + 1
+    total = sum(len(block) for block in blocks)
+    unit = sum(block.total_weight for block in blocks) / total
+    blocks = [Rows(as_float64(b.X), b.Y, b.weights, b.intercept) for b in blocks]
+    # The mean log bandwidth is a variable of its own: it is far better determined than the rest,
+    # and L-BFGS converges much sooner when it can move alone.
+    size = total * blocks[0].Y.shape[1]
+
+    def unpack(variables: Host) -> Hyperparameters:
+        logs = variables[1] + variables[2:]
+        return Hyperparameters(start * np.exp(logs[ties]), unit * math.exp(variables[0]))
+
+    def objective(variables: Host) -> tuple[float, Host]:
+        trial, offsets = unpack(variables), variables[2:]
+        parts = parallel_map(
+            lambda block: negative_log_evidence(block, radial, trial.bandwidth, trial.alpha), blocks
+        )
+        value, by_bandwidth, by_alpha = (sum(terms) for terms in zip(*parts, strict=True))
+        by_group = np.bincount(ties, by_bandwidth, groups)
+        value += offsets @ offsets / (2 * PRIOR_DEVIATION**2)
+        gradient = np.r_[by_alpha, by_group.sum(), by_group + offsets / PRIOR_DEVIATION**2]
+        return value / size, gradient / size
+
+    reach = (-_LOG_BANDWIDTH_REACH, _LOG_BANDWIDTH_REACH)
+    result = minimize(
+        objective,
+        np.r_[math.log(0.05), np.zeros(groups + 1)],
+        jac=True,
+        method="L-BFGS-B",
+        bounds=[_LOG_ALPHA_BOUNDS] + [reach] * (groups + 1),
+        options={"maxfun": evaluations - 1, "maxcor": 20, "ftol": 1e-5, "gtol": 1e-6},
+    )
+    return unpack(result.x)

@@ -1,0 +1,235 @@
+"""Z = UΣVᵀ for the weighted, centred inputs of a linear model, by the cheapest accurate route."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+
+from shrinkage._core.arrays import (
+    EPS,
+    Array,
+    column_squares,
+    full,
+    identity,
+    namespace,
+    reciprocal,
+    row_blocks,
+    take,
+    to_host,
+)
+from shrinkage._core.bases import Basis, StoredBasis, TallBasis, diagonalise
+from shrinkage._core.linalg import LARGEST_EIGENPROBLEM, eigh, graded_svd, svd
+from shrinkage._core.resources import parallel_reduce, require_memory
+from shrinkage._core.rows import Centred, Rows, centre_on
+from shrinkage._core.spectrum import Spectrum
+from shrinkage._core.summaries import Moments, Totals, Triangle, centred
+from shrinkage._errors import InputError
+
+# A Gram matrix with a larger condition number would leave fewer than nine digits.
+_GRAM_CONDITION = 1e7
+_LOSSY_CONDITION = 1e3
+# Wide sparse data with no more cells than this may be made dense for the sake of accuracy.
+_AFFORDABLE_CELLS = 2**24
+
+
+@dataclass(frozen=True)
+class Directions:
+    """V (d × r): `mix` itself or, for wide data, rowsᵀ mix, which is never formed."""
+
+    mix: Array
+    rows: Centred | None = None
+
+    def combine(self, amounts: Array) -> Array:
+        """V amounts."""
+        mixed = self.mix @ amounts
+        return mixed if self.rows is None else self.rows.transposed_times(mixed)
+
+    def coordinates(self, points: Centred) -> Array:
+        """points V."""
+        if self.rows is None:
+            return points.times(self.mix)
+        return points.row_products(self.rows) @ self.mix
+
+
+@dataclass(frozen=True)
+class Factorisation:
+    """The SVD of Z diag(multipliers). `basis` is absent when only a summary of the rows is known.
+
+    `misfit(coef)` gives ‖R‖² and ZᵀR for R = Yc − Z coef from the unfactorised data, so that a
+    certificate does not rest on the factorisation it checks. `lossy` says that a Gram matrix cost
+    digits which a step of refinement with `misfit` wins back. `rounding` is the error of a leverage.
+    """
+
+    totals: Totals
+    multipliers: Array
+    spectrum: Spectrum
+    directions: Directions
+    misfit: Callable[[Array], tuple[Array, Array]]
+    basis: Basis | None = None
+    rounding: float = EPS
+    lossy: bool = False
+
+
+def factorise(rows: Rows, scale: bool = False, multipliers: Array | None = None) -> Factorisation:
+    """`multipliers` imposes another fit's scaling of the columns."""
+    count, width = rows.X.shape
+    _require_room(count, width, sparse.issparse(rows.X))
+
+    def scaling(totals: Totals) -> Array:
+        if multipliers is None:
+            return totals.multipliers(scale)
+        return totals.multipliers(False) * multipliers
+
+    if count <= width:
+        return _wide(rows, scaling)
+    moments = Moments.of(rows)
+    chosen = scaling(moments.totals)
+    tall = _from_moments(moments, chosen, rows) or from_triangle(Triangle.of(rows), chosen)
+    spectrum, xp = tall.spectrum, namespace(rows.Y)
+    whitener = chosen[:, None] * tall.directions.mix / xp.sqrt(spectrum.values)
+    basis = TallBasis(rows, tall.totals, whitener, spectrum.projected, tall.rounding)
+    return replace(tall, basis=basis)
+
+
+def from_triangle(triangle: Triangle, multipliers: Array) -> Factorisation:
+    totals = triangle.totals
+    left, _, values, right, condition = _reveal_rank(triangle.root, totals, multipliers)
+    projected = left.T @ triangle.rotated
+    outside = triangle.outside + column_squares(triangle.rotated - left @ projected)
+    dimension = totals.count - totals.intercept
+    if values.shape[0] >= dimension:
+        outside = outside * 0
+    spectrum = Spectrum(values**2, projected, outside, dimension)
+    rounding = min(32 * EPS * condition, 1e-7)
+    return Factorisation(
+        totals, multipliers, spectrum, Directions(right), triangle.misfit, rounding=rounding
+    )
+
+
+def _require_room(count: int, width: int, is_sparse: bool) -> None:
+    order, job = min(count, width), f"Factorising {count:,} rows × {width:,} columns"
+    remedy = "Use fewer rows or fewer columns."
+    copies = 2 * count * width if count <= width and not is_sparse else 0
+    require_memory(7 * order**2 + copies, job, remedy)
+    if order > LARGEST_EIGENPROBLEM:
+        raise InputError(f"{job}: one side must be at most {LARGEST_EIGENPROBLEM:,}. {remedy}")
+
+
+def _reveal_rank(
+    root: Array, totals: Totals, multipliers: Array
+) -> tuple[Array, Array, Array, Array, float]:
+    """U, the left null vectors, σ, V and the equilibrated condition of root diag(multipliers).
+
+    The rank is judged with every column scaled to its own rounding error, so that a column in
+    small units is not taken for noise. That scaling decides nothing else: the solution keeps its
+    least norm in the caller's units.
+    """
+    xp = namespace(root)
+    width = root.shape[1]
+    left, strengths, _ = svd(root * reciprocal(totals.x_magnitudes, multipliers > 0))
+    host = to_host(strengths)
+    in_data = totals.precision * (1 + (width / totals.count) ** 0.5)
+    in_factorisation = 2 * EPS * max(min(root.shape), totals.count**0.5) * host[0]
+    rank = min(int((host > in_data + in_factorisation).sum()), totals.count - totals.intercept)
+    if rank == 0:
+        return left[:, :0], left, strengths[:0], full((width, 0), 0, root), 1.0
+    inner, values, right = graded_svd(left[:, :rank].T @ (root * multipliers))
+    right = xp.where(multipliers[:, None] > 0, right, 0.0)
+    return left[:, :rank] @ inner, left[:, rank:], values, right, float(host[0] / host[rank - 1])
+
+
+def _from_moments(moments: Moments, multipliers: Array, rows: Rows) -> Factorisation | None:
+    """None if the Gram matrix has lost digits that matter."""
+    xp, totals = namespace(multipliers), moments.totals
+    used = np.flatnonzero(to_host(multipliers))
+    if used.size == 0:
+        return None
+
+    def eigenpairs(factors: Array) -> tuple[Array, Array, int]:
+        """Of the columns in use, so scaled; also the number of untrustworthy eigenvalues."""
+        scaled = moments.xx * factors * factors[:, None]
+        if used.size == factors.shape[0]:
+            values, vectors = eigh(scaled)
+        else:
+            values, vectors = eigh(take(take(scaled, used), used, axis=1))
+            vectors = take(identity(factors.shape[0], factors), used, axis=1) @ vectors
+        return values, vectors, int((to_host(values) * _GRAM_CONDITION <= float(values[-1])).sum())
+
+    values, right, weak = eigenpairs(multipliers)
+    if weak == 0:
+        condition = float(values[-1] / values[0])
+        projected = right.T @ (multipliers[:, None] * moments.xy) / xp.sqrt(values)[:, None]
+    else:
+        # Mixed units and exact dependence (one-hot columns) are common, and cost no digits.
+        norms = xp.sqrt(totals.x_squares)
+        units = reciprocal(norms, multipliers > 0)
+        values, vectors, weak = eigenpairs(units)
+        if weak and not _is_null(units[:, None] * vectors[:, :weak], rows, totals):
+            return None
+        condition = float(values[-1] / values[weak])
+        roots, vectors = xp.sqrt(values[weak:])[:, None], vectors[:, weak:]
+        left, singular, right = graded_svd(roots * vectors.T * (norms * multipliers))
+        values, right = singular**2, xp.where(multipliers[:, None] > 0, right, 0.0)
+        projected = left.T @ (vectors.T @ (units[:, None] * moments.xy) / roots)
+    outside = totals.y_squares - column_squares(projected)
+    # `outside` is a difference: it keeps no digits when the fit is all but exact.
+    outside = xp.maximum(outside, EPS * totals.y_squares)
+    spectrum = Spectrum(values, projected, outside, totals.count - totals.intercept)
+    lossy, rounding = condition > _LOSSY_CONDITION, 32 * EPS * condition
+    misfit = partial(_row_misfit, rows, totals) if lossy else moments.misfit
+    return Factorisation(
+        totals, multipliers, spectrum, Directions(right), misfit, None, rounding, lossy
+    )
+
+
+def _row_misfit(rows: Rows, totals: Totals, coef: Array) -> tuple[Array, Array]:
+    def of_block(block: slice) -> tuple[Array, Array]:
+        part = rows[block]
+        Z = centre_on(part.X, totals.x_mean, part.weights)
+        return _misfit(Z, centre_on(part.Y, totals.y_mean, part.weights).dense(), coef)
+
+    blocks = row_blocks(*rows.X.shape, fewest=1024)
+    return parallel_reduce(of_block, lambda a, b: (a[0] + b[0], a[1] + b[1]), blocks)
+
+
+def _misfit(Z: Centred, Y: Array, coef: Array) -> tuple[Array, Array]:
+    residual = Y - Z.times(coef)
+    return column_squares(residual), Z.transposed_times(residual)
+
+
+def _is_null(directions: Array, rows: Rows, totals: Totals) -> bool:
+    """Whether the rows themselves confirm that Z directions is zero but for rounding."""
+
+    def squares(block: slice) -> Array:
+        part = rows[block]
+        return column_squares(centre_on(part.X, totals.x_mean, part.weights).times(directions))
+
+    blocks = row_blocks(*rows.X.shape, fewest=1024)
+    return float(to_host(parallel_reduce(squares, operator.add, blocks)).max()) < 1e-26
+
+
+def _wide(rows: Rows, scaling: Callable[[Totals], Array]) -> Factorisation:
+    xp = namespace(rows.Y)
+    totals, Z, Y = centred(rows)
+    multipliers = scaling(totals)
+    constant = rows.root_weights if rows.intercept else None
+    misfit = partial(_misfit, Z, Y)
+    scaled = Z.scaled(multipliers)
+    spectrum, basis = diagonalise(scaled.row_products(scaled), Y, constant)
+    least, greatest = spectrum.extent
+    trusted = spectrum.rank == spectrum.dimension and least * _GRAM_CONDITION > greatest
+    if trusted or (sparse.issparse(rows.X) and len(rows) * rows.X.shape[1] > _AFFORDABLE_CELLS):
+        directions = Directions(basis.vectors / xp.sqrt(spectrum.values), scaled)
+        spectrum = replace(spectrum, floor=0.0) if trusted else spectrum
+        lossy = greatest > _LOSSY_CONDITION * least
+        return Factorisation(totals, multipliers, spectrum, directions, misfit, basis, lossy=lossy)
+    left, null, values, right, _ = _reveal_rank(Z.dense(), totals, multipliers)
+    if constant is not None:
+        unit = (constant / xp.linalg.vector_norm(constant))[:, None]
+        null = null - unit @ (unit.T @ null)
+    basis = StoredBasis.of(left, null, Y)
+    spectrum = basis.spectrum(values**2, Y, rows.intercept)
+    return Factorisation(totals, multipliers, spectrum, Directions(right), misfit, basis)

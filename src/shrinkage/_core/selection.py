@@ -1,0 +1,128 @@
+"""Choosing the strength from one factorisation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from shrinkage._core import leave_one_out
+from shrinkage._core.arrays import Array, Host, like, namespace, take, to_host
+from shrinkage._core.bases import Basis
+from shrinkage._core.folds import Fold, FoldScorer, HeldOut, Refit, held_out_positions
+from shrinkage._core.rows import Rows
+from shrinkage._core.spectrum import Spectrum
+
+
+@dataclass(frozen=True)
+class Request:
+    """What decides the strength: `alpha` (one for each target), a constraint, or else a search."""
+
+    alpha: Host | None = None
+    alphas: Host | None = None
+    criterion: str = "loo"
+    per_target: bool = False
+    folds: Sequence[Fold] | None = None
+    max_norm: float | None = None
+    degrees_of_freedom: float | None = None
+
+
+@dataclass(frozen=True)
+class Path:
+    """What a search saw at each strength. With `per_target`, `loss` and `norm` are k × t."""
+
+    alphas: Host
+    loss: Host
+    degrees_of_freedom: Host
+    norm: Host
+
+
+@dataclass(frozen=True)
+class Choice:
+    """`held_out` comes from the folds if there are any, and otherwise repeats `loo_residuals`."""
+
+    alpha: Host
+    path: Path | None = None
+    loo_residuals: Array | None = None
+    held_out: HeldOut | None = None
+
+
+def _decided(spectrum: Spectrum, request: Request) -> Host | None:
+    """The strengths, if they need no search."""
+    targets = spectrum.targets
+    if request.degrees_of_freedom is not None:
+        return np.full(targets, spectrum.alpha_for_freedom(request.degrees_of_freedom))
+    if request.max_norm is None:
+        return request.alpha
+    parts = [slice(t, t + 1) for t in range(targets)] if request.per_target else [slice(None)]
+    return np.resize([spectrum.alpha_for_norm(request.max_norm, part) for part in parts], targets)
+
+
+def _grid(spectrum: Spectrum, request: Request, per_decade: int) -> Host:
+    return spectrum.grid(per_decade) if request.alphas is None else request.alphas
+
+
+def _best(spectrum: Spectrum, alphas: Host, loss: Host, per_target: bool) -> tuple[Host, Path]:
+    """Each target's position in `alphas`, and the path."""
+    norms = spectrum.squared_norms(alphas)
+    if not per_target:
+        loss, norms = loss.mean(axis=1), norms.sum(axis=1)
+    best = np.resize(np.argmin(loss, axis=0), spectrum.targets)
+    return best, Path(alphas, loss, spectrum.degrees_of_freedom(alphas), np.sqrt(norms))
+
+
+def choose_from_spectrum(spectrum: Spectrum, request: Request, count: int, weight: float) -> Choice:
+    """Without the rows, leave-one-out gives way to GCV."""
+    if (alpha := _decided(spectrum, request)) is not None:
+        return Choice(alpha)
+    alphas = _grid(spectrum, request, per_decade=50)
+    if request.criterion == "evidence":
+        loss = spectrum.negative_log_evidence(alphas)
+    else:
+        loss = spectrum.gcv(alphas, count, weight)
+    best, path = _best(spectrum, alphas, loss, request.per_target)
+    return Choice(alphas[best], path)
+
+
+def _pick(kept: Array, best: Host) -> Array:
+    """From residuals at every strength (m × k × t), each target's at its own."""
+    count, _, targets = kept.shape
+    flat = namespace(kept).reshape(kept, (count, -1))
+    return take(flat, best * targets + np.arange(targets), axis=1)
+
+
+def choose(
+    rows: Rows, spectrum: Spectrum, basis: Basis, request: Request, refit: Refit, refit_cost: float
+) -> Choice:
+    """`refit` fits a fold from scratch, at a cost of about `refit_cost` operations."""
+    count, folds = len(rows), request.folds
+    if spectrum.dimension == 0:  # A single row: nothing can be held out.
+        alpha = choose_from_spectrum(spectrum, request, count, rows.total_weight).alpha
+        return Choice(alpha, loo_residuals=rows.Y * like(np.nan, rows.Y))
+    scorer = folds and FoldScorer(rows, spectrum, basis, refit, refit_cost, folds)
+    positions = held_out_positions(folds) if folds else np.arange(count)
+    residuals = None
+    if (folds or request.criterion == "loo") and _is_search(request):
+        alphas = _grid(spectrum, request, per_decade=5)
+        # Keeping every strength's residuals saves a second pass, if they are small beside X.
+        cells = len(positions) * len(alphas) * spectrum.targets
+        keep = cells <= max(2**20, count * spectrum.rank // 3)
+        if scorer:
+            loss, kept = scorer.path(alphas, keep)
+        else:
+            loss, kept = leave_one_out.path(rows, spectrum, basis, alphas, keep)
+        loss = loss / to_host(rows.all_weights)[positions].sum()
+        best, path = _best(spectrum, alphas, loss, request.per_target)
+        choice = Choice(alphas[best], path)
+        residuals = None if kept is None else _pick(kept, best)
+    else:
+        choice = choose_from_spectrum(spectrum, request, count, rows.total_weight)
+    loo = residuals
+    if scorer or loo is None:
+        loo = leave_one_out.residuals(rows, spectrum, basis, choice.alpha)
+    if residuals is None:
+        residuals = scorer.residuals(choice.alpha) if scorer else loo
+    return Choice(choice.alpha, choice.path, loo, HeldOut(positions, residuals))
+
+
+def _is_search(request: Request) -> bool:
+    return request.alpha is None and request.max_norm is None and request.degrees_of_freedom is None
