@@ -1,3 +1,62 @@
 """Learning by regularisation, with nothing to tune."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from shrinkage._app.report import report
+    from shrinkage._errors import DataWarning, InputError
+    from shrinkage._estimators.kernel_ridge import KernelRidge, KernelRidgeClassifier
+    from shrinkage._estimators.polynomial import PolynomialRegression
+    from shrinkage._estimators.ridge import Ridge, RidgeClassifier
+    from shrinkage._estimators.table_classifier import TableClassifier
+    from shrinkage._estimators.table_regressor import TableRegressor
+    from shrinkage._io.model_file import load, save
+    from shrinkage._io.tables import read_table
+
 __version__ = "0.1.0"
+
+__all__ = [
+    "DataWarning",
+    "InputError",
+    "KernelRidge",
+    "KernelRidgeClassifier",
+    "PolynomialRegression",
+    "Ridge",
+    "RidgeClassifier",
+    "TableClassifier",
+    "TableRegressor",
+    "load",
+    "read_table",
+    "report",
+    "save",
+]
+
+# Each name is imported on first use, so that `shrinkage --help` does not wait for scikit-learn.
+_HOMES = {
+    "DataWarning": "_errors",
+    "InputError": "_errors",
+    "KernelRidge": "_estimators.kernel_ridge",
+    "KernelRidgeClassifier": "_estimators.kernel_ridge",
+    "PolynomialRegression": "_estimators.polynomial",
+    "Ridge": "_estimators.ridge",
+    "RidgeClassifier": "_estimators.ridge",
+    "TableClassifier": "_estimators.table_classifier",
+    "TableRegressor": "_estimators.table_regressor",
+    "load": "_io.model_file",
+    "read_table": "_io.tables",
+    "report": "_app.report",
+    "save": "_io.model_file",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "plot":
+        return import_module("shrinkage.plot")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'shrinkage' has no attribute {name!r}")
+    return getattr(import_module(f"shrinkage.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "plot", "__version__"]

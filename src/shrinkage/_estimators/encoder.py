@@ -1,0 +1,160 @@
+"""From a raw frame to the standardised matrix that a table model learns from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.utils import check_array
+
+from shrinkage._cells.columns import Column, Spelling, interpret
+from shrinkage._cells.headers import Headers, counted, listed
+from shrinkage._core.arrays import EPS, Host
+from shrinkage._core.linalg import require_finite
+from shrinkage._core.resources import require_memory
+from shrinkage._errors import InputError
+from shrinkage._estimators import screening
+from shrinkage._estimators.features import Categories, Encoding, Quantity
+
+
+def has_names(X: Any) -> bool:
+    return hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns)
+
+
+def as_frame(X: Any) -> pd.DataFrame:
+    """Any frame or array as pandas, with text for names, and labels that messages can quote."""
+    if sparse.issparse(X):
+        raise InputError("Table models do not take sparse input. Use Ridge, or X.toarray().")
+    if not isinstance(X, pd.DataFrame):
+        if hasattr(X, "columns"):
+            X = pd.DataFrame({name: X[name].to_numpy() for name in X.columns})
+        else:
+            X = pd.DataFrame(check_array(X, dtype=None, ensure_all_finite=False, input_name="X"))
+    if 0 in X.shape:
+        raise InputError(f"The table has {X.shape[0]} rows and {X.shape[1]} columns.")
+    names = list(X.columns) if has_names(X) else [f"x{j}" for j in range(X.shape[1])]
+    if repeated := [name for name, count in pd.Series(names).value_counts().items() if count > 1]:
+        raise InputError(f"Several columns share the name {listed(repeated)}. Rename them.")
+    return X.set_axis(names, axis=1)
+
+
+@dataclass(frozen=True)
+class Input:
+    """A column that the model uses."""
+
+    name: str
+    spelling: Spelling
+    encoding: Encoding
+
+    @property
+    def feature_names(self) -> list[str]:
+        return [self.name + ending for part in self.encoding.parts() for ending in part]
+
+
+@dataclass(frozen=True)
+class Encoded:
+    matrix: Host
+    unseen: Host
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """Each feature has `means` taken off and is divided by `scales`."""
+
+    inputs: tuple[Input, ...]
+    means: Host
+    scales: Host
+
+    @classmethod
+    def fit(cls, columns: Mapping[str, Column], with_ranks: bool) -> tuple["Encoder", Encoded]:
+        inputs, notes = [], []
+        left_out: dict[str, list[str]] = {}
+        for name, column in columns.items():
+            is_text = column.spelling.kind == "text"
+            choice = screening.choose_encoding(name, column.values, is_text, len(columns), with_ranks)
+            if isinstance(choice, str):
+                left_out.setdefault(choice, []).append(name)
+                continue
+            inputs.append(Input(name, column.spelling, choice))
+            if isinstance(choice, Categories) and not choice.complete:
+                notes.append(
+                    f"Column {name!r} has many categories: the {len(choice.levels)} commonest are "
+                    "told apart, and the rest are pooled."
+                )
+        notes += [f"Left out {listed(names)}: {'it' if len(names) == 1 else 'each'} {reason}." for reason, names in left_out.items()]
+        if not inputs:
+            raise InputError(" ".join(["No column is left to learn from.", *notes]))
+        matrix = _features(inputs, [columns[item.name].values for item in inputs])
+        means = matrix.mean(axis=0)
+        matrix -= means
+        scales = np.sqrt(np.einsum("ij,ij->j", matrix, matrix) / len(matrix))
+        require_finite(scales)
+        scales = np.where(scales > 8 * EPS * np.abs(means), scales, 1.0)
+        encoder = cls(tuple(inputs), means, scales)
+        for item, group in zip(inputs, encoder.groups(), strict=True):
+            if isinstance(item.encoding, Categories):
+                # Any two categories are equally far apart, however rare they are.
+                scales[group] = 2**-0.5
+        matrix /= scales
+        return encoder, Encoded(matrix, np.zeros(len(matrix), bool), notes)
+
+    def encode(self, frame: pd.DataFrame) -> Encoded:
+        """Columns are found by name, and any others are ignored."""
+        headers, names = Headers(frame.columns), [item.name for item in self.inputs]
+        if len(missing := [name for name in names if not headers.matches(name)]) > 1:
+            raise InputError(f"The model needs the columns {listed(missing)}, which are missing.")
+        columns, notes, unseen = [], [], np.zeros(len(frame), bool)
+        for item in self.inputs:
+            cells = frame[headers.find(item.name, "an input of the model")]
+            column = interpret(item.name, cells, known=item.spelling)
+            columns.append(column.values)
+            notes += column.notes
+            if isinstance(item.encoding, Categories):
+                new = item.encoding.unseen(column.values)
+                unseen |= new
+                if new.any():
+                    notes.append(
+                        f"Column {item.name!r}: {listed(column.values[new].unique().tolist())} did "
+                        f"not occur in training ({counted(int(new.sum()), 'row')})."
+                    )
+        matrix = _features(list(self.inputs), columns)
+        matrix -= self.means
+        matrix /= self.scales
+        return Encoded(matrix, unseen, notes)
+
+    def groups(self) -> list[Host]:
+        """The positions of each input's features."""
+        widths = [len(item.feature_names) for item in self.inputs]
+        return np.split(np.arange(sum(widths)), np.cumsum(widths)[:-1])
+
+    def ties(self) -> Host:
+        """A number for each feature; features with the same number share a bandwidth."""
+        widths = [len(part) for item in self.inputs for part in item.encoding.parts()]
+        return np.repeat(np.arange(len(widths)), widths)
+
+    def trends(self, matrix: Host, moments: Host | None) -> Host:
+        """Features that merely follow time, so that the future has no neighbours along them."""
+        follows = np.zeros(matrix.shape[1], bool)
+        if moments is not None:
+            steps = np.diff(matrix[np.argsort(moments, kind="stable")], axis=0)
+            follows = (steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)
+            follows &= np.count_nonzero(steps, axis=0) > 1
+        return follows
+
+    def dates(self) -> Host:
+        """The features that are dates themselves."""
+        is_date = np.zeros(len(self.means), bool)
+        for item, group in zip(self.inputs, self.groups(), strict=True):
+            is_date[group[0]] = isinstance(item.encoding, Quantity) and item.spelling.kind == "date"
+        return is_date
+
+
+def _features(inputs: list[Input], columns: list[pd.Series]) -> Host:
+    count, width = len(columns[0]), sum(len(item.feature_names) for item in inputs)
+    job = f"A table of {count:,} rows and {width:,} features"
+    require_memory(2 * count * width, job, "Use fewer rows at a time, or fewer columns.")
+    pairs = zip(inputs, columns, strict=True)
+    return np.hstack([item.encoding.features(values) for item, values in pairs], dtype=np.float64)

@@ -1,0 +1,217 @@
+"""Kernel ridge regression and classification."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import Tags
+
+from shrinkage._core import bandwidths, kernels
+from shrinkage._core.arrays import Host, row_blocks
+from shrinkage._core.kernel_ridge import KernelProblem, fit_kernel_ridge, require_room
+from shrinkage._core.kernels import Kernel
+from shrinkage._core.resources import require_memory
+from shrinkage._core.rows import Rows
+from shrinkage._core.selection import Choice, Request
+from shrinkage._errors import InputError
+from shrinkage._estimators import settings
+from shrinkage._estimators.least_squares import LeastSquares
+from shrinkage._estimators.outputs import Classification, Regression
+
+
+def _dense(X: Any) -> Host:
+    if not sparse.issparse(X):
+        return X
+    job = f"A kernel on sparse input of {X.shape[0]:,} × {X.shape[1]:,}, made dense,"
+    require_memory(3 * X.shape[0] * X.shape[1], job, "Use Ridge, which keeps it sparse.")
+    return X.toarray()
+
+
+def _check_kernel_matrix(matrix: Host) -> None:
+    if matrix.shape[0] != matrix.shape[1]:
+        raise InputError(f"A precomputed kernel must be a square matrix, not {matrix.shape}.")
+    tolerance = 1e-5 * max(matrix.max(), -matrix.min())
+    for block in row_blocks(*matrix.shape):
+        if np.abs(matrix[block] - matrix[:, block].T).max() > tolerance:
+            raise InputError("A precomputed kernel must be a symmetric matrix.")
+
+
+class KernelModel(LeastSquares):
+    kernel: Any
+    bandwidth: Any
+    degree: int
+    coef0: float
+    solver: str
+    random_state: Any
+
+    @property
+    def _precomputed(self) -> bool:
+        return isinstance(self.kernel, str) and self.kernel == "precomputed"
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self._precomputed
+        return tags
+
+    def _training_data(self, X: Any, y: Any, reset: bool) -> tuple[Any, Host]:
+        X, y = super()._training_data(X, y, reset)
+        X = _dense(X)
+        if self._precomputed:
+            _check_kernel_matrix(X)
+        return X, y
+
+    def _solve(self, rows: Rows, request: Request, kept: Host, count: int) -> Choice:
+        settings.one_of("solver", self.solver, ("auto", "exact"))
+        require_room(len(rows), request)
+        kernel = self._make_kernel(rows, request)
+        # The model keeps its rows, and must not change when the caller's arrays do.
+        weights = None if rows.weights is None else rows.weights.copy()
+        rows = Rows(rows.X if self._precomputed else rows.X.copy(), rows.Y.copy(), weights, rows.intercept)
+        problem = KernelProblem.of(rows, kernel, kept)
+        fit = fit_kernel_ridge(problem, request)
+        self._anchors, self._dual, self._intercept = problem.anchors, fit.dual, fit.intercept
+        self._posterior = None if self._precomputed else fit.posterior
+        dual, intercept = np.zeros((count, fit.dual.shape[1])), fit.intercept
+        dual[kept] = fit.dual
+        if kernel.function == "linear" and kernel.origin is not None:
+            intercept = intercept - kernel.origin @ (problem.anchors.points.T @ fit.dual)
+        self.dual_coef_ = self._shaped(dual, rows.X.dtype)
+        self.intercept_ = self._shaped(intercept, rows.X.dtype)
+        self.bandwidth_ = kernel.bandwidth if kernel.radial else None
+        self.solver_ = "exact"
+        self.certificate_ = fit.certificate
+        return fit.choice
+
+    def _make_kernel(self, rows: Rows, request: Request) -> Kernel:
+        function = self.kernel
+        if not callable(function):
+            function = settings.one_of("kernel", function, (*kernels.NAMES, "rbf"))
+        kernel = Kernel(
+            "gaussian" if function == "rbf" else function,
+            degree=settings.whole_number("degree", self.degree),
+            coef0=settings.number("coef0", self.coef0, zero=True),
+        )
+        # Moving the origin changes no radial kernel, nor a linear one beside an intercept.
+        if kernel.radial or (function == "linear" and rows.intercept):
+            kernel = replace(kernel, origin=replace(rows, intercept=True).centre(rows.X)[1])
+        if kernel.radial:
+            kernel = replace(kernel, bandwidth=self._bandwidth(rows, kernel, request))
+        return kernel
+
+    def _bandwidth(self, rows: Rows, kernel: Kernel, request: Request) -> Any:
+        if not isinstance(self.bandwidth, str):
+            each = settings.one_or_each("bandwidth", self.bandwidth, rows.X.shape[1], "column")
+            return each if np.ndim(self.bandwidth) else float(each[0])
+        settings.one_of("bandwidth, unless it is in numbers,", self.bandwidth, ("auto", "per_feature"))
+        rng = np.random.default_rng(settings.seed(self.random_state))
+        samples = bandwidths.sample_blocks(len(rows), 2, bandwidths.BLOCK_ROWS, rng)
+        name, deviations = kernel.function, bandwidths.spreads(rows)
+        bandwidth: Any = bandwidths.natural_bandwidth(deviations, name)
+        if self.bandwidth == "per_feature":
+            start = bandwidths.natural_bandwidths(deviations, name)
+            bandwidth = bandwidths.per_feature(rows, name, samples, start).bandwidth
+            if not request.folds:
+                return bandwidth
+        kernel = replace(kernel, bandwidth=bandwidth)
+        return bandwidth * bandwidths.stretch_by_held_out_loss(rows, kernel, request, samples[0])[0]
+
+    def _scores(self, X: Any) -> Host:
+        return self._anchors.expand(_dense(X), self._dual) + self._intercept
+
+    def _deviations(self, X: Any) -> Host:
+        if self._posterior is None:
+            raise InputError(
+                "return_std needs k(x, x) for each new row, which a precomputed kernel does not "
+                "give. Use predict_interval, or pass the kernel as a callable."
+            )
+        return self._posterior.deviation(_dense(X))
+
+
+class KernelRidge(Regression, KernelModel):
+    """Ridge regression with a kernel and an intercept, which chooses its strength and bandwidth.
+
+    Parameters
+    ----------
+    alpha, alphas, cv, per_target, fit_intercept
+        As in `Ridge`.
+    kernel : name or callable
+        "gaussian" (or "rbf"), "exponential", "laplacian", "matern", "potential", "linear",
+        "polynomial", "precomputed", or a function from two matrices of rows to their kernel matrix.
+    bandwidth : "auto", "per_feature", a number, or one number for each column
+        "auto" chooses one for all columns by held-out loss. "per_feature" learns one for each by
+        marginal likelihood, which suits columns in different units.
+    degree, coef0
+        The polynomial kernel is (coef0 + s·t)^degree.
+    solver : "auto" or "exact"
+    random_state : int
+        Draws the rows on which bandwidths are learned.
+
+    Attributes
+    ----------
+    dual_coef_, intercept_, alpha_, bandwidth_, solver_, loo_residuals_, certificate_, and path_
+    after a search.
+    """
+
+    def __init__(
+        self,
+        alpha: Any = "auto",
+        *,
+        alphas: Any = None,
+        kernel: Any = "gaussian",
+        bandwidth: Any = "auto",
+        degree: int = 3,
+        coef0: float = 1.0,
+        solver: str = "auto",
+        cv: Any = None,
+        per_target: bool = False,
+        fit_intercept: bool = True,
+        random_state: Any = 0,
+    ) -> None:
+        self.alpha = alpha
+        self.alphas = alphas
+        self.kernel = kernel
+        self.bandwidth = bandwidth
+        self.degree = degree
+        self.coef0 = coef0
+        self.solver = solver
+        self.cv = cv
+        self.per_target = per_target
+        self.fit_intercept = fit_intercept
+        self.random_state = random_state
+
+
+class KernelRidgeClassifier(Classification, KernelModel):
+    """`KernelRidge` on class labels coded as ±1, with probabilities calibrated on held-out rows.
+
+    It takes `KernelRidge`'s parameters, and `class_weight`: "balanced", or a weight for each label.
+    """
+
+    def __init__(
+        self,
+        alpha: Any = "auto",
+        *,
+        alphas: Any = None,
+        kernel: Any = "gaussian",
+        bandwidth: Any = "auto",
+        degree: int = 3,
+        coef0: float = 1.0,
+        solver: str = "auto",
+        cv: Any = None,
+        per_target: bool = False,
+        fit_intercept: bool = True,
+        random_state: Any = 0,
+        class_weight: Any = None,
+    ) -> None:
+        self.alpha = alpha
+        self.alphas = alphas
+        self.kernel = kernel
+        self.bandwidth = bandwidth
+        self.degree = degree
+        self.coef0 = coef0
+        self.solver = solver
+        self.cv = cv
+        self.per_target = per_target
+        self.fit_intercept = fit_intercept
+        self.random_state = random_state
+        self.class_weight = class_weight

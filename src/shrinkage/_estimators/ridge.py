@@ -1,0 +1,209 @@
+"""Ridge regression and classification."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import stdtrit
+
+from shrinkage._core import ridge
+from shrinkage._core.arrays import Host
+from shrinkage._core.resources import require_memory
+from shrinkage._core.rows import Rows
+from shrinkage._core.selection import Choice, Request
+from shrinkage._core.summaries import Triangle
+from shrinkage._errors import InputError
+from shrinkage._estimators import settings
+from shrinkage._estimators.least_squares import LeastSquares
+from shrinkage._estimators.outputs import Classification, Regression, classes_of
+
+CRITERIA = ("loo", "gcv", "evidence")
+
+
+class LinearModel(LeastSquares):
+    criterion: str
+    scale: bool
+    max_norm: float | None
+    degrees_of_freedom: float | None
+
+    def _request(self, targets: int, folds: Any) -> Request:
+        request = super()._request(targets, folds)
+        criterion = settings.one_of("criterion", self.criterion, CRITERIA)
+        if folds and criterion != "loo":
+            raise InputError(f"criterion={criterion!r} holds no rows out: drop it, or cv and groups.")
+        limits = {
+            name: settings.number(name, value)
+            for name in ("max_norm", "degrees_of_freedom")
+            if (value := getattr(self, name)) is not None
+        }
+        if len(limits) + (request.alpha is not None) + (request.alphas is not None) > 1:
+            raise InputError("Give only one of alpha, alphas, max_norm and degrees_of_freedom.")
+        return replace(
+            request,
+            criterion=criterion,
+            max_norm=limits.get("max_norm"),
+            degrees_of_freedom=limits.get("degrees_of_freedom"),
+        )
+
+    def _solve(self, rows: Rows, request: Request, kept: Host, count: int) -> Choice:
+        self._summary: Triangle | None = None
+        fit = ridge.fit_ridge(rows, request, settings.flag("scale", self.scale))
+        return self._adopt(fit, rows.X.dtype)
+
+    def _adopt(self, fit: ridge.RidgeFit, dtype: Any) -> Choice:
+        self._coef, self._intercept, self._posterior = fit.coef, fit.intercept, fit.posterior
+        self.coef_ = self._shaped(fit.coef, dtype).T
+        self.intercept_ = self._shaped(fit.intercept, dtype)
+        self.certificate_ = fit.certificate
+        return fit.choice
+
+    def _scores(self, X: Any) -> Host:
+        return ridge.predict(X, self._coef, self._intercept)
+
+    def _deviations(self, X: Any) -> Host:
+        return self._posterior.deviation(X)
+
+    def _add_rows(self, X: Any, Y: Host, weights: Host | None) -> None:
+        """Merge a batch into the summary of all earlier rows, and solve again."""
+        rows = Rows(X, Y, weights, self._has_intercept())
+        earlier = None
+        if self.__sklearn_is_fitted__():
+            if weights is not None and not weights.any():
+                return
+            earlier = self._summary or self._posterior.summary()
+            if earlier.rotated.shape[1] != Y.shape[1] or earlier.totals.intercept != rows.intercept:
+                raise InputError("The number of targets and fit_intercept cannot change in a batch.")
+        request = self._request(Y.shape[1], None)
+        count, width = len(rows) + (earlier.totals.count if earlier else 0), X.shape[1]
+        job = f"A summary of {count:,} rows × {width:,} columns"
+        require_memory(8 * min(count, width) * width, job, "Use fit, or fewer columns.")
+        summary = Triangle.of(rows if weights is None else rows[settings.weighted_positions(weights)])
+        summary = earlier.merge(summary) if earlier else summary
+        fit = ridge.fit_summary(summary, request, settings.flag("scale", self.scale))
+        for stale in ("loo_residuals_", "path_"):
+            vars(self).pop(stale, None)
+        self._summary = summary
+        self._keep(self._adopt(fit, X.dtype))
+        self._learn_from(rows, None)
+
+
+class Ridge(Regression, LinearModel):
+    """Linear least squares with the penalty α‖W‖², which chooses α itself.
+
+    Parameters
+    ----------
+    alpha : "auto", a number, or one number for each target
+        The strength. 0 gives the pseudo-inverse.
+    alphas : sequence of numbers, optional
+        The strengths to search, instead of a range taken from the data's spectrum.
+    criterion : "loo", "gcv" or "evidence"
+        Exact leave-one-out error, generalised cross-validation, or the marginal likelihood.
+    cv : number of folds, splitter or list of splits, optional
+        Hold out these folds instead of single rows.
+    per_target : bool
+        Choose a strength for each target.
+    fit_intercept : bool
+        The intercept is never penalised.
+    scale : bool
+        Standardise the columns inside. `coef_` stays in the original units.
+    max_norm, degrees_of_freedom : number, optional
+        Instead of `alpha`: a bound on ‖W‖, or the effective number of coefficients.
+
+    Attributes
+    ----------
+    coef_, intercept_, alpha_, loo_residuals_, certificate_, and path_ after a search.
+    """
+
+    def __init__(
+        self,
+        alpha: Any = "auto",
+        *,
+        alphas: Any = None,
+        criterion: str = "loo",
+        cv: Any = None,
+        per_target: bool = False,
+        fit_intercept: bool = True,
+        scale: bool = False,
+        max_norm: float | None = None,
+        degrees_of_freedom: float | None = None,
+    ) -> None:
+        self.alpha = alpha
+        self.alphas = alphas
+        self.criterion = criterion
+        self.cv = cv
+        self.per_target = per_target
+        self.fit_intercept = fit_intercept
+        self.scale = scale
+        self.max_norm = max_norm
+        self.degrees_of_freedom = degrees_of_freedom
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Add rows to those seen so far. None are kept, so GCV stands in for held-out rows."""
+        first = not self.__sklearn_is_fitted__()
+        X, y = self._training_data(X, y, reset=first)
+        flat = y.ndim == 1 if first else self._flat
+        Y, self._flat = self._encode(y, np.arange(len(y))), flat
+        self._add_rows(X, Y, settings.row_weights(sample_weight, len(y)))
+        return self
+
+    def _half_widths(self, X: Any, predictions: Host, coverage: float) -> Host:
+        freedom = self._posterior.residual_freedom
+        if self._intervals is not None or freedom.min() < 1:
+            return super()._half_widths(X, predictions, coverage)
+        return self._deviations(X) * stdtrit(freedom, (1 + coverage) / 2)
+
+
+class RidgeClassifier(Classification, LinearModel):
+    """`Ridge` on class labels coded as ±1, with probabilities calibrated on held-out rows.
+
+    It takes `Ridge`'s parameters, and `class_weight`: "balanced", or a weight for each label.
+    """
+
+    def __init__(
+        self,
+        alpha: Any = "auto",
+        *,
+        alphas: Any = None,
+        criterion: str = "loo",
+        cv: Any = None,
+        per_target: bool = False,
+        fit_intercept: bool = True,
+        scale: bool = False,
+        max_norm: float | None = None,
+        degrees_of_freedom: float | None = None,
+        class_weight: Any = None,
+    ) -> None:
+        self.alpha = alpha
+        self.alphas = alphas
+        self.criterion = criterion
+        self.cv = cv
+        self.per_target = per_target
+        self.fit_intercept = fit_intercept
+        self.scale = scale
+        self.max_norm = max_norm
+        self.degrees_of_freedom = degrees_of_freedom
+        self.class_weight = class_weight
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Add rows to those seen so far. The first call needs all the `classes`."""
+        first = not self.__sklearn_is_fitted__()
+        X, y = self._training_data(X, y, reset=first)
+        if isinstance(self.class_weight, str):
+            raise InputError("partial_fit cannot count the classes: give class_weight as a dict.")
+        if first:
+            self.classes_ = classes_of(y if classes is None else np.asarray(classes))
+        elif classes is not None and not np.array_equal(np.unique(classes), self.classes_):
+            raise InputError(f"classes must stay {self.classes_.tolist()}, as in the first call.")
+        if unknown := set(y.tolist()) - set(self.classes_.tolist()):
+            raise InputError(
+                f"y has the labels {sorted(unknown, key=str)}, which are new. "
+                "List every class in the first call to partial_fit, with classes=."
+            )
+        weights = self._weigh(y, settings.row_weights(sample_weight, len(y)))
+        self._add_rows(X, self._signs(y), weights)
+        return self
+
+    def _adopt(self, fit: ridge.RidgeFit, dtype: Any) -> Choice:
+        choice = super()._adopt(fit, dtype)
+        self.coef_, self.intercept_ = np.atleast_2d(self.coef_), np.atleast_1d(self.intercept_)
+        return choice

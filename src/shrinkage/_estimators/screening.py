@@ -1,0 +1,86 @@
+"""Which columns of a raw table to learn from, and what to tell the user about them."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from shrinkage._core.arrays import Host
+from shrinkage._estimators.features import Categories, Encoding, Quantity, Words, numeric
+
+_IDENTIFIER_ENDINGS = {"id", "idx", "uid", "uuid", "key", "rownames", "rowid", "serial"}
+_IDENTIFIER_NAMES = {"index", "row", "no", "nr", "num", "number", "#", "sample", "record", "unnamed"}
+# A count that rises by one each row is a real input if it has a name like these.
+_AXIS_WORDS = {"time", "t", "x", "year", "month", "week", "day", "hour", "minute", "second"}
+_AXIS_WORDS |= {"step", "cycle", "age", "period", "date", "timestamp", "wavelength", "dose"}
+
+
+def _name_words(name: str) -> list[str]:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+    return re.findall(r"[^\W\d_]+|#", spaced.lower())
+
+
+def _named_as_identifier(name: str) -> bool:
+    words = _name_words(name)
+    return bool(words) and (words[-1] in _IDENTIFIER_ENDINGS or set(words) <= _IDENTIFIER_NAMES)
+
+
+def _numbers_the_rows(name: str, values: pd.Series, width: int) -> bool:
+    if values.dtype.kind == "M" or width == 1:
+        return False
+    numbers = numeric(values)
+    if not (numbers == np.round(numbers)).all() or len(np.unique(numbers)) < len(numbers):
+        return False
+    if _named_as_identifier(name):
+        return True
+    words = {word.removesuffix("s") for word in _name_words(name)}
+    # Allow for rows that were dropped or shuffled after they were numbered.
+    dense = np.ptp(numbers) < 1.05 * len(numbers)
+    return len(numbers) >= 20 and dense and not words & _AXIS_WORDS
+
+
+def choose_encoding(
+    name: str, values: pd.Series, is_text: bool, width: int, with_ranks: bool
+) -> Encoding | str:
+    """The column's encoding, or the reason for leaving it out. The table has `width` columns."""
+    cells = values.to_numpy()
+    present = cells[~pd.isna(cells)]
+    if len(present) == 0:
+        return "is empty"
+    if len(present) == len(cells) and (present == present[0]).all():
+        return "never changes"
+    if not is_text:
+        if _numbers_the_rows(name, values, width):
+            return "numbers the rows"
+        return Quantity.of(values, with_ranks)
+    distinct = pd.unique(present)
+    if len(distinct) <= max(0.5 * len(present), min(10, len(present) - 1), 1):
+        return Categories.of(values)
+    if np.mean([" " in text for text in distinct]) > 0.5 and (words := Words.of(values)).words:
+        return words
+    return "identifies the rows" if len(distinct) > 0.9 * len(present) else Categories.of(values)
+
+
+def suggests_groups(name: str, values: pd.Series) -> bool:
+    words = _name_words(name)
+    return bool(words) and words[-1] == "id" and 4 < values.nunique() <= len(values) / 2
+
+
+def copies_target(features: Host, Y: Host, classes: bool) -> bool:
+    """Whether a column's features give a target away exactly: up to units, or by renaming."""
+    if len(Y) < 10:
+        return False
+    if classes:
+        keys = features @ np.arange(1.0, features.shape[1] + 1)
+        levels = len(np.unique(keys))
+        return levels == Y.shape[1] and len(np.unique(keys + 1j * Y.argmax(axis=1))) == levels
+    x, targets = features[:, 0] - features[:, 0].mean(), Y - Y.mean(axis=0)
+    return bool(((x @ targets) ** 2 > (1 - 1e-6) * (x @ x) * (targets**2).sum(axis=0)).any())
+
+
+def serial_correlation(residuals: Host) -> float:
+    """The correlation of each row's residuals with the next row's, if beyond chance; else 0."""
+    centred = residuals - residuals.mean(axis=0)
+    total = np.sum(centred**2)
+    correlation = float(np.sum(centred[1:] * centred[:-1]) / total) if total > 0 else 0.0
+    return correlation if abs(correlation) > max(0.15, 3.5 / np.sqrt(len(residuals))) else 0.0

@@ -1,0 +1,42 @@
+"""One named model behind the table models' handling of raw frames: `shrinkage fit --model`."""
+
+from dataclasses import replace
+from typing import Any
+
+from shrinkage._core import recipe
+from shrinkage._core.recipe import Candidate, Task
+from shrinkage._estimators import settings
+from shrinkage._estimators.table import TableModel
+from shrinkage._estimators.table_classifier import TableClassifier
+from shrinkage._estimators.table_regressor import TableRegressor
+
+MODELS = ("ridge", "kernel-ridge", "polynomial")
+
+
+class SingleModel(TableModel):
+    def __init__(
+        self, model: str = "ridge", effort: str = "normal", *, cv: Any = None, random_state: Any = 0
+    ) -> None:
+        super().__init__(effort, cv=cv, random_state=random_state)
+        self.model = model
+
+    def _candidates(self, task: Task, constant: Candidate) -> list[Candidate]:
+        if settings.one_of("model", self.model, MODELS) == "kernel-ridge":
+            return recipe.kernels(task, replace(recipe.EFFORTS[self.effort], kernels=("gaussian",)))
+        return [recipe.linear(task) if self.model == "ridge" else recipe.polynomial(task)]
+
+    def _uses_ranks(self) -> bool:
+        """Coefficients should be those of the columns as given."""
+        return self.model == "kernel-ridge"
+
+    def _check_size(self, count: int) -> None:
+        if self.model == "kernel-ridge":
+            super()._check_size(count)
+
+
+class SingleModelRegressor(SingleModel, TableRegressor):
+    pass
+
+
+class SingleModelClassifier(SingleModel, TableClassifier):
+    pass

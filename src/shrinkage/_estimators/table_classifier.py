@@ -1,0 +1,61 @@
+"""Classes, with probabilities, from a raw table."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import ClassifierMixin
+from sklearn.utils.validation import column_or_1d
+
+from shrinkage._core.arrays import Host
+from shrinkage._core.calibration import calibrate
+from shrinkage._errors import InputError
+from shrinkage._estimators.outputs import classes_of
+from shrinkage._estimators.table import Record, TableModel, output_dtype, target_frame
+
+
+class TableClassifier(ClassifierMixin, TableModel):
+    """Predicts a class from a raw table, with probabilities calibrated on held-out rows.
+
+    It has the parameters and attributes of `TableRegressor`, and `classes_`. A member's loss is
+    its mean squared held-out error on the class indicators.
+    """
+
+    def predict(self, X: Any) -> Host:
+        best = self._scores(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def predict_proba(self, X: Any) -> Host:
+        """Probabilities in the order of `classes_`."""
+        scores = self._scores(X)
+        return self._link.probabilities(scores).astype(output_dtype(X), copy=False)
+
+    def _read_targets(self, y: Any, index: pd.Index, notes: list[str]) -> pd.DataFrame:
+        targets, flat = target_frame(y, index)
+        if targets.shape[1] > 1:
+            raise InputError("A classifier predicts one target. Fit one model for each.")
+        if not flat:
+            column_or_1d(np.zeros((1, 1)), warn=True)  # scikit-learn's own warning about shape.
+        self._target_names = list(targets.columns)
+        return targets
+
+    def _encode_targets(self, targets: pd.DataFrame) -> Host:
+        labels = np.asarray(targets.iloc[:, 0].astype(object).infer_objects())
+        if labels.dtype.kind == "f" and not np.isfinite(labels).all():
+            raise InputError("Input y contains infinity, which is not a class.")
+        self.classes_ = classes_of(labels)
+        if len(self.classes_) > max(20, len(labels) / 2):
+            raise InputError(
+                f"The target has {len(self.classes_):,} classes in {len(labels):,} rows, too few "
+                "rows for each. If it is a quantity, use TableRegressor (--task regression)."
+            )
+        return (labels[:, None] == self.classes_).astype(np.float64)
+
+    def _calibrate(self, scores: Record) -> Record:
+        self._link = calibrate(scores.predicted, scores.truth.argmax(axis=1), scores.weights)
+        # Leaving a row out makes its own class rarer, so among balanced classes the held-out
+        # constant would always be wrong. The plain class shares are the fair baseline.
+        shares = np.average(scores.truth, axis=0, weights=scores.weights)
+        constant = np.tile(shares, (len(scores.truth), 1))
+        return replace(scores, predicted=self._link.probabilities(scores.predicted), constant=constant)

@@ -1,0 +1,86 @@
+"""From `cv`, `groups` and `time` to the folds that tuning holds out."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.model_selection import GroupKFold, check_cv
+
+from shrinkage._core.arrays import Host
+from shrinkage._core.folds import Fold, restrict
+from shrinkage._errors import InputError
+
+_TIME_FOLDS = 5
+
+
+def per_row(name: str, values: Any, count: int) -> Host:
+    """One value for each row, coded as whole numbers from 0 in sorted order."""
+    array = np.asarray(values)
+    if array.shape != (count,):
+        raise InputError(f"{name} needs one value per row ({count}), but has shape {array.shape}.")
+    codes = pd.factorize(array, sort=True)[0]
+    if (gaps := int((codes < 0).sum())) > 0:
+        raise InputError(f"{name} is missing for {gaps} of the rows. Fill it in or drop them.")
+    return codes
+
+
+def make_folds(cv: Any, y: Any, groups: Any, kept: Host, classifier: bool) -> list[Fold] | None:
+    """Folds over the rows at positions `kept`, or None for leave-one-out.
+
+    A splitter sees all the rows, so that explicit positions mean what the caller meant.
+    """
+    count = len(y)
+    if cv is None and groups is None:
+        return None
+    codes = None if groups is None else per_row("groups", groups, count)
+    if codes is not None and len(np.unique(codes[kept])) < 2:
+        raise InputError("groups has a single value. Holding groups out needs at least two.")
+    if cv is None:
+        assert codes is not None
+        order = np.argsort(codes, kind="stable")
+        folds = [Fold(test) for test in np.split(order, np.cumsum(np.bincount(codes))[:-1])]
+    else:
+        grouped = codes is not None and isinstance(cv, Integral)
+        splitter = GroupKFold(cv) if grouped else check_cv(cv, y, classifier=classifier)
+        splits = splitter.split(np.empty((count, 1)), y, codes)
+        folds = [_fold(train, test, count) for train, test in splits]
+    if not (folds := restrict(folds, kept, count)):
+        raise InputError("cv gives no split with rows on both sides.")
+    return folds
+
+
+def _fold(train: Any, test: Any, count: int) -> Fold:
+    try:
+        train, test = np.arange(count)[train], np.arange(count)[test]
+    except IndexError as error:
+        raise InputError(f"cv must give positions among the {count} rows: {error}") from None
+    partition = (np.bincount(np.r_[train, test], minlength=count) == 1).all()
+    return Fold(test, None if partition else train)
+
+
+def time_folds(moments: Host, groups: Host | None, slices: int | None = None) -> list[Fold]:
+    """Successive slices of the later half of the rows, each predicted from what came before.
+
+    Rows of one moment stay together. With groups, a row's own group is never trained on either.
+    """
+    slices, ordered = slices or _TIME_FOLDS, np.sort(moments)
+    starts = ordered[np.linspace(len(ordered) / 2, len(ordered), slices + 1)[:-1].astype(int)]
+    starts = np.unique(np.maximum(starts, ordered[0] + 1))
+    folds = []
+    for start, stop in zip(starts, [*starts[1:], np.inf], strict=True):
+        past, present = moments < start, (moments >= start) & (moments < stop)
+        if groups is None:
+            sides = [(past, present)]
+        else:
+            names = np.unique(groups[present])
+            halves = [np.isin(groups, names[first::2]) for first in (0, 1)]
+            sides = [(past & ~half, present & half) for half in halves]
+        folds += [
+            Fold(np.flatnonzero(test), np.flatnonzero(train))
+            for train, test in sides
+            if train.any() and test.any()
+        ]
+    if not folds:
+        raise InputError("time leaves no rows with earlier ones to learn from. Check its values.")
+    return folds
