@@ -11,7 +11,7 @@ _KEYS: tuple[Callable[[str], str], ...] = (str, fold, lambda name: re.sub("[ _]"
 
 
 class Headers:
-    """Names match exactly if they can, and otherwise whatever their case, spaces and underscores."""
+    """Names match exactly if they can, or else whatever their case, spaces and underscores."""
 
     def __init__(self, names: Iterable[str]) -> None:
         self.names = list(names)
@@ -34,7 +34,9 @@ class Headers:
             raise InputError(f"{name!r} ({asked_by}) could be any of the columns {listed(found)}.")
         folded = {fold(header): header for header in self.names}
         nearest = [folded[key] for key in difflib.get_close_matches(fold(name), folded, cutoff=0.5)]
-        hint = f"Nearest names: {listed(nearest)}." if nearest else f"There are: {listed(self.names)}."
+        hint = (
+            f"Nearest names: {listed(nearest)}." if nearest else f"There are: {listed(self.names)}."
+        )
         raise InputError(f"There is no column {name!r} ({asked_by}). {hint}")
 
 

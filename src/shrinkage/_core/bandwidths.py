@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from shrinkage._core.arrays import Host, like, to_host
+from shrinkage._core.arrays import Host, to_host
 from shrinkage._core.evidence import Hyperparameters, learn_bandwidths
 from shrinkage._core.folds import Fold, restrict
 from shrinkage._core.kernel_ridge import KernelProblem, search

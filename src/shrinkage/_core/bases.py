@@ -25,6 +25,9 @@ from shrinkage._core.spectrum import Spectrum
 from shrinkage._core.summaries import Totals
 from shrinkage._errors import InputError
 
+# A kernel matrix may have been computed in float32, whatever its dtype is now.
+_SINGLE_ROUNDING = 1e-6
+
 
 @dataclass(frozen=True)
 class Block:
@@ -120,9 +123,7 @@ class StoredBasis:
 Basis = TallBasis | StoredBasis
 
 
-def diagonalise(
-    matrix: Array, Y: Array, constant: Array | None, precision: float = EPS
-) -> tuple[Spectrum, StoredBasis]:
+def diagonalise(matrix: Array, Y: Array, constant: Array | None) -> tuple[Spectrum, StoredBasis]:
     """Factorise the n × n Gram matrix of weighted rows, which is overwritten.
 
     `constant` is √w if there is an intercept. Its direction is projected out and given a negative
@@ -136,13 +137,13 @@ def diagonalise(
         unit = constant / xp.linalg.vector_norm(constant)
         pull = matrix @ unit
         pull -= unit * (unit @ pull - marker) / 2
-        for block in row_blocks(*matrix.shape, fewest=16):
+        for block in row_blocks(matrix.shape[0], matrix.shape[1], fewest=16):
             matrix[block, :] -= unit[block][:, None] * pull + pull[block][:, None] * unit
     values, vectors = eigh(matrix)
     first = int(constant is not None)
     host_values = to_host(values)[first:]
     most_negative = -float(host_values.min(initial=0.0))
-    if most_negative > max(1e-8, 8 * precision) * trace:
+    if most_negative > _SINGLE_ROUNDING * trace:
         raise InputError(
             "The kernel is not positive semi-definite: its matrix has the eigenvalue "
             f"{-most_negative:.3g}. Use a valid kernel."

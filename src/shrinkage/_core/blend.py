@@ -33,7 +33,9 @@ class Blend:
     weights: tuple[float, ...]
 
     def predict(self, X: Host) -> Host:
-        return np.sum([w * m.predict(X) for w, m in zip(self.weights, self.members, strict=True)], 0)
+        return np.sum(
+            [w * m.predict(X) for w, m in zip(self.weights, self.members, strict=True)], 0
+        )
 
     def importances(self, X: Host, groups: Sequence[Host], rng: np.random.Generator) -> Host:
         """Each group of features' share of the mean squared change that shuffling it causes.

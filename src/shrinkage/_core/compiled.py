@@ -8,17 +8,17 @@ import numpy as np
 
 from shrinkage._core.arrays import Host
 
-_VECTORISED = {"nogil": True, "fastmath": {"reassoc", "contract", "nsz"}}
+_VECTORISED: dict[str, Any] = {"nogil": True, "fastmath": {"reassoc", "contract", "nsz"}}
 
 
-def _compiled(function: Callable[..., Any]) -> Any:
+def compiled(function: Callable[..., Any]) -> Any:
     try:
         return numba.njit(cache=True, **_VECTORISED)(function)
     except RuntimeError:  # Nowhere writable to keep the cache: compile on each run.
         return numba.njit(**_VECTORISED)(function)
 
 
-@_compiled
+@compiled
 def city_block(points: Host, columns: Host, out: Host) -> None:
     """outᵢₖ += Σⱼ |pointsᵢⱼ − columnsⱼₖ|."""
     for start in range(0, columns.shape[1], 1024):
@@ -30,7 +30,7 @@ def city_block(points: Host, columns: Host, out: Host) -> None:
                     row[k] += np.abs(value - others[k])
 
 
-@_compiled
+@compiled
 def weighted_city_block(columns: Host, weights: Host, out: Host) -> None:
     """outⱼ += Σᵢₖ weightsᵢₖ |columnsⱼᵢ − columnsⱼₖ|, for symmetric weights."""
     for i in range(columns.shape[1]):

@@ -60,7 +60,7 @@ class Factorisation:
 
     `misfit(coef)` gives ‖R‖² and ZᵀR for R = Yc − Z coef from the unfactorised data, so that a
     certificate does not rest on the factorisation it checks. `lossy` says that a Gram matrix cost
-    digits which a step of refinement with `misfit` wins back. `rounding` is the error of a leverage.
+    digits which a step of refinement with `misfit` wins back. `rounding` is a leverage's error.
     """
 
     totals: Totals
@@ -191,7 +191,7 @@ def _row_misfit(rows: Rows, totals: Totals, coef: Array) -> tuple[Array, Array]:
         Z = centre_on(part.X, totals.x_mean, part.weights)
         return _misfit(Z, centre_on(part.Y, totals.y_mean, part.weights).dense(), coef)
 
-    blocks = row_blocks(*rows.X.shape, fewest=1024)
+    blocks = row_blocks(len(rows), rows.X.shape[1], fewest=1024)
     return parallel_reduce(of_block, lambda a, b: (a[0] + b[0], a[1] + b[1]), blocks)
 
 
@@ -207,7 +207,7 @@ def _is_null(directions: Array, rows: Rows, totals: Totals) -> bool:
         part = rows[block]
         return column_squares(centre_on(part.X, totals.x_mean, part.weights).times(directions))
 
-    blocks = row_blocks(*rows.X.shape, fewest=1024)
+    blocks = row_blocks(len(rows), rows.X.shape[1], fewest=1024)
     return float(to_host(parallel_reduce(squares, operator.add, blocks)).max()) < 1e-26
 
 

@@ -11,14 +11,10 @@ from shrinkage._core.arrays import (
     TINY,
     Array,
     Host,
-    as_float64,
     column_squares,
-    full,
     like,
     namespace,
-    precision_of,
     reciprocal,
-    row_blocks,
     spans,
     take,
     to_host,
@@ -74,7 +70,7 @@ class KernelProblem:
 
     def diagonalise(self) -> tuple[Spectrum, StoredBasis]:
         matrix, Y = self.weighted_matrix(), self.centred_targets()
-        return diagonalise(matrix, Y, self.constant, precision_of(self.rows.X))
+        return diagonalise(matrix, Y, self.constant)
 
     def invert(self, alpha: float) -> KernelInverse:
         matrix = self.weighted_matrix()
@@ -188,7 +184,7 @@ def require_room(count: int, request: Request) -> None:
     require_memory(copies * count**2, f"An exact kernel fit on {count:,} rows", remedy)
     if count > LARGEST_EIGENPROBLEM and not _one_strength(request):
         raise InputError(
-            f"Searching for alpha takes at most {LARGEST_EIGENPROBLEM:,} rows, not {count:,}. {remedy}"
+            f"A search takes at most {LARGEST_EIGENPROBLEM:,} rows, not {count:,}. {remedy}"
         )
 
 

@@ -56,7 +56,7 @@ class LegendreBasis:
                 for power in range(self.powers[:, j].max() + 1)
             ]
             changes: dict[int, Host] = defaultdict(lambda: np.zeros(len(intercept)))
-            for i in np.flatnonzero(self.powers[:, j]):
+            for i in np.flatnonzero(self.powers[:, j]).tolist():
                 term = self.powers[i].tolist()
                 for power, factor in enumerate(expansions[term[j]]):
                     changes[position[(*term[:j], power, *term[j + 1 :])]] += factor * result[i]

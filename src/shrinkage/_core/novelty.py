@@ -42,5 +42,5 @@ class Novelty:
         return cls(low - margin, high + margin, local, reference, max(1.5 * float(reach), 1.5))
 
     def flags(self, X: Host) -> Host:
-        out_of_range = ((X < self.low) | (X > self.high)).any(axis=1)
+        out_of_range = ((self.low > X) | (self.high < X)).any(axis=1)
         return out_of_range | (_nearest(X * self.local, self.reference) > self.reach)

@@ -7,10 +7,10 @@ import numpy as np
 from shrinkage._core.arrays import (
     TINY,
     Array,
-    as_float64,
-    identity,
     Host,
+    as_float64,
     column_squares,
+    identity,
     like,
     namespace,
     reciprocal,
@@ -22,8 +22,8 @@ from shrinkage._core.factorisation import Directions, Factorisation, factorise, 
 from shrinkage._core.folds import FoldPath, refit_path
 from shrinkage._core.rows import DenseCentred, Rows, centre_on
 from shrinkage._core.selection import Choice, Request, choose, choose_from_spectrum
-from shrinkage._core.summaries import Totals, Triangle
 from shrinkage._core.spectrum import Spectrum
+from shrinkage._core.summaries import Totals, Triangle
 
 
 @dataclass(frozen=True)
@@ -162,5 +162,5 @@ def _certificate(whole: Factorisation, weights: Array, alpha: Host) -> Certifica
 
 def predict(X: Array, coef: Array, intercept: Array) -> Array:
     """In float64 whatever X is, without a float64 copy of all of X."""
-    blocks = row_blocks(*X.shape, fewest=2048)
+    blocks = row_blocks(X.shape[0], X.shape[1], fewest=2048)
     return namespace(coef).concat([as_float64(take(X, b)) @ coef for b in blocks]) + intercept

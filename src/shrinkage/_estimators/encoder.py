@@ -74,7 +74,9 @@ class Encoder:
         left_out: dict[str, list[str]] = {}
         for name, column in columns.items():
             is_text = column.spelling.kind == "text"
-            choice = screening.choose_encoding(name, column.values, is_text, len(columns), with_ranks)
+            choice = screening.choose_encoding(
+                name, column.values, is_text, len(columns), with_ranks
+            )
             if isinstance(choice, str):
                 left_out.setdefault(choice, []).append(name)
                 continue
@@ -84,7 +86,10 @@ class Encoder:
                     f"Column {name!r} has many categories: the {len(choice.levels)} commonest are "
                     "told apart, and the rest are pooled."
                 )
-        notes += [f"Left out {listed(names)}: {'it' if len(names) == 1 else 'each'} {reason}." for reason, names in left_out.items()]
+        notes += [
+            f"Left out {listed(names)}: {'it' if len(names) == 1 else 'each'} {reason}."
+            for reason, names in left_out.items()
+        ]
         if not inputs:
             raise InputError(" ".join(["No column is left to learn from.", *notes]))
         matrix = _features(inputs, [columns[item.name].values for item in inputs])
@@ -106,7 +111,7 @@ class Encoder:
         headers, names = Headers(frame.columns), [item.name for item in self.inputs]
         if len(missing := [name for name in names if not headers.matches(name)]) > 1:
             raise InputError(f"The model needs the columns {listed(missing)}, which are missing.")
-        columns, notes, unseen = [], [], np.zeros(len(frame), bool)
+        columns, notes, unseen = [], list[str](), np.zeros(len(frame), bool)
         for item in self.inputs:
             cells = frame[headers.find(item.name, "an input of the model")]
             column = interpret(item.name, cells, known=item.spelling)
@@ -137,7 +142,7 @@ class Encoder:
 
     def trends(self, matrix: Host, moments: Host | None) -> Host:
         """Features that merely follow time, so that the future has no neighbours along them."""
-        follows = np.zeros(matrix.shape[1], bool)
+        follows: Any = np.zeros(matrix.shape[1], bool)
         if moments is not None:
             steps = np.diff(matrix[np.argsort(moments, kind="stable")], axis=0)
             follows = (steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)

@@ -56,7 +56,9 @@ class Quantity:
     def parts(self) -> list[list[str]]:
         """The features' name endings, in groups that share one bandwidth."""
         parts = [[""]] + [[" (rank)"]] * bool(self.knots)
-        parts += [[f" (time of {cycle}, {wave})" for wave in ("sine", "cosine")] for cycle in self.cycles]
+        parts += [
+            [f" (time of {cycle}, {wave})" for wave in ("sine", "cosine")] for cycle in self.cycles
+        ]
         return parts + [[" (missing)"]] * self.marks_gaps
 
     def features(self, values: pd.Series) -> Host:

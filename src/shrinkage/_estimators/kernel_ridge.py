@@ -67,7 +67,9 @@ class KernelModel(LeastSquares):
         kernel = self._make_kernel(rows, request)
         # The model keeps its rows, and must not change when the caller's arrays do.
         weights = None if rows.weights is None else rows.weights.copy()
-        rows = Rows(rows.X if self._precomputed else rows.X.copy(), rows.Y.copy(), weights, rows.intercept)
+        rows = Rows(
+            rows.X if self._precomputed else rows.X.copy(), rows.Y.copy(), weights, rows.intercept
+        )
         problem = KernelProblem.of(rows, kernel, kept)
         fit = fit_kernel_ridge(problem, request)
         self._anchors, self._dual, self._intercept = problem.anchors, fit.dual, fit.intercept
@@ -103,7 +105,9 @@ class KernelModel(LeastSquares):
         if not isinstance(self.bandwidth, str):
             each = settings.one_or_each("bandwidth", self.bandwidth, rows.X.shape[1], "column")
             return each if np.ndim(self.bandwidth) else float(each[0])
-        settings.one_of("bandwidth, unless it is in numbers,", self.bandwidth, ("auto", "per_feature"))
+        settings.one_of(
+            "bandwidth, unless it is in numbers,", self.bandwidth, ("auto", "per_feature")
+        )
         rng = np.random.default_rng(settings.seed(self.random_state))
         samples = bandwidths.sample_blocks(len(rows), 2, bandwidths.BLOCK_ROWS, rng)
         name, deviations = kernel.function, bandwidths.spreads(rows)

@@ -98,7 +98,9 @@ class Classification(ClassifierMixin, LeastSquares):
         weights = np.ones(len(y)) if weights is None else weights
         labels = np.unique(y, return_inverse=True)[1]
         totals = np.bincount(labels, weights)
-        return weights * weights.sum() / np.where(totals > 0, totals, 1)[labels] / (totals > 0).sum()
+        return (
+            weights * weights.sum() / np.where(totals > 0, totals, 1)[labels] / (totals > 0).sum()
+        )
 
     def _encode(self, y: Host, kept: Host) -> Host:
         self.classes_ = classes_of(y[kept])

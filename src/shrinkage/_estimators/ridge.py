@@ -30,7 +30,9 @@ class LinearModel(LeastSquares):
         request = super()._request(targets, folds)
         criterion = settings.one_of("criterion", self.criterion, CRITERIA)
         if folds and criterion != "loo":
-            raise InputError(f"criterion={criterion!r} holds no rows out: drop it, or cv and groups.")
+            raise InputError(
+                f"criterion={criterion!r} holds no rows out: drop it, or cv and groups."
+            )
         limits = {
             name: settings.number(name, value)
             for name in ("max_norm", "degrees_of_freedom")
@@ -72,16 +74,20 @@ class LinearModel(LeastSquares):
                 return
             earlier = self._summary or self._posterior.summary()
             if earlier.rotated.shape[1] != Y.shape[1] or earlier.totals.intercept != rows.intercept:
-                raise InputError("The number of targets and fit_intercept cannot change in a batch.")
+                raise InputError(
+                    "The number of targets and fit_intercept cannot change in a batch."
+                )
         request = self._request(Y.shape[1], None)
         count, width = len(rows) + (earlier.totals.count if earlier else 0), X.shape[1]
         job = f"A summary of {count:,} rows × {width:,} columns"
         require_memory(8 * min(count, width) * width, job, "Use fit, or fewer columns.")
-        summary = Triangle.of(rows if weights is None else rows[settings.weighted_positions(weights)])
+        summary = Triangle.of(
+            rows if weights is None else rows[settings.weighted_positions(weights)]
+        )
         summary = earlier.merge(summary) if earlier else summary
         fit = ridge.fit_summary(summary, request, settings.flag("scale", self.scale))
         for stale in ("loo_residuals_", "path_"):
-            vars(self).pop(stale, None)
+            self.__dict__.pop(stale, None)
         self._summary = summary
         self._keep(self._adopt(fit, X.dtype))
         self._learn_from(rows, None)

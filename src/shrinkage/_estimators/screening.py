@@ -9,7 +9,18 @@ from shrinkage._core.arrays import Host
 from shrinkage._estimators.features import Categories, Encoding, Quantity, Words, numeric
 
 _IDENTIFIER_ENDINGS = {"id", "idx", "uid", "uuid", "key", "rownames", "rowid", "serial"}
-_IDENTIFIER_NAMES = {"index", "row", "no", "nr", "num", "number", "#", "sample", "record", "unnamed"}
+_IDENTIFIER_NAMES = {
+    "index",
+    "row",
+    "no",
+    "nr",
+    "num",
+    "number",
+    "#",
+    "sample",
+    "record",
+    "unnamed",
+}
 # A count that rises by one each row is a real input if it has a name like these.
 _AXIS_WORDS = {"time", "t", "x", "year", "month", "week", "day", "hour", "minute", "second"}
 _AXIS_WORDS |= {"step", "cycle", "age", "period", "date", "timestamp", "wavelength", "dose"}

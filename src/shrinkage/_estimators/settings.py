@@ -55,7 +55,9 @@ def one_or_each(name: str, values: Any, count: int, unit: str, zero: bool = Fals
         raise InputError(f'{name} must be "auto", a number or one for each {unit}, not {values!r}.')
     entries = numbers(name, values, zero)
     if len(entries) not in (1, count):
-        raise InputError(f"{name} has {len(entries)} values, but needs 1 or one per {unit}: {count}.")
+        raise InputError(
+            f"{name} has {len(entries)} values, but needs 1 or one per {unit}: {count}."
+        )
     return np.resize(entries, count)
 
 

@@ -81,9 +81,11 @@ class TableModel(BaseEstimator):
         settings.one_of("effort", self.effort, recipe.EFFORTS)
         frame, notes = as_frame(X), list[str]()
         if y is None:
-            raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        vars(self).pop("members_", None)
-        vars(self).pop("feature_names_in_", None)
+            raise InputError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        self.__dict__.pop("members_", None)
+        self.__dict__.pop("feature_names_in_", None)
         self.n_features_in_ = frame.shape[1]
         self._names = list(frame.columns)
         if has_names(X):
@@ -140,7 +142,9 @@ class TableModel(BaseEstimator):
 
         truth = rows.Y[positions]
         counts = row_weights * (rows.repeats / rows.total_weight)
-        scores = Record(method, len(rows), truth, truth - residuals, truth - baseline.residuals, counts)
+        scores = Record(
+            method, len(rows), truth, truth - residuals, truth - baseline.residuals, counts
+        )
         self._record = self._calibrate(scores)
         self.members_ = [
             Member(c.name, float(w), self._loss(c.residuals, row_weights))
@@ -235,7 +239,9 @@ def _usable_rows(targets: pd.DataFrame, weights: Host | None, notes: list[str]) 
     weighted = np.arange(len(known)) if weights is None else settings.weighted_positions(weights)
     kept = weighted[known[weighted]]
     if len(kept) < 3:
-        raise InputError(f"Learning takes at least 3 rows with a target, not {counted(len(kept), 'sample')}.")
+        raise InputError(
+            f"Learning takes at least 3 rows with a target, not {counted(len(kept), 'sample')}."
+        )
     return kept
 
 
@@ -287,14 +293,18 @@ def target_frame(y: Any, index: pd.Index) -> tuple[pd.DataFrame, bool]:
         if values.dtype.kind == "c":
             raise InputError("Complex data not supported.")
         if values.ndim not in (1, 2):
-            raise InputError(f"y must have one row for each row of X, not the shape {values.shape}.")
+            raise InputError(
+                f"y must have one row for each row of X, not the shape {values.shape}."
+            )
         flat, y = values.ndim == 1, pd.DataFrame(values).infer_objects()
     targets = as_frame(pd.DataFrame(y) if flat else y)
     if len(targets) != len(index):
         raise InputError(f"X has {len(index):,} rows, but y has {len(targets):,}.")
     if flat or not has_names(y):
         numbered = [f"target {j + 1}" for j in range(targets.shape[1])]
-        targets.columns = [name if isinstance(name, str) and name else "target"] if flat else numbered
+        targets.columns = (
+            [name if isinstance(name, str) and name else "target"] if flat else numbered
+        )
     return targets.set_axis(index), flat
 
 

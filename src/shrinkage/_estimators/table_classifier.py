@@ -58,4 +58,6 @@ class TableClassifier(ClassifierMixin, TableModel):
         # constant would always be wrong. The plain class shares are the fair baseline.
         shares = np.average(scores.truth, axis=0, weights=scores.weights)
         constant = np.tile(shares, (len(scores.truth), 1))
-        return replace(scores, predicted=self._link.probabilities(scores.predicted), constant=constant)
+        return replace(
+            scores, predicted=self._link.probabilities(scores.predicted), constant=constant
+        )

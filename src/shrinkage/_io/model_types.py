@@ -1,0 +1,44 @@
+"""The only classes that a model file may hold.
+
+A class is stored under its bare name, so it may move between modules. Renaming one, or changing
+its fields, needs a new format version and a migration.
+"""
+
+from importlib import import_module
+
+_MODULES = {
+    "_cells.spelling": ["Spelling"],
+    "_core.blend": ["Blend"],
+    "_core.calibration": ["Link"],
+    "_core.certificate": ["Certificate"],
+    "_core.factorisation": ["Directions"],
+    "_core.intervals": ["Intervals"],
+    "_core.kernel_ridge": ["KernelPosterior", "KernelProblem"],
+    "_core.kernels": ["Anchors", "Kernel"],
+    "_core.legendre": ["LegendreBasis"],
+    "_core.members": ["KernelMember", "LinearMember", "PolynomialMember"],
+    "_core.novelty": ["Novelty"],
+    "_core.ridge": ["LinearPosterior"],
+    "_core.rows": ["DenseCentred", "Rows", "SparseCentred"],
+    "_core.selection": ["Path"],
+    "_core.spectrum": ["Spectrum"],
+    "_core.summaries": ["Totals", "Triangle"],
+    "_estimators.encoder": ["Encoder", "Input"],
+    "_estimators.features": ["Categories", "Quantity", "Words"],
+    "_estimators.kernel_ridge": ["KernelRidge", "KernelRidgeClassifier"],
+    "_estimators.polynomial": ["PolynomialRegression"],
+    "_estimators.record": ["Member", "Record"],
+    "_estimators.ridge": ["Ridge", "RidgeClassifier"],
+    "_estimators.single_model": ["SingleModelClassifier", "SingleModelRegressor"],
+    "_estimators.table_classifier": ["TableClassifier"],
+    "_estimators.table_regressor": ["TableRegressor"],
+}
+_HOMES = {name: f"shrinkage.{module}" for module, names in _MODULES.items() for name in names}
+
+
+def is_storable(kind: type) -> bool:
+    return _HOMES.get(kind.__qualname__) == kind.__module__
+
+
+def stored_class(name: str) -> type:
+    return getattr(import_module(_HOMES[name]), name)
