@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
-from sklearn.utils import check_array
 
 from shrinkage._cells.columns import Column, Spelling, interpret
 from shrinkage._cells.headers import Headers, counted, listed
@@ -17,27 +15,6 @@ from shrinkage._core.resources import require_memory
 from shrinkage._errors import InputError
 from shrinkage._estimators import screening
 from shrinkage._estimators.features import Categories, Encoding, Quantity
-
-
-def has_names(X: Any) -> bool:
-    return hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns)
-
-
-def as_frame(X: Any) -> pd.DataFrame:
-    """Any frame or array as pandas, with text for names, and labels that messages can quote."""
-    if sparse.issparse(X):
-        raise InputError("Table models do not take sparse input. Use Ridge, or X.toarray().")
-    if not isinstance(X, pd.DataFrame):
-        if hasattr(X, "columns"):
-            X = pd.DataFrame({name: X[name].to_numpy() for name in X.columns})
-        else:
-            X = pd.DataFrame(check_array(X, dtype=None, ensure_all_finite=False, input_name="X"))
-    if 0 in X.shape:
-        raise InputError(f"The table has {X.shape[0]} rows and {X.shape[1]} columns.")
-    names = list(X.columns) if has_names(X) else [f"x{j}" for j in range(X.shape[1])]
-    if repeated := [name for name, count in pd.Series(names).value_counts().items() if count > 1]:
-        raise InputError(f"Several columns share the name {listed(repeated)}. Rename them.")
-    return X.set_axis(names, axis=1)
 
 
 @dataclass(frozen=True)

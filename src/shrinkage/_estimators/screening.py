@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
+from shrinkage._cells.columns import Column
 from shrinkage._core.arrays import Host
 from shrinkage._estimators.features import Categories, Encoding, Quantity, Words, numeric
 
@@ -95,3 +96,20 @@ def serial_correlation(residuals: Host) -> float:
     total = np.sum(centred**2)
     correlation = float(np.sum(centred[1:] * centred[:-1]) / total) if total > 0 else 0.0
     return correlation if abs(correlation) > max(0.15, 3.5 / np.sqrt(len(residuals))) else 0.0
+
+
+def dependence_notes(columns: dict[str, Column], residuals: Host) -> list[str]:
+    """Reasons to think that leaving out one row at a time flatters the model."""
+    notes = [
+        f"Column {name!r} looks like an identifier shared by several rows. If new rows will come "
+        "with new values of it, name it with --group (groups= in Python) for an honest error."
+        for name, column in columns.items()
+        if suggests_groups(name, column.values)
+    ]
+    if correlation := serial_correlation(residuals):
+        notes.append(
+            f"Errors of neighbouring rows are correlated (autocorrelation {correlation:.2f}). If "
+            "the rows are ordered in time or come in groups, the expected error is too low: name "
+            "the column with --time or --group (time= or groups= in Python)."
+        )
+    return notes

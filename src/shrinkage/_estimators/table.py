@@ -1,9 +1,9 @@
 """What the table models share: from a raw frame to a blend, with an honest record of its errors."""
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from numbers import Integral
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -11,8 +11,8 @@ from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from shrinkage._cells.columns import Column, interpret
-from shrinkage._cells.headers import Headers, counted
+from shrinkage._cells.columns import interpret
+from shrinkage._cells.headers import Headers
 from shrinkage._core import recipe
 from shrinkage._core.arrays import Host
 from shrinkage._core.blend import Blend, blend_weights
@@ -22,37 +22,22 @@ from shrinkage._core.recipe import Candidate, Task
 from shrinkage._core.rows import Rows
 from shrinkage._errors import DataWarning, InputError
 from shrinkage._estimators import screening, settings
-from shrinkage._estimators.encoder import Encoded, Encoder, as_frame, has_names
+from shrinkage._estimators.encoder import Encoded, Encoder
+from shrinkage._estimators.frames import (
+    as_frame,
+    has_names,
+    one_per_row,
+    read_columns,
+    time_order,
+    usable_rows,
+)
 from shrinkage._estimators.least_squares import warn_if_unproved
+from shrinkage._estimators.record import Member, Record
 from shrinkage._estimators.validation_folds import make_folds, per_row, time_folds
 from shrinkage._progress import announcer
 
 # Exact kernel fits cost n³: this many rows take a few minutes on two cores.
 MOST_ROWS = 25_000
-
-
-class Member(NamedTuple):
-    """One model of the blend. `loss` is its mean squared held-out error."""
-
-    name: str
-    weight: float
-    loss: float
-
-
-@dataclass(frozen=True)
-class Record:
-    """How the model did on rows it had not seen, beside a constant guess.
-
-    truth, predicted and constant (m × t) are target values, or class indicators and probabilities.
-    `method` is "rows", "folds", "groups" or "time". `rows` counts the training rows.
-    """
-
-    method: str
-    rows: int
-    truth: Host
-    predicted: Host
-    constant: Host
-    weights: Host
 
 
 class TableModel(BaseEstimator):
@@ -98,14 +83,14 @@ class TableModel(BaseEstimator):
 
         targets = self._read_targets(y, frame.index, notes)
         weights = settings.row_weights(sample_weight, len(frame))
-        kept = _usable_rows(targets, weights, notes)
+        kept = usable_rows(targets, weights, notes)
         self._check_size(len(kept))
         Y = self._encode_targets(targets.iloc[kept])
-        columns = _read_columns(frame if len(kept) == len(frame) else frame.iloc[kept], notes)
+        columns = read_columns(frame if len(kept) == len(frame) else frame.iloc[kept], notes)
         self._encoder, encoded = Encoder.fit(columns, self._uses_ranks())
         notes += encoded.notes + self._leaks(encoded.matrix, Y)
 
-        moments = None if time is None else _moments(time, frame.index, kept)
+        moments = None if time is None else time_order(time, frame.index, kept)
         folds, method = self._folds(targets, groups, moments, kept)
         weights = None if weights is None else weights[kept]
         rows = Rows(encoded.matrix, Y, weights)
@@ -114,7 +99,7 @@ class TableModel(BaseEstimator):
         task = Task(rows, folds, self._encoder.ties(), local, seed, announcer())
         residuals = self._blend_members(task, method)
         if method == "rows":
-            notes += _dependence_notes(columns, residuals)
+            notes += screening.dependence_notes(columns, residuals)
         self.notes_ = notes
         _warn(notes)
         return self
@@ -170,7 +155,7 @@ class TableModel(BaseEstimator):
     ) -> tuple[list[Fold] | None, str]:
         codes = None
         if groups is not None:
-            cells = _one_per_row("groups", groups, len(targets)).iloc[kept]
+            cells = one_per_row("groups", groups, len(targets)).iloc[kept]
             codes = np.zeros(len(targets), int)
             codes[kept] = per_row("groups", interpret("groups", cells).values, len(kept))
         if moments is not None:
@@ -230,85 +215,3 @@ class TableModel(BaseEstimator):
 def _warn(notes: list[str]) -> None:
     for note in notes:
         warnings.warn(note, DataWarning, stacklevel=3)
-
-
-def _usable_rows(targets: pd.DataFrame, weights: Host | None, notes: list[str]) -> Host:
-    known = targets.notna().all(axis=1).to_numpy()
-    if not known.all():
-        notes.append(f"Left out {counted(int((~known).sum()), 'row')} without a target.")
-    weighted = np.arange(len(known)) if weights is None else settings.weighted_positions(weights)
-    kept = weighted[known[weighted]]
-    if len(kept) < 3:
-        raise InputError(
-            f"Learning takes at least 3 rows with a target, not {counted(len(kept), 'sample')}."
-        )
-    return kept
-
-
-def _read_columns(frame: pd.DataFrame, notes: list[str]) -> dict[str, Column]:
-    columns = {name: interpret(name, cells) for name, cells in frame.items()}
-    notes += [note for column in columns.values() for note in column.notes]
-    return columns
-
-
-def _one_per_row(name: str, values: Any, count: int) -> pd.Series:
-    if np.ndim(values) != 1 or len(values) != count:
-        raise InputError(f"{name} needs a column name, or one value for each of the {count} rows.")
-    return values if isinstance(values, pd.Series) else pd.Series(np.asarray(values))
-
-
-def _moments(time: Any, index: pd.Index, kept: Host) -> Host:
-    cells = _one_per_row("time", time, len(index)).iloc[kept]
-    if isinstance(cells.dtype, pd.CategoricalDtype) and cells.cat.ordered:
-        cells = cells.cat.codes.where(cells.notna())
-    column = interpret(str(cells.name or "time"), cells)
-    if column.spelling.kind == "text":
-        raise InputError(f"time must hold dates or numbers, not text such as {cells.iloc[0]!r}.")
-    return per_row("time", column.values, len(kept))
-
-
-def _dependence_notes(columns: dict[str, Column], residuals: Host) -> list[str]:
-    """Reasons to think that leaving out one row at a time flatters the model."""
-    notes = [
-        f"Column {name!r} looks like an identifier shared by several rows. If new rows will come "
-        "with new values of it, name it with --group (groups= in Python) for an honest error."
-        for name, column in columns.items()
-        if screening.suggests_groups(name, column.values)
-    ]
-    if correlation := screening.serial_correlation(residuals):
-        notes.append(
-            f"Errors of neighbouring rows are correlated (autocorrelation {correlation:.2f}). If "
-            "the rows are ordered in time or come in groups, the expected error is too low: name "
-            "the column with --time or --group (time= or groups= in Python)."
-        )
-    return notes
-
-
-def target_frame(y: Any, index: pd.Index) -> tuple[pd.DataFrame, bool]:
-    """The targets as named columns with the table's row labels, and whether y was a flat list."""
-    flat, name = not hasattr(y, "columns"), getattr(y, "name", None)
-    if flat and not isinstance(y, pd.Series):
-        # A list of words and NaN must not become all words.
-        values = np.asarray(y, dtype=object if isinstance(y, list) else None)
-        if values.dtype.kind == "c":
-            raise InputError("Complex data not supported.")
-        if values.ndim not in (1, 2):
-            raise InputError(
-                f"y must have one row for each row of X, not the shape {values.shape}."
-            )
-        flat, y = values.ndim == 1, pd.DataFrame(values).infer_objects()
-    targets = as_frame(pd.DataFrame(y) if flat else y)
-    if len(targets) != len(index):
-        raise InputError(f"X has {len(index):,} rows, but y has {len(targets):,}.")
-    if flat or not has_names(y):
-        numbered = [f"target {j + 1}" for j in range(targets.shape[1])]
-        targets.columns = (
-            [name if isinstance(name, str) and name else "target"] if flat else numbered
-        )
-    return targets.set_axis(index), flat
-
-
-def output_dtype(X: Any) -> Any:
-    """float32 if all of X is."""
-    dtypes = getattr(X, "dtypes", [getattr(X, "dtype", None)])
-    return np.float32 if all(str(dtype).lower() == "float32" for dtype in dtypes) else np.float64

@@ -11,8 +11,10 @@ from sklearn.utils.validation import column_or_1d
 from shrinkage._core.arrays import Host
 from shrinkage._core.calibration import calibrate
 from shrinkage._errors import InputError
+from shrinkage._estimators.frames import output_dtype, target_frame
 from shrinkage._estimators.outputs import classes_of
-from shrinkage._estimators.table import Record, TableModel, output_dtype, target_frame
+from shrinkage._estimators.record import Record
+from shrinkage._estimators.table import TableModel
 
 
 class TableClassifier(ClassifierMixin, TableModel):

@@ -13,7 +13,9 @@ from shrinkage._core.intervals import Intervals
 from shrinkage._core.linalg import require_finite
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
-from shrinkage._estimators.table import Record, TableModel, output_dtype, target_frame
+from shrinkage._estimators.frames import output_dtype, target_frame
+from shrinkage._estimators.record import Record
+from shrinkage._estimators.table import TableModel
 
 
 class TableRegressor(MultiOutputMixin, RegressorMixin, TableModel):
