@@ -1,0 +1,32 @@
+import numpy as np
+import pytest
+from scipy.linalg import null_space
+from scipy.optimize import approx_fprime
+
+from shrinkage._core.evidence import negative_log_evidence
+from shrinkage._core.kernels import RADIAL, Kernel
+from shrinkage._core.rows import Rows
+
+
+@pytest.mark.parametrize("name", RADIAL)
+def test_value_and_gradient_match_the_definition(rng, name):
+    X, Y, weights = rng.standard_normal((30, 3)), rng.random((30, 2)), rng.uniform(0.5, 2, 30)
+    X[1] = X[0]
+    contrasts = null_space(np.ones((1, 30)))
+
+    def by_definition(logs):
+        kernel = Kernel(name, np.exp(logs[1:]))
+        matrix = kernel.between(kernel.prepare(X), kernel.prepare(X))
+        covariance = contrasts.T @ (matrix + np.diag(np.exp(logs[0]) / weights)) @ contrasts
+        fit = np.sum(contrasts.T @ Y * np.linalg.solve(covariance, contrasts.T @ Y))
+        return np.linalg.slogdet(covariance)[1] + 29 * np.log(fit)
+
+    def fast(logs):
+        rows = Rows(X, Y, weights)
+        return negative_log_evidence(rows, RADIAL[name], np.exp(logs[1:]), np.exp(logs[0]))
+
+    here, there = rng.normal(0, 0.5, (2, 4))
+    value, by_bandwidth, by_alpha = fast(here)
+    assert value - fast(there)[0] == pytest.approx(by_definition(here) - by_definition(there))
+    expected = approx_fprime(here, by_definition, 1e-6)
+    np.testing.assert_allclose(np.r_[by_alpha, by_bandwidth], expected, atol=1e-4)
