@@ -332,7 +332,7 @@ def test_without_pyarrow(tmp_path):
         [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
     )
     assert run.stdout.split() == ["str", "datetime64[us]", "float64", "int64"]
-    assert "shrinkage[parquet]" in run.stderr
+    assert "pip install pyarrow" in run.stderr
 
 
 def test_read_table_warns_of_each_note(tmp_path):

@@ -1,7 +1,7 @@
 """From a raw frame to the standardised matrix that a table model learns from."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -106,6 +106,11 @@ class Encoder:
         matrix -= self.means
         matrix /= self.scales
         return Encoded(matrix, unseen, notes)
+
+    def respelt(self, spellings: Mapping[str, Spelling]) -> "Encoder":
+        """With the spellings of the file that the columns came from, to read later files by."""
+        inputs = tuple(replace(item, spelling=spellings[item.name]) for item in self.inputs)
+        return replace(self, inputs=inputs)
 
     def groups(self) -> list[Host]:
         """The positions of each input's features."""

@@ -90,15 +90,19 @@ def copies_target(features: Host, Y: Host, classes: bool) -> bool:
     return bool(((x @ targets) ** 2 > (1 - 1e-6) * (x @ x) * (targets**2).sum(axis=0)).any())
 
 
-def serial_correlation(residuals: Host) -> float:
+def serial_correlation(residuals: Host, Y: Host) -> float:
     """The correlation of each row's residuals with the next row's, if beyond chance; else 0."""
-    centred = residuals - residuals.mean(axis=0)
+    centred, targets = residuals - residuals.mean(axis=0), Y - Y.mean(axis=0)
+    # Residuals rise with the target, which proves nothing in a table that is merely sorted by it.
+    centred -= targets @ np.linalg.lstsq(targets, centred)[0]
     total = np.sum(centred**2)
-    correlation = float(np.sum(centred[1:] * centred[:-1]) / total) if total > 0 else 0.0
+    if total <= 1e-12 * np.sum(targets**2):
+        return 0.0
+    correlation = float(np.sum(centred[1:] * centred[:-1]) / total)
     return correlation if abs(correlation) > max(0.15, 3.5 / np.sqrt(len(residuals))) else 0.0
 
 
-def dependence_notes(columns: dict[str, Column], residuals: Host) -> list[str]:
+def dependence_notes(columns: dict[str, Column], residuals: Host, Y: Host) -> list[str]:
     """Reasons to think that leaving out one row at a time flatters the model."""
     notes = [
         f"Column {name!r} looks like an identifier shared by several rows. If new rows will come "
@@ -106,7 +110,7 @@ def dependence_notes(columns: dict[str, Column], residuals: Host) -> list[str]:
         for name, column in columns.items()
         if suggests_groups(name, column.values)
     ]
-    if correlation := serial_correlation(residuals):
+    if correlation := serial_correlation(residuals, Y):
         notes.append(
             f"Errors of neighbouring rows are correlated (autocorrelation {correlation:.2f}). If "
             "the rows are ordered in time or come in groups, the expected error is too low: name "

@@ -4,6 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from shrinkage._core import recipe
+from shrinkage._core.arrays import Host
+from shrinkage._core.members import LinearMember
 from shrinkage._core.recipe import Candidate, Task
 from shrinkage._estimators import settings
 from shrinkage._estimators.table import TableModel
@@ -28,6 +30,17 @@ class SingleModel(TableModel):
     def _uses_ranks(self) -> bool:
         """Coefficients should be those of the columns as given."""
         return self.model == "kernel-ridge"
+
+    def _coefficients(self) -> tuple[Host, Host] | None:
+        """A linear model's coefficient for each feature, and its intercept, in the data's units."""
+        member, encoder = self._blend.members[0], self._encoder
+        if not isinstance(member, LinearMember):
+            return None
+        coef = member.coef / encoder.scales[:, None]
+        intercept = member.intercept - encoder.means @ coef
+        if isinstance(self, TableRegressor):
+            return coef * self._target_scales, self._restore(intercept)
+        return coef, intercept
 
     def _check_size(self, count: int) -> None:
         if self.model == "kernel-ridge":

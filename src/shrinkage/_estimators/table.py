@@ -43,6 +43,8 @@ MOST_ROWS = 25_000
 class TableModel(BaseEstimator):
     """A subclass says what the targets are (`_read_targets`) and what to make of the scores."""
 
+    _target_names: list[str]
+
     def __init__(self, effort: str = "normal", *, cv: Any = None, random_state: Any = 0) -> None:
         self.effort = effort
         self.cv = cv
@@ -99,7 +101,7 @@ class TableModel(BaseEstimator):
         task = Task(rows, folds, self._encoder.ties(), local, seed, announcer())
         residuals = self._blend_members(task, method)
         if method == "rows":
-            notes += screening.dependence_notes(columns, residuals)
+            notes += screening.dependence_notes(columns, residuals, Y)
         self.notes_ = notes
         _warn(notes)
         return self
@@ -195,8 +197,14 @@ class TableModel(BaseEstimator):
 
     def unusual(self, X: Any) -> Host:
         """Whether each row lies far outside the training data, or has a category new to it."""
-        encoded = self._encode(X)
+        return self._flags(self._encode(X))
+
+    def _flags(self, encoded: Encoded) -> Host:
         return encoded.unseen | self._novelty.flags(encoded.matrix)
+
+    def _answers(self, scores: Host, coverage: float) -> tuple[Host, Any]:
+        """Predictions, and their bounds or probabilities."""
+        raise NotImplementedError
 
     def _read_targets(self, y: Any, index: pd.Index, notes: list[str]) -> pd.DataFrame:
         raise NotImplementedError

@@ -33,6 +33,9 @@ class TableClassifier(ClassifierMixin, TableModel):
         scores = self._scores(X)
         return self._link.probabilities(scores).astype(output_dtype(X), copy=False)
 
+    def _answers(self, scores: Host, coverage: float) -> tuple[Host, Any]:
+        return self.classes_[scores.argmax(axis=1)], self._link.probabilities(scores)
+
     def _read_targets(self, y: Any, index: pd.Index, notes: list[str]) -> pd.DataFrame:
         targets, flat = target_frame(y, index)
         if targets.shape[1] > 1:

@@ -49,9 +49,13 @@ class TableRegressor(MultiOutputMixin, RegressorMixin, TableModel):
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Host, Host]:
         """Lower and upper bounds that hold a share `coverage` of new rows' targets."""
-        coverage, predictions = settings.check_coverage(coverage), self._restore(self._scores(X))
+        lower, upper = self._answers(self._scores(X), settings.check_coverage(coverage))[1]
+        return self._shaped(lower, X), self._shaped(upper, X)
+
+    def _answers(self, scores: Host, coverage: float) -> tuple[Host, Any]:
+        predictions = self._restore(scores)
         half = self._intervals.half_widths(predictions, coverage)
-        return self._shaped(predictions - half, X), self._shaped(predictions + half, X)
+        return predictions, (predictions - half, predictions + half)
 
     def _shaped(self, columns: Host, X: Any) -> Host:
         return (columns[:, 0] if self._flat else columns).astype(output_dtype(X), copy=False)

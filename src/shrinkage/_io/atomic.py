@@ -26,6 +26,13 @@ def write_files(writers: Mapping[Path, Writer]) -> None:
             draft.unlink(missing_ok=True)
 
 
+def write_folder(folder: Path, writers: Mapping[str, Writer]) -> list[Path]:
+    """`write_files` by name into a folder, which is made if need be."""
+    folder.mkdir(parents=True, exist_ok=True)
+    write_files({folder / name: write for name, write in writers.items()})
+    return [folder / name for name in writers]
+
+
 def _draft(path: Path, write: Writer, drafts: dict[Path, Path]) -> None:
     if path.exists() and not path.is_file():  # A pipe or a device must not be replaced.
         with path.open("wb") as stream:

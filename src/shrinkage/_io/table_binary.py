@@ -43,7 +43,7 @@ def read_parquet(data: bytes) -> Body:
         import pyarrow.parquet
     except ImportError:
         raise InputError(
-            "Reading Parquet needs pyarrow. Install it with: pip install 'shrinkage[parquet]'"
+            "Reading Parquet needs pyarrow. Install it with: pip install pyarrow"
         ) from None
     try:
         file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data))

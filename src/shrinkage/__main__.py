@@ -1,0 +1,3 @@
+from shrinkage._app.cli import main
+
+main()

@@ -1,0 +1,131 @@
+"""The commands and their flags. Each imports its work only when run, so that --help is instant."""
+
+import io
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+from shrinkage import __version__
+from shrinkage._app.console import run
+from shrinkage._app.source import Source
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Data = Annotated[Path, Argument(metavar="DATA", help="A CSV, TSV, Excel or Parquet file.")]
+Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook to read.")]
+Decimal = Annotated[
+    str | None, Option(metavar="MARK", help="The decimal mark, '.' or ',', if 1,234 is ambiguous.")
+]
+Dates = Annotated[
+    Literal["dmy", "mdy"] | None, Option(help="Day or month first, if 01/02/2024 is ambiguous.")
+]
+Ignore = Annotated[list[str] | None, Option(metavar="COL", help="A column to leave out.")]
+Keep = Annotated[list[str] | None, Option(metavar="COL", help="A column to copy to the output.")]
+Folder = Annotated[
+    Path | None, Option(metavar="DIR", help="Where to write. [default: named after DATA]")
+]
+Json = Annotated[bool, Option("--json", help="Print the summary as JSON.")]
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"shrinkage {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _shrinkage(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Learn from tables, with nothing to tune. To see it work, run: shrinkage demo"""
+
+
+@app.command()
+def fit(
+    data: Data,
+    target: Annotated[list[str], Option(metavar="COL", help="The column to predict.")],
+    out: Folder = None,
+    model: Annotated[
+        str, Option(metavar="NAME", help="A blend (auto), or ridge, kernel-ridge or polynomial.")
+    ] = "auto",
+    task: Annotated[
+        Literal["auto", "regression", "classification"],
+        Option(help="Whether the target is a quantity or a class."),
+    ] = "auto",
+    ignore: Ignore = None,
+    group: Annotated[
+        str | None, Option(metavar="COL", help="Rows that share its value are held out together.")
+    ] = None,
+    time: Annotated[
+        str | None, Option(metavar="COL", help="Later rows are predicted from earlier ones.")
+    ] = None,
+    effort: Annotated[
+        Literal["quick", "normal", "thorough"], Option(help="Trades time for accuracy.")
+    ] = "normal",
+    sheet: Sheet = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    json: Json = False,
+) -> None:
+    """Learn to predict one or more columns of a table.
+
+    Writes model.npz, report.html and columns.csv. --target and --ignore may be repeated, and take
+    lists (a,b) and patterns ('y_*').
+    """
+    from shrinkage._app.fit import fit_file
+    from shrinkage._app.roles import Roles
+
+    source, roles = Source(data, sheet, decimal, dates), Roles(target, ignore or [], group, time)
+    run(lambda: fit_file(source, roles, out, model, task, effort), json)
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, Argument(metavar="MODEL", help="A model.npz file.")],
+    data: Data,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Where to write. [default: standard output]")
+    ] = None,
+    keep: Keep = None,
+    coverage: Annotated[
+        float, Option(metavar="SHARE", help="The share of true values between lower and upper.")
+    ] = 0.9,
+    sheet: Sheet = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    json: Json = False,
+) -> None:
+    """Apply a saved model to new data."""
+    from shrinkage._app.predict import predict_file
+
+    source = Source(data, sheet, decimal, dates)
+    run(lambda: predict_file(model, source, out, keep or [], coverage), json)
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, Option(metavar="DIR", help="Where to write.")] = Path("shrinkage-demo"),
+    json: Json = False,
+) -> None:
+    """Run fit and predict on an example table."""
+    from shrinkage._app.demo import run_demo
+
+    run(lambda: run_demo(out), json)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # A column's name must not crash an ASCII console.
+            stream.reconfigure(errors="backslashreplace")
+    app(prog_name="shrinkage")

@@ -1,0 +1,100 @@
+"""Running a command: its progress, its summary, and its one message if it fails."""
+
+import json
+import re
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn, TextIO
+
+from shrinkage._errors import InputError
+from shrinkage._progress import listening
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`sentences` are for people and `facts` for scripts. `table` goes to standard output."""
+
+    sentences: list[str]
+    facts: dict[str, Any]
+    notes: list[str]
+    files: list[Path] = field(default_factory=list)
+    table: "pd.DataFrame | None" = None
+
+
+def _printable(text: str) -> str:
+    """A cell's text must not be able to steer the terminal."""
+    return _CONTROL.sub(" ", text)
+
+
+@contextmanager
+def _progress() -> Iterator[None]:
+    if not sys.stderr.isatty():
+        yield
+        return
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = (
+        SpinnerColumn("line"),
+        TimeElapsedColumn(),
+        TextColumn("{task.description}", markup=False),
+    )
+    with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
+        line = progress.add_task("Starting")
+        with listening(lambda step: progress.update(line, description=_printable(step))):
+            yield
+
+
+def _fail(message: str) -> NoReturn:
+    print(f"Error: {_printable(message)}", file=sys.stderr)
+    sys.exit(2)
+
+
+def run(job: Callable[[], Outcome], as_json: bool) -> None:
+    try:
+        with _progress(), warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("ignore")
+            warnings.simplefilter("always", UserWarning)
+            outcome = job()
+        notes = list(dict.fromkeys([*outcome.notes, *(str(w.message) for w in caught)]))
+        (_print_json if as_json else _print_words)(outcome, notes)
+        sys.stdout.flush()
+    except InputError as error:
+        _fail(str(error))
+    except MemoryError:
+        _fail("Memory ran out. Use fewer rows or columns, or close other programs.")
+    except BrokenPipeError:  # The reader, such as `head`, has all it wants.
+        raise
+    except OSError as error:
+        _fail(f"{error.filename or 'The output'}: {error.strerror}.")
+
+
+def _print_json(outcome: Outcome, notes: list[str]) -> None:
+    document = outcome.facts | {"notes": notes, "files": list(map(str, outcome.files))}
+    if outcome.table is not None:
+        cells = outcome.table.astype(object).where(outcome.table.notna(), None)
+        document["table"] = cells.to_dict("records")
+    print(json.dumps(document, indent=2, allow_nan=False, default=str))
+
+
+def _print_words(outcome: Outcome, notes: list[str]) -> None:
+    stream: TextIO = sys.stdout
+    if outcome.table is not None:
+        from shrinkage._io.csv_output import write_csv
+
+        write_csv(outcome.table, sys.stdout.buffer)
+        sys.stdout.flush()
+        stream = sys.stderr
+    lines = [*outcome.sentences, *(f"Note: {note}" for note in notes)]
+    if outcome.files:
+        lines.append(f"Wrote {', '.join(map(str, outcome.files))}")
+    print("\n".join(map(_printable, lines)), file=stream)

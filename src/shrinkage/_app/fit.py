@@ -1,0 +1,115 @@
+"""`shrinkage fit`."""
+
+import re
+import time
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from shrinkage._app.console import Outcome
+from shrinkage._app.page import write_page
+from shrinkage._app.report import describe
+from shrinkage._app.roles import Roles, class_labels, expand, guess_task, read_ignoring
+from shrinkage._app.source import Source
+from shrinkage._app.verdict import facts, sentences
+from shrinkage._cells.headers import Headers
+from shrinkage._errors import InputError
+from shrinkage._estimators.single_model import (
+    MODELS,
+    SingleModel,
+    SingleModelClassifier,
+    SingleModelRegressor,
+)
+from shrinkage._estimators.table import TableModel
+from shrinkage._estimators.table_classifier import TableClassifier
+from shrinkage._estimators.table_regressor import TableRegressor
+from shrinkage._io.atomic import write_folder
+from shrinkage._io.csv_output import write_csv
+from shrinkage._io.model_file import write_model
+from shrinkage._io.tables import Table
+from shrinkage._progress import announcer
+
+_FILES = ("model.npz", "report.html", "columns.csv")
+_ENDINGS = {"classifier": "classification", "regressor": "regression", "regression": "regression"}
+
+
+def fit_file(
+    source: Source, roles: Roles, out: Path | None, model_name: str, task: str, effort: str
+) -> Outcome:
+    started = time.perf_counter()
+    model_name, task = _model_and_task(model_name, task)
+    folder = source.folder(out, "fit", _FILES)
+    needed = [*roles.targets, *filter(None, (roles.group, roles.time))]
+    table, ignored = read_ignoring(source, roles.ignored, needed)
+    with source.blamed():
+        model = _fit_table(table, replace(roles, ignored=ignored), model_name, task, effort)
+    announcer()("Writing the report")
+    writers = (
+        partial(write_model, model),
+        partial(write_page, describe(model, source.path.name)),
+        partial(write_csv, _columns(model)),
+    )
+    files = write_folder(folder, dict(zip(_FILES, writers, strict=True)))
+    seconds = {"seconds": round(time.perf_counter() - started, 2)}
+    return Outcome(sentences(model), facts(model) | seconds, model.notes_, files)
+
+
+def _model_and_task(name: str, task: str) -> tuple[str, str]:
+    """A class's name, such as KernelRidgeClassifier, gives both."""
+
+    def squeezed(text: str) -> str:
+        return re.sub(r"[-_ ]", "", text.lower())
+
+    known = {squeezed(model): model for model in MODELS} | {"auto": "auto", "table": "auto"}
+    for ending, implied in {"": task, **_ENDINGS}.items():
+        key = squeezed(name)
+        if key.endswith(ending) and (model := known.get(key.removesuffix(ending))):
+            if task not in ("auto", implied):
+                raise InputError(f"--model {name} is for {implied}, but --task is {task}.")
+            return model, implied
+    raise InputError(f"There is no --model {name}. Choose from: auto, {', '.join(MODELS)}.")
+
+
+def _fit_table(table: Table, roles: Roles, model_name: str, task: str, effort: str) -> TableModel:
+    frame, headers = table.frame, Headers(table.frame.columns)
+    targets = expand(roles.targets, frame.columns, "--target")
+    group = None if roles.group is None else headers.find(roles.group, "--group")
+    moment = None if roles.time is None else headers.find(roles.time, "--time")
+    for flag, name in (("--group", group), ("--time", moment)):
+        if name in targets:
+            raise InputError(f"Column {name!r} cannot be both the --target and the {flag}.")
+    task, notes = guess_task(frame[targets]) if task == "auto" else (task, [])
+    classes = task == "classification"
+    y = class_labels(frame[targets]) if classes else frame[targets].squeeze(axis=1)
+    inputs = frame.drop(columns=[*targets, *roles.ignored, *filter(None, [group])])
+    if inputs.shape[1] == 0:
+        raise InputError("No column is left to learn from, besides the target.")
+
+    model: TableModel
+    if model_name == "auto":
+        model = (TableClassifier if classes else TableRegressor)(effort)
+    else:
+        model = (SingleModelClassifier if classes else SingleModelRegressor)(model_name, effort)
+    # As categories, what the reader found to be text is not read afresh.
+    texts = {name: "category" for name in inputs if table.spellings[name].kind == "text"}
+    model.fit(inputs.astype(texts), y, groups=frame.get(group), time=frame.get(moment))
+    model._encoder = model._encoder.respelt(table.spellings)
+    model.notes_ = list(dict.fromkeys([*table.notes, *notes, *model.notes_]))
+    return model
+
+
+def _columns(model: TableModel) -> pd.DataFrame:
+    """Each column's importance and, for a linear model, the coefficient of each of its terms."""
+    columns = pd.DataFrame({"column": model._names, "importance": model.feature_importances_})
+    columns = columns.sort_values("importance", ascending=False, kind="stable")
+    if not isinstance(model, SingleModel) or (linear := model._coefficients()) is None:
+        return columns
+    labels = getattr(model, "classes_", model._target_names)
+    names = ["coefficient"] if len(labels) == 1 else [f"coefficient_{label}" for label in labels]
+    terms = [(item.name, term) for item in model._encoder.inputs for term in item.feature_names]
+    coefficients = pd.DataFrame([*terms, ("", "(intercept)")], columns=["column", "term"])
+    coefficients[names] = np.vstack(linear)
+    return pd.concat([columns.merge(coefficients[:-1], how="left", on="column"), coefficients[-1:]])

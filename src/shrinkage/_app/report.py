@@ -1,0 +1,136 @@
+"""What the report says of a fitted model."""
+
+import os
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.utils.validation import check_is_fitted
+
+from shrinkage import plot
+from shrinkage._app.page import Page, Section, write_page
+from shrinkage._app.verdict import facts, figure, percent, sentences
+from shrinkage._cells.headers import counted
+from shrinkage._core.certificate import Certificate
+from shrinkage._errors import InputError
+from shrinkage._estimators.table import TableModel
+from shrinkage._io.atomic import write_files
+from shrinkage._io.model_types import is_storable
+
+_MOST_PLOTTED_TARGETS = 4
+_MOST_ROWS = 30
+_PATH_TEXT = (
+    "A weak penalty follows the noise and a strong one misses the signal. "
+    "The marked strength had the least error."
+)
+
+
+def report(model: Any, path: str | os.PathLike[str]) -> None:
+    """Write one self-contained HTML page on a fitted model."""
+    if not is_storable(type(model)):
+        raise InputError(f"report takes one of shrinkage's models, not a {type(model).__name__}.")
+    check_is_fitted(model)
+    write_files({Path(path).expanduser(): partial(write_page, describe(model))})
+
+
+def describe(model: Any, data_name: str | None = None) -> Page:
+    if isinstance(model, TableModel):
+        return _table_page(model, data_name)
+    return _estimator_page(model)
+
+
+def proof(certificate: Certificate, subject: str = "The fit") -> Section:
+    text = (
+        f"{subject} solves a convex problem, whose dual bounds the best possible value. The "
+        f"relative gap to that bound is at most {max(certificate.gap, 1e-16):.0e}"
+    )
+    verdict = ": the optimum was reached." if certificate.converged else ", short of the aim."
+    return Section("Proof of the fit", text + verdict)
+
+
+def _table_page(model: TableModel, data_name: str | None) -> Page:
+    known, targets = facts(model), model._target_names
+    title = f"Predicting {targets[0] if len(targets) == 1 else counted(len(targets), 'target')}"
+    members = [(m.name, percent(m.weight), figure(m.loss**0.5)) for m in model.members_]
+    sections = [
+        *_held_out_sections(model, known["errors"]),
+        Section(
+            "Which columns matter",
+            "Each column's share of the change in predictions when its values are shuffled. "
+            "Columns that carry the same information split their share.",
+            partial(plot.importances, model),
+            size=(6.0, 0.8 + 0.25 * min(len(model._names), plot._MOST_BARS)),
+        ),
+        Section(
+            "What the model is made of",
+            "The prediction is a weighted mean of these, with the weights that did best on rows "
+            "held out.",
+            table=[("Model", "Weight", "Held-out RMSE"), *members],
+        ),
+    ]
+    if model._path is not None:
+        sections.append(
+            Section("Strength of the linear model", _PATH_TEXT, partial(plot.path, model))
+        )
+    sections.append(proof(model.certificate_, "At its chosen settings, each of these models"))
+    title += f" in {data_name}" if data_name else ""
+    return Page(title, sentences(model), model.notes_, sections)
+
+
+def _held_out_sections(model: TableModel, errors: list[dict[str, Any]]) -> list[Section]:
+    if is_classifier(model):
+        text = "Rows that the model had not seen. Those on the diagonal got the right class."
+        return [Section("Predictions against the truth", text, partial(plot.confusion, model))]
+    sections = [
+        Section(
+            f"Predictions of {name} against the truth",
+            "Each dot is a row that the model had not seen. On the line, it was exactly right.",
+            partial(plot.held_out, model, target=position),
+        )
+        for position, name in enumerate(model._target_names[:_MOST_PLOTTED_TARGETS])
+    ]
+    if len(errors) == 1:
+        return sections
+    header = ("Target", "RMSE", "RMSE of the mean", "R²")
+    rows = [
+        (e["target"], figure(e["rmse"]), figure(e["constant_rmse"]), f"{e['r2']:.2f}")
+        for e in errors
+    ]
+    return [
+        Section("Each target", "Expected errors on new rows.", table=[header, *rows]),
+        *sections,
+    ]
+
+
+def _estimator_page(model: Any) -> Page:
+    """For an estimator fitted in Python, which keeps its residuals but not its targets."""
+    name = type(model).__name__
+    verdict = [f"A {name} fitted on {counted(model.n_features_in_, 'column')}."]
+    for label, attribute in (
+        ("strength", "alpha_"),
+        ("bandwidth", "bandwidth_"),
+        ("degree", "degree_"),
+    ):
+        if (value := getattr(model, attribute, None)) is not None:
+            ends = dict.fromkeys(figure(end) for end in (np.min(value), np.max(value)))
+            verdict.append(f"Its {label} is {' to '.join(ends)}.")
+    residuals = getattr(model, "loo_residuals_", np.nan)
+    if not is_classifier(model) and np.isfinite(residuals).all():
+        error = figure(float(np.sqrt(np.mean(np.square(residuals)))))
+        verdict.append(f"Leaving out one row at a time gives an error of {error} (RMSE).")
+    sections = []
+    if hasattr(model, "path_"):
+        sections.append(Section("The choice of strength", _PATH_TEXT, partial(plot.path, model)))
+    if np.size(getattr(model, "coef_", ())) == model.n_features_in_ and not hasattr(
+        model, "powers_"
+    ):
+        coef = np.ravel(model.coef_)
+        names = getattr(model, "feature_names_in_", [f"x{j}" for j in range(len(coef))])
+        rows = [(names[j], figure(coef[j])) for j in np.argsort(-np.abs(coef))[:_MOST_ROWS]]
+        text = "The largest first, each in its column's own units."
+        sections.append(Section("Coefficients", text, table=[("Column", "Coefficient"), *rows]))
+    if hasattr(model, "certificate_"):
+        sections.append(proof(model.certificate_))
+    return Page(name, verdict, getattr(model, "notes_", []), sections)

@@ -1,0 +1,65 @@
+"""The file that a command reads, and the guards that keep its output off that file."""
+
+import errno
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from shrinkage._errors import InputError
+from shrinkage._progress import announcer
+
+if TYPE_CHECKING:
+    from shrinkage._io.tables import Table
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    sheet: str | None = None
+    decimal: str | None = None
+    dates: str | None = None
+
+    def read(self, **options: Any) -> "Table":
+        """`options` are those of `load_table`. The frame's labels are the file's row numbers."""
+        from shrinkage._io.tables import load_table
+
+        announcer()(f"Reading {self.path.name}")
+        flags: dict[str, Any] = {"sheet": self.sheet, "decimal": self.decimal, "dates": self.dates}
+        table = load_table(self.path, **flags, **options)
+        table.frame.index = table.rows
+        return table
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Name the file in any message about its contents."""
+        try:
+            yield
+        except InputError as error:
+            raise InputError(f"{self.path}: {error}") from None
+
+    def folder(self, out: Path | None, command: str, names: Iterable[str]) -> Path:
+        """The folder in which the files `names` can be written."""
+        stem = Path(self.path.name.removesuffix(".gz")).stem
+        folder = out.expanduser() if out else Path(f"{stem}_{command}")
+        for name in names:
+            check_destination(folder / name, [self.path])
+        return folder
+
+
+def check_destination(path: Path, inputs: Iterable[Path]) -> None:
+    """Refuse, before the work starts, an output that cannot or must not be written."""
+    for source in (source.expanduser() for source in inputs):
+        if path.is_file() and source.exists() and path.samefile(source):
+            raise InputError(f"{path} is an input, and is never overwritten. Choose another --out.")
+    if path.is_dir():
+        raise InputError(f"{path} is a folder, and a file must go there. Choose another --out.")
+    if path.exists() and not path.is_file():
+        return  # A pipe or a device.
+    nearest = next(parent for parent in path.absolute().parents if parent.exists())
+    if not nearest.is_dir():
+        raise InputError(f"{nearest} is a file, and a folder must go there. Choose another --out.")
+    if not os.access(nearest, os.W_OK):
+        raise InputError(f"{nearest}: {os.strerror(errno.EACCES)}. Choose another --out.")
