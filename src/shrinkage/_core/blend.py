@@ -43,10 +43,10 @@ class Blend:
         X is the training matrix.
         """
         positions = np.resize(rng.permutation(len(X)), min(_SHUFFLED_ROWS, 4 * len(X)))
-        donors = rng.integers(len(X), size=len(positions))
+        donors = rng.integers(len(X), size=(2, len(positions)))
 
         def squares(part: slice) -> Host:
-            shuffle = Shuffle(positions[part], X[positions[part]], X[donors[part]])
+            shuffle = Shuffle(X[positions[part]], *X[donors[:, part]])
             pairs = zip(self.weights, self.members, strict=True)
             changes = np.sum([w * member.changes(shuffle, groups) for w, member in pairs], axis=0)
             return (changes**2).sum(axis=(1, 2))

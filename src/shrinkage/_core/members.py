@@ -13,15 +13,18 @@ from shrinkage._core.legendre import LegendreBasis
 
 @dataclass(frozen=True)
 class Shuffle:
-    """Training rows at `positions`, and `donors` from which one group of features is swapped in."""
+    """Rows in which one group of features is taken from the `first` donors, then the `second`.
 
-    positions: Host
+    Comparing with the rows themselves would credit each column with the noise memorised there.
+    """
+
     points: Host
-    donors: Host
+    first: Host
+    second: Host
 
-    def swapped(self, features: Host) -> Host:
+    def swapped(self, features: Host, donors: Host) -> Host:
         points = self.points.copy()
-        points[:, features] = self.donors[:, features]
+        points[:, features] = donors[:, features]
         return points
 
 
@@ -35,7 +38,7 @@ class LinearMember:
 
     def changes(self, shuffle: Shuffle, groups: Sequence[Host]) -> Host:
         """How the predictions move when each group is swapped, groups × m × t."""
-        steps = shuffle.donors - shuffle.points
+        steps = shuffle.second - shuffle.first
         return np.array([steps[:, group] @ self.coef[group] for group in groups])
 
 
@@ -48,8 +51,11 @@ class PolynomialMember:
         return self.linear.predict(self.basis.features(X))
 
     def changes(self, shuffle: Shuffle, groups: Sequence[Host]) -> Host:
-        swapped = np.array([self.predict(shuffle.swapped(group)) for group in groups])
-        return swapped - self.predict(shuffle.points)
+        first, second = (
+            np.array([self.predict(shuffle.swapped(group, donors)) for group in groups])
+            for donors in (shuffle.first, shuffle.second)
+        )
+        return second - first
 
 
 @dataclass(frozen=True)
@@ -65,22 +71,19 @@ class KernelMember:
         """Distances are sums over features, so a swap changes only its own terms."""
         kernel, anchors = self.anchors.kernel, self.anchors.points
         radial = RADIAL[kernel.function]
-        points, donors = kernel.prepare(shuffle.points), kernel.prepare(shuffle.donors)
+        points, first, second = map(kernel.prepare, (shuffle.points, shuffle.first, shuffle.second))
         distances = pairwise(points, anchors, radial.power)
 
-        def predict(distances: Host) -> Host:
-            values = radial.value(distances)
-            # A row's own anchor has memorised its noise, which any swap would seem to explain.
-            values[np.arange(len(points)), shuffle.positions] = 0
-            return values @ self.dual
+        def change(group: Host) -> Host:
+            own = anchors[:, group]
+            rest = np.abs(distances - pairwise(points[:, group], own, radial.power))
+            before, after = (
+                radial.value(rest + pairwise(donors[:, group], own, radial.power)) @ self.dual
+                for donors in (first, second)
+            )
+            return after - before
 
-        def swapped(group: Host) -> Host:
-            moved = pairwise(donors[:, group], anchors[:, group], radial.power)
-            moved -= pairwise(points[:, group], anchors[:, group], radial.power)
-            moved += distances
-            return predict(np.abs(moved, out=moved))
-
-        return np.array([swapped(group) for group in groups]) - predict(distances)
+        return np.array([change(group) for group in groups])
 
 
 Predictor = LinearMember | PolynomialMember | KernelMember
