@@ -76,7 +76,7 @@ class Factorisation:
 def factorise(rows: Rows, scale: bool = False, multipliers: Array | None = None) -> Factorisation:
     """`multipliers` imposes another fit's scaling of the columns."""
     count, width = rows.X.shape
-    _require_room(count, width, sparse.issparse(rows.X))
+    require_room(count, width, sparse.issparse(rows.X))
 
     def scaling(totals: Totals) -> Array:
         if multipliers is None:
@@ -109,7 +109,7 @@ def from_triangle(triangle: Triangle, multipliers: Array) -> Factorisation:
     )
 
 
-def _require_room(count: int, width: int, is_sparse: bool) -> None:
+def require_room(count: int, width: int, is_sparse: bool) -> None:
     order, job = min(count, width), f"Factorising {count:,} rows × {width:,} columns"
     remedy = "Use fewer rows or fewer columns."
     copies = 2 * count * width if count <= width and not is_sparse else 0

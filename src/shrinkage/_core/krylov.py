@@ -1,0 +1,134 @@
+"""The leading eigenpairs of a positive semi-definite operator, by restarted block Lanczos."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from shrinkage._core.arrays import TINY, Array, Host, column_squares, like, namespace, take, to_host
+from shrinkage._core.linalg import eigh
+
+# Eigenvalues below this share of the greatest have fewer than nine digits left.
+TRUSTED = 1e-7
+# Below this share, not even a second look at the data can tell an eigenvalue from zero.
+RESOLVABLE = 1e-22
+SPARE_VECTORS = 8
+BLOCKS_HELD = 7
+_RESIDUAL = 1e-6
+
+
+@dataclass(frozen=True)
+class Eigenpairs:
+    """Values, descending, and vectors (size × k). Values past those wanted are only estimates."""
+
+    values: Host
+    vectors: Array
+    converged: bool
+
+
+@dataclass(frozen=True)
+class _Space:
+    """An orthonormal basis Q, its image AQ, and the projection QᵀAQ."""
+
+    basis: Array
+    image: Array
+    projection: Array
+
+    def extended(self, vectors: Array, apply: Callable[[Array], Array]) -> "_Space":
+        xp, fresh = namespace(vectors), orthonormal_beside(self.basis, vectors)
+        basis, image = xp.concat([self.basis, fresh], axis=1), apply(fresh)
+        border = basis.T @ image
+        top = xp.concat([self.projection, border[: self.basis.shape[1], :]], axis=1)
+        return _Space(basis, xp.concat([self.image, image], axis=1), xp.concat([top, border.T]))
+
+    def within(self, rotation: Array) -> "_Space":
+        projection = rotation.T @ self.projection @ rotation
+        return _Space(self.basis @ rotation, self.image @ rotation, projection)
+
+
+def leading_eigenpairs(
+    apply: Callable[[Array], Array],
+    random: Callable[[int], Array],
+    wanted: Callable[[Host], int],
+    most_steps: int,
+    floor: float = 0.0,
+) -> Eigenpairs:
+    """`random(k)` draws k vectors. `wanted(values)` says how many matter, given the best so far.
+
+    Each wanted pair ends with ‖Av − θv‖ ≤ 1e-6 θ. Values up to `floor` count as zero.
+    """
+    count = max(wanted(np.zeros(0)), 1)
+    block, age = count + SPARE_VECTORS, 0
+    fresh = random(block)
+    space = _Space(fresh[:, :0], fresh[:, :0], fresh[:0, :0])
+    for _ in range(most_steps):
+        space, age = space.extended(fresh, apply), age + 1
+        ascending, rotation = eigh(space.projection)
+        values, rotation = to_host(ascending)[::-1][:block], namespace(fresh).flip(rotation, axis=1)
+        vectors = space.basis @ rotation[:, :block]
+        if values[0] <= floor:
+            return Eigenpairs(values * 0, vectors, True)
+        residuals = space.image @ rotation[:, :block] - vectors * like(values, vectors)
+        errors = np.sqrt(to_host(column_squares(residuals)))
+        if informed := age > 2:  # Before that, the values still say more about the random start.
+            count = max(wanted(values), 1)
+        strong = int((values > TRUSTED * values[0]).sum())
+        # The first value past those wanted must be known well enough to show that it is unwanted.
+        allowed = np.where(np.arange(block) < count, _RESIDUAL, 1e-2) * values
+        greatest = floor / RESOLVABLE or values[0]
+        rounding = _RESIDUAL * TRUSTED * np.sqrt(values[0]) * np.sqrt(greatest)
+        allowed = np.maximum(allowed, rounding)
+        if informed and strong <= count < block:
+            allowed[:] = rounding
+            if (errors <= allowed)[:strong].all():
+                known = Eigenpairs(values[:strong], vectors[:, :strong], True)
+                return _deflated(known, apply, random, wanted, most_steps, RESOLVABLE * greatest)
+        elif informed and count < block and (errors <= allowed)[: count + 1].all():
+            return Eigenpairs(values, vectors, True)
+        unsettled = (errors > allowed) | (np.arange(block) >= count)
+        fresh = take(residuals, np.flatnonzero(unsettled), axis=1)
+        if space.basis.shape[1] > (BLOCKS_HELD - 1) * block:
+            space = space.within(rotation[:, : 2 * block])
+        if (missing := count + SPARE_VECTORS - block) > SPARE_VECTORS // 2:
+            fresh = namespace(fresh).concat([fresh, random(missing)], axis=1)
+            block, age = block + missing, 0
+    return Eigenpairs(np.maximum(values, 0), vectors, False)
+
+
+def _deflated(
+    known: Eigenpairs,
+    apply: Callable[[Array], Array],
+    random: Callable[[int], Array],
+    wanted: Callable[[Host], int],
+    most_steps: int,
+    floor: float,
+) -> Eigenpairs:
+    """Start again beside the strong directions, whose rounding errors would drown the rest."""
+
+    def beside(vectors: Array) -> Array:
+        return vectors - known.vectors @ (known.vectors.T @ vectors)
+
+    rest = leading_eigenpairs(
+        lambda vectors: beside(apply(beside(vectors))),
+        lambda count: beside(random(count)),
+        lambda values: max(wanted(np.r_[known.values, values]) - len(known.values), 0),
+        most_steps,
+        floor,
+    )
+    vectors = namespace(rest.vectors).concat([known.vectors, rest.vectors], axis=1)
+    return Eigenpairs(np.r_[known.values, rest.values], vectors, rest.converged)
+
+
+def orthonormal_beside(basis: Array, vectors: Array) -> Array:
+    """Orthonormal columns for the part of `vectors` outside the orthonormal `basis`."""
+    xp = namespace(basis)
+    for _ in range(2):  # The second pass removes what cancellation left in the first.
+        vectors = vectors - basis @ (basis.T @ vectors)
+        products = vectors.T @ vectors
+        units = 1 / xp.sqrt(xp.linalg.diagonal(products) + TINY)
+        values, rotation = eigh(products * units * units[:, None])
+        if float(values[0]) > 1e-10:  # Several times faster than QR, for columns this independent.
+            vectors = vectors @ (units[:, None] * rotation / xp.sqrt(values) @ rotation.T)
+        else:
+            vectors = xp.linalg.qr(vectors)[0]
+    return vectors

@@ -1,0 +1,182 @@
+"""Principal component analysis: how many axes to keep, and by which route to find them."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+
+from shrinkage._core.arrays import (
+    Array,
+    Host,
+    like,
+    namespace,
+    reciprocal,
+    to_host,
+)
+from shrinkage._core.krylov import (
+    BLOCKS_HELD,
+    RESOLVABLE,
+    SPARE_VECTORS,
+    orthonormal_beside,
+)
+from shrinkage._core.noise_floor import Shape, signal_rank, uneven_floor_start
+from shrinkage._core.principal_axes import Axes, exact_axes, leading_axes, summary_axes
+from shrinkage._core.resources import require_memory
+from shrinkage._core.rows import Rows
+from shrinkage._core.subspace import Subspace
+from shrinkage._core.summaries import Totals, Triangle
+
+# Up to this order the whole spectrum takes seconds, so an open-ended choice sees all of it.
+EXACT_ORDER = 4096
+# The most components that an automatic rank looks for in anything larger.
+MOST_AUTOMATIC = 256
+_MOST_STEPS = 500
+_SUMMARY_CELLS = 2**20
+
+
+@dataclass(frozen=True)
+class Keep:
+    """A `count` of components, a `share` of the variance or, with neither, the signal's rank.
+
+    `heaviest` is the greatest row weight over the mean, unless weights count as repeats.
+    """
+
+    count: int | None = None
+    share: float | None = None
+    heaviest: float = 1.0
+
+
+@dataclass(frozen=True)
+class PrincipalFit:
+    """`summary` lets more rows be added. `cut_short`: an automatic rank ran into its limit."""
+
+    subspace: Subspace
+    rank: int
+    summary: Triangle | None
+    converged: bool = True
+    cut_short: bool = False
+
+
+def fit_pca(rows: Rows, keep: Keep, scale: bool = False, seed: int = 0) -> PrincipalFit:
+    axes = find_axes(rows, keep, scale, seed)
+    small = len(axes.values) * rows.X.shape[1] <= _SUMMARY_CELLS
+    return _finish(axes, keep, scale, _summary(axes) if axes.complete and small else None)
+
+
+def fit_pca_summary(summary: Triangle, keep: Keep, scale: bool = False) -> PrincipalFit:
+    return _finish(summary_axes(summary, scale), keep, scale, summary)
+
+
+class _TooManyError(Exception):
+    """So many components are wanted that iterating has no advantage."""
+
+
+def find_axes(rows: Rows, keep: Keep, scale: bool, seed: int) -> Axes:
+    """Iterate only while that is cheaper than the exact route."""
+    order, length = sorted(rows.X.shape)
+    cells = 8 * rows.X.nnz if sparse.issparse(rows.X) else order * length
+    block = (keep.count or MOST_AUTOMATIC // 8) + SPARE_VECTORS
+    step_cost = (4 * block + 100) * cells + 400 * block**2 * order
+    steps = int((cells * order + 12 * order**3) / step_cost)
+    if order <= EXACT_ORDER and (keep.count is None or order < 512 or steps < 12):
+        return exact_axes(rows, scale)
+
+    def wanted(totals: Totals, multipliers: Array, values: Host) -> int:
+        count = keep.count or MOST_AUTOMATIC // 16
+        if len(values) and not keep.count:
+            count = _choose(_spectrum(totals, multipliers, values), totals, keep)
+            count = min(count, 2 * len(values), MOST_AUTOMATIC if keep.share is None else count)
+        held = (BLOCKS_HELD + 1) * (count + SPARE_VECTORS)
+        if held > order:
+            raise _TooManyError
+        numbers = 3 * held * (order if sparse.issparse(rows.X) else rows.X.shape[1])
+        require_memory(numbers + length * count, f"Finding {count:,} components", "Ask for fewer.")
+        return count
+
+    try:
+        limit = steps if order <= EXACT_ORDER else _MOST_STEPS
+        axes = leading_axes(rows, scale, wanted, limit, seed)
+    except _TooManyError:
+        return exact_axes(rows, scale)
+    return axes if axes.converged or order > EXACT_ORDER else exact_axes(rows, scale)
+
+
+def _sides(totals: Totals) -> tuple[float, int]:
+    return totals.repeats - totals.intercept, int((to_host(totals.multipliers(False)) > 0).sum())
+
+
+def _spectrum(totals: Totals, multipliers: Array, leading: Host) -> Host:
+    """All the positive σ², with those that were not computed at their mean."""
+    total = float(to_host(totals.x_squares * multipliers**2).sum())
+    unknown = min(totals.count - totals.intercept, _sides(totals)[1]) - len(leading)
+    if unknown <= 0 or leading[-1] <= RESOLVABLE * leading[0]:
+        return leading[leading > RESOLVABLE * leading[0]]
+    left = total - leading.sum()
+    level = min(left / unknown, leading[-1]) if left > 1e-13 * total else leading[-1]
+    return np.r_[leading, np.full(unknown, level)]
+
+
+def _choose(values: Host, totals: Totals, keep: Keep, scaled: Axes | None = None) -> int:
+    """Standardising leaves each column its own noise level, which `scaled` axes allow for."""
+    if keep.count is not None or len(values) == 0:
+        return min(keep.count or 0, len(values))
+    if keep.share is not None:
+        left = np.cumsum(values[::-1])[::-1]
+        return int((left > (1 - keep.share) * left[0]).sum())
+    floor_start = None
+    if scaled is not None:
+        squares = totals.x_squares * scaled.multipliers**2
+        floor_start = partial(
+            uneven_floor_start, values, scaled.leading(len(scaled.values)), squares
+        )
+    return signal_rank(values, Shape(*_sides(totals), keep.heaviest), floor_start)
+
+
+def _finish(axes: Axes, keep: Keep, scale: bool, summary: Triangle | None) -> PrincipalFit:
+    totals, xp = axes.totals, namespace(axes.multipliers)
+    width = axes.multipliers.shape[0]
+    values = axes.values if axes.complete else _spectrum(totals, axes.multipliers, axes.values)
+    chosen = _choose(values, totals, keep, axes if scale else None)
+    cut_short = not (axes.complete or keep.count or keep.share) and chosen > MOST_AUTOMATIC
+    chosen = min(chosen, MOST_AUTOMATIC if cut_short else len(axes.values))
+    count = min(keep.count or max(chosen, 1), width)
+    require_memory(3 * count * width, f"Keeping {count:,} components", "Ask for fewer.")
+    real = min(count, len(axes.values))
+    components, kept = axes.leading(real), np.r_[values[:real], np.zeros(count - real)]
+    kept[_above_rounding(axes, components) :] = 0
+    if real < count:  # Any directions would do: these depend on the subspace, not on the solver.
+        spare = like(np.random.default_rng(0).standard_normal((width, count - real)), components)
+        components = xp.concat([components, orthonormal_beside(components.T, spare).T])
+    components *= signs(components)[:, None]
+    units = xp.where(axes.multipliers > 0, axes.multipliers, 1.0)
+    rank = int(np.count_nonzero(kept))
+    subspace = Subspace(totals, units, components, kept, float(values[rank:].sum()))
+    return PrincipalFit(subspace, min(chosen, rank), summary, axes.converged, cut_short)
+
+
+def _above_rounding(axes: Axes, components: Array) -> int:
+    """How many components are more than the rounding of the data itself, as in float32."""
+    totals, (count, width) = axes.totals, components.shape
+    error = totals.precision * (1 + (width / totals.count) ** 0.5) / 2
+    rounding, values = (error * totals.x_magnitudes * axes.multipliers) ** 2, axes.values[:count]
+    if count == 0 or values[-1] > to_host(rounding).max():
+        return count
+    return int(np.flatnonzero(values > to_host(components**2 @ rounding)).max(initial=-1)) + 1
+
+
+def signs(vectors: Array) -> Array:
+    """±1 for each row, to make its largest entry positive; of near ties, the first."""
+    xp = namespace(vectors)
+    high, low = to_host(xp.max(vectors, axis=1)), to_host(xp.min(vectors, axis=1))
+    result, reach = np.sign(high + low), (1 - 1e-4) * np.maximum(high, -low)
+    for tied in np.flatnonzero(np.minimum(high, -low) >= reach):
+        entries = to_host(vectors[int(tied), :])
+        result[tied] = np.sign(entries[np.argmax(np.abs(entries) >= reach[tied])])
+    return like(result, vectors)
+
+
+def _summary(axes: Axes) -> Triangle:
+    root = axes.leading(len(axes.values)) * like(np.sqrt(axes.values)[:, None], axes.multipliers)
+    root = root * reciprocal(axes.multipliers, axes.multipliers > 0)
+    return Triangle(axes.totals, root, root[:, :0], axes.multipliers[:0])

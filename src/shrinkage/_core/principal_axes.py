@@ -1,0 +1,197 @@
+"""σ² and V of the weighted, centred, scaled rows Z = UΣVᵀ: exactly, or the leading ones only."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from shrinkage._core.arrays import (
+    Array,
+    Host,
+    full,
+    like,
+    namespace,
+    row_blocks,
+    spans,
+    take,
+    to_host,
+)
+from shrinkage._core.factorisation import from_triangle, require_room
+from shrinkage._core.krylov import RESOLVABLE, TRUSTED, leading_eigenpairs
+from shrinkage._core.linalg import eigh, gram
+from shrinkage._core.resources import parallel_map, parallel_reduce
+from shrinkage._core.rows import Centred, Rows, centre_on
+from shrinkage._core.summaries import Moments, Totals, Triangle, centred
+
+
+@dataclass(frozen=True)
+class Axes:
+    """values: the positive σ², descending. leading(k): the first k rows of Vᵀ (k × d).
+
+    Unless `complete`, weaker directions exist that were not computed.
+    """
+
+    totals: Totals
+    multipliers: Array
+    values: Host
+    leading: Callable[[int], Array]
+    complete: bool = True
+    converged: bool = True
+
+
+def unlabelled(X: Array, weights: Array | None, intercept: bool = True) -> Rows:
+    """Rows with no targets."""
+    return Rows(X, full((X.shape[0], 0), 0, X), weights, intercept)
+
+
+def exact_axes(rows: Rows, scale: bool, multipliers: Array | None = None) -> Axes:
+    """Through the smaller Gram matrix. `multipliers` imposes another fit's scaling."""
+    count, width = rows.X.shape
+    require_room(count, width, sparse.issparse(rows.X))
+
+    def scaling(totals: Totals) -> Array:
+        own = totals.multipliers(scale)
+        return own if multipliers is None else own * multipliers
+
+    if count > width:
+        moments = Moments.of(rows)
+        return _tall(rows, moments, scaling(moments.totals))
+    totals, Z, _ = centred(rows)
+    return _wide(Z, totals, scaling(totals))
+
+
+def summary_axes(summary: Triangle, scale: bool) -> Axes:
+    whole = from_triangle(summary, summary.totals.multipliers(scale))
+    values, vectors = to_host(whole.spectrum.values), whole.directions.mix
+    values = values[: _resolved(values, summary.totals)]
+    return Axes(summary.totals, whole.multipliers, values, lambda count: vectors[:, :count].T)
+
+
+def _resolved(values: Host, totals: Totals) -> int:
+    positive = int((values > RESOLVABLE * values.max(initial=0)).sum())
+    return min(positive, totals.count - totals.intercept)
+
+
+def _descending(matrix: Array) -> tuple[Host, Array]:
+    values, vectors = eigh(matrix)
+    return to_host(values)[::-1], namespace(vectors).flip(vectors, axis=1)
+
+
+def _look_again(
+    values: Host, vectors: Array, gram_within: Callable[[Array], Array]
+) -> tuple[Host, Array]:
+    """Recompute, from the data, the eigenpairs that rounding in the Gram matrix has spoilt.
+
+    They span the right subspace, and the data's Gram matrix within it is free of the strong
+    directions' errors. Each round gains seven more decades.
+    """
+    xp, start = namespace(vectors), 0
+    while values[start] > RESOLVABLE * values[0]:
+        start += int((values[start:] > TRUSTED * values[start]).sum())
+        if start == len(values):
+            break
+        weak, rotation = _descending(gram_within(vectors[:, start:]))
+        values = np.r_[values[:start], np.minimum(weak, values[start - 1])]
+        vectors = xp.concat([vectors[:, :start], vectors[:, start:] @ rotation], axis=1)
+    return values, vectors
+
+
+def _sum_over_blocks(rows: Rows, totals: Totals, term: Callable[[Centred], Array]) -> Array:
+    def of_block(block: slice) -> Array:
+        part = rows[block]
+        return term(centre_on(part.X, totals.x_mean, part.weights))
+
+    fewest = 4096 if sparse.issparse(rows.X) else 128
+    return parallel_reduce(of_block, operator.add, row_blocks(len(rows), rows.X.shape[1], fewest))
+
+
+def _tall(rows: Rows, moments: Moments, multipliers: Array) -> Axes:
+    xp, totals = namespace(multipliers), moments.totals
+    varies = to_host(multipliers) > 0
+    used = np.flatnonzero(varies)
+    if used.size == 0:
+        return Axes(totals, multipliers, np.zeros(0), lambda count: moments.xx[:0, :])
+    scaled = moments.xx * multipliers * multipliers[:, None]
+    values, vectors = _descending(take(take(scaled, used), used, axis=1))
+    vectors = take(vectors, np.maximum(np.cumsum(varies) - 1, 0))
+    vectors = xp.where(multipliers[:, None] > 0, vectors, 0.0)
+
+    def gram_within(weak: Array) -> Array:
+        directions = multipliers[:, None] * weak
+        return _sum_over_blocks(rows, totals, lambda Z: gram(Z.times(directions)))
+
+    values, vectors = _look_again(values, vectors, gram_within)
+    values = values[: _resolved(values, totals)]
+    return Axes(totals, multipliers, values, lambda count: vectors[:, :count].T)
+
+
+def _wide(Z: Centred, totals: Totals, multipliers: Array) -> Axes:
+    xp = namespace(multipliers)
+    if not bool(xp.all((multipliers == 1) | (totals.x_squares == 0))):
+        Z = Z.scaled(multipliers)
+
+    def gram_within(weak: Array) -> Array:
+        parts = spans(weak.shape[1], 2**22 // multipliers.shape[0])
+        return weak.T @ xp.concat([Z.times(Z.transposed_times(weak[:, p])) for p in parts], axis=1)
+
+    values, left = _look_again(*_descending(Z.row_products(Z)), gram_within)
+    values = values[: _resolved(values, totals)]
+    return Axes(totals, multipliers, values, _from_left(Z, values, left))
+
+
+def _from_left(Z: Centred, values: Host, left: Array) -> Callable[[int], Array]:
+    """Vᵀ = Σ⁻¹UᵀZ."""
+
+    def leading(count: int) -> Array:
+        right = Z.transposed_times(left[:, :count] * like(values[:count] ** -0.5, left))
+        if count and values[count - 1] < TRUSTED * values[0]:
+            # Dividing by a tiny σ magnified the traces of the stronger directions.
+            right = namespace(right).linalg.qr(right)[0]
+        return right.T
+
+    return leading
+
+
+def leading_axes(
+    rows: Rows,
+    scale: bool,
+    wanted: Callable[[Totals, Array, Host], int],
+    most_steps: int,
+    seed: int,
+) -> Axes:
+    """By products with Z alone. `wanted` sees the totals, the multipliers and the values so far."""
+    count, width = rows.X.shape
+    whole, rng = None, np.random.default_rng(seed)
+    if sparse.issparse(rows.X):
+        totals, whole, _ = centred(rows)
+    else:
+        blocks = row_blocks(count, width, 32)
+        totals = parallel_reduce(lambda b: centred(rows[b])[0], lambda a, b: a.merge(b)[0], blocks)
+    multipliers = totals.multipliers(scale)
+    Z, column = whole and whole.scaled(multipliers), multipliers[:, None]
+    by_rows = Z is not None and count < width
+
+    def apply(vectors: Array) -> Array:
+        if Z is None:  # One pass over the rows, with no centred copy of them.
+            scaled = column * vectors
+            return column * _sum_over_blocks(
+                rows, totals, lambda block: block.transposed_times(block.times(scaled))
+            )
+        first, second = (Z.transposed_times, Z.times) if by_rows else (Z.times, Z.transposed_times)
+        # SciPy's products use one core, and a few vectors at a time stay in its cache.
+        parts = spans(vectors.shape[1], 8)
+        return np.hstack(parallel_map(lambda part: second(first(vectors[:, part])), parts))
+
+    pairs = leading_eigenpairs(
+        apply,
+        lambda k: like(rng.standard_normal((count if by_rows else width, k)), multipliers),
+        lambda values: wanted(totals, multipliers, values),
+        most_steps,
+    )
+    values = pairs.values[: _resolved(pairs.values, totals)]
+    leading = _from_left(Z, values, pairs.vectors) if Z and by_rows else None
+    complete = len(values) < len(pairs.values)
+    leading = leading or (lambda count: pairs.vectors[:, :count].T)
+    return Axes(totals, multipliers, values, leading, complete, pairs.converged)

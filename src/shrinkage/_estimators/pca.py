@@ -1,0 +1,216 @@
+"""Principal component analysis."""
+
+import warnings
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags, check_array
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from shrinkage._core.arrays import Host
+from shrinkage._core.pca import MOST_AUTOMATIC, Keep, PrincipalFit, fit_pca, fit_pca_summary
+from shrinkage._core.principal_axes import unlabelled
+from shrinkage._core.resources import require_memory
+from shrinkage._core.rows import Rows
+from shrinkage._core.summaries import Triangle
+from shrinkage._errors import DataWarning, InputError
+from shrinkage._estimators import settings
+from shrinkage._estimators.least_squares import FLOATS
+
+
+class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """What the linear maps from rows to short codes share."""
+
+    _n_features_out: int
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "rank_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def _forget(self) -> None:
+        for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
+            delattr(self, name)
+
+    def _read(self, X: Any, reset: bool) -> Any:
+        if not reset:
+            check_is_fitted(self)
+        return validate_data(self, X, reset=reset, accept_sparse="csr", dtype=FLOATS)
+
+    def _read_codes(self, codes: Any) -> Host:
+        check_is_fitted(self)
+        codes = check_array(codes, dtype=FLOATS)
+        if codes.shape[1] != self._n_features_out:
+            raise InputError(
+                f"inverse_transform takes the {self._n_features_out} columns that transform "
+                f"gives, not {codes.shape[1]}."
+            )
+        return codes
+
+
+class PCA(Reducer):
+    """Principal components, as many as stand above the noise.
+
+    Parameters
+    ----------
+    n_components : "auto", a count, a share of the variance in (0, 1], or None for all
+    whiten : bool
+        Give each code unit variance. A component that has no variance gives 0.
+    scale : bool
+        Standardise the columns inside. Components and variances are then in those units.
+    random_state
+        Seeds the iterative solver, which is used when both sides of X are large.
+
+    Attributes
+    ----------
+    components_, explained_variance_, explained_variance_ratio_, singular_values_, mean_,
+    noise_variance_, n_components_, n_samples_
+        As in scikit-learn.
+    scale_ : what each column is divided by
+    rank_
+        The components that carry signal. If "auto" finds none, one is still kept.
+    """
+
+    def __init__(
+        self,
+        n_components: Any = "auto",
+        *,
+        whiten: bool = False,
+        scale: bool = False,
+        random_state: Any = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.whiten = whiten
+        self.scale = scale
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        self._forget()
+        X = self._read(X, reset=True)
+        rows = _weighted_rows(X, settings.row_weights(sample_weight, X.shape[0]))
+        self._heaviest = float(rows.all_weights.max())
+        keep = self._keep(rows.repeats, rows.total_weight)
+        if keep.count and keep.count > (most := int(min(rows.repeats, X.shape[1]))):
+            raise InputError(
+                f"n_components={keep.count} is more than the {most} that data with "
+                f"n_samples={len(rows)} and n_features={X.shape[1]} can have."
+            )
+        scale, seed = settings.flag("scale", self.scale), settings.seed(self.random_state)
+        return self._adopt(fit_pca(rows, keep, scale, seed), X.dtype)
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Add rows to those seen so far. The result is that of one `fit` on them all."""
+        first = not self.__sklearn_is_fitted__()
+        X = self._read(X, reset=first)
+        weights = settings.row_weights(sample_weight, X.shape[0])
+        earlier = None if first else self._summary
+        if not first and earlier is None:
+            raise InputError(
+                "fit keeps no summary of data this wide, so rows cannot be added. "
+                "Pass every batch to partial_fit, from the first."
+            )
+        if not first and weights is not None and not weights.any():
+            return self
+        rows, width = _weighted_rows(X, weights), X.shape[1]
+        count = len(rows) + (earlier.totals.count if earlier else 0)
+        job = f"A summary of {count:,} rows × {width:,} columns"
+        require_memory(8 * min(count, width) * width, job, "Use fit, or fewer columns.")
+        summary = earlier.merge(Triangle.of(rows)) if earlier else Triangle.of(rows)
+        self._heaviest = max(float(rows.all_weights.max()), 0.0 if first else self._heaviest)
+        keep = self._keep(summary.totals.repeats, summary.totals.weight)
+        if keep.count and keep.count > width:
+            raise InputError(f"n_components={keep.count} is more than the {width} columns.")
+        scale = settings.flag("scale", self.scale)
+        return self._adopt(fit_pca_summary(summary, keep, scale), X.dtype)
+
+    def _keep(self, repeats: float, weight: float) -> Keep:
+        settings.flag("whiten", self.whiten)
+        wish = self.n_components
+        if settings.is_auto(wish):
+            return Keep(heaviest=1.0 if repeats == weight else self._heaviest * repeats / weight)
+        if wish is None:
+            return Keep(int(min(repeats, self.n_features_in_)))
+        if isinstance(wish, Integral):
+            return Keep(settings.whole_number("n_components", wish))
+        if isinstance(wish, Real) and 0 < float(wish) <= 1:
+            return Keep(share=float(wish))
+        raise InputError(
+            'n_components must be "auto", a whole number, a share of the variance between 0 and '
+            f"1, or None for all, not {wish!r}."
+        )
+
+    def _adopt(self, fit: PrincipalFit, dtype: Any) -> Self:
+        subspace = self._subspace = fit.subspace
+        self._summary: Triangle | None = fit.summary
+        self.components_ = subspace.components.astype(dtype, copy=False)
+        self.explained_variance_ = subspace.variances.astype(dtype)
+        self.explained_variance_ratio_ = subspace.shares.astype(dtype)
+        self.singular_values_ = np.sqrt(subspace.values).astype(dtype)
+        self.mean_ = subspace.totals.x_mean.astype(dtype)
+        self.scale_ = (1 / subspace.units).astype(dtype)
+        self.noise_variance_ = subspace.noise_variance
+        self.n_components_ = self._n_features_out = len(subspace.values)
+        self.n_samples_, self.rank_ = subspace.totals.count, fit.rank
+        if fit.cut_short:
+            message = (
+                f"More than {MOST_AUTOMATIC} components stand above the noise, and only those are "
+                "kept. Give n_components to have more."
+            )
+            warnings.warn(message, DataWarning, stacklevel=3)
+        if not fit.converged:
+            message = "The last components are too alike to have settled. Ask for fewer."
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        return self
+
+    def transform(self, X: Any) -> Host:
+        X = self._read(X, reset=False)
+        return self._subspace.transform(X, self.whiten).astype(X.dtype, copy=False)
+
+    def inverse_transform(self, X: Any) -> Host:
+        codes = self._read_codes(X)
+        return self._subspace.inverse_transform(codes, self.whiten).astype(codes.dtype, copy=False)
+
+    def reconstruction_error(self, X: Any) -> Host:
+        """Each row's squared distance from its reconstruction, in the units of X."""
+        X = self._read(X, reset=False)
+        return self._subspace.reconstruction_error(X, self.whiten).astype(X.dtype, copy=False)
+
+    def outlier_score(self, X: Any) -> Host:
+        """Each row's distance in deviations, along the components and off them. Higher is odder."""
+        X = self._read(X, reset=False)
+        return self._subspace.outlier_score(X).astype(X.dtype, copy=False)
+
+    def score_samples(self, X: Any) -> Host:
+        """Each row's log-likelihood under probabilistic PCA."""
+        X = self._read(X, reset=False)
+        return self._subspace.log_likelihood(X).astype(X.dtype, copy=False)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean of `score_samples`."""
+        return float(self.score_samples(X).mean(dtype=np.float64))
+
+    def get_covariance(self) -> Host:
+        """The covariance of probabilistic PCA, in the units of X."""
+        return self._covariance(1)
+
+    def get_precision(self) -> Host:
+        """The inverse of `get_covariance`."""
+        return self._covariance(-1)
+
+    def _covariance(self, power: int) -> Host:
+        check_is_fitted(self)
+        width = self.n_features_in_
+        require_memory(4 * width**2, f"A matrix of {width:,} × {width:,}", "Use components_.")
+        return self._subspace.covariance(power).astype(self.components_.dtype, copy=False)
+
+
+def _weighted_rows(X: Any, weights: Host | None) -> Rows:
+    rows = unlabelled(X, weights)
+    return rows if weights is None or weights.all() else rows[settings.weighted_positions(weights)]

@@ -1,0 +1,87 @@
+"""The iterative route against the exact one, and both on a device."""
+
+import array_api_strict as xp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+
+from shrinkage._core import pca
+from shrinkage._core.arrays import to_host
+from shrinkage._core.pca import Keep, find_axes, fit_pca, fit_pca_summary
+from shrinkage._core.principal_axes import unlabelled
+from shrinkage._core.summaries import Triangle
+
+DEVICE = xp.Device("device1")
+
+
+def planted(rng, shape, values, noise):
+    left, right = (np.linalg.qr(rng.standard_normal((size, len(values))))[0] for size in shape)
+    return (left * values) @ right.T + noise * rng.standard_normal(shape)
+
+
+def assert_same(fit, expected, tolerance=1e-4):
+    assert fit.converged
+    assert fit.rank == expected.rank
+    assert_allclose(fit.subspace.values, expected.subspace.values, rtol=1e-6)
+    components = to_host(fit.subspace.components)
+    assert_allclose(components, expected.subspace.components, atol=tolerance)
+
+
+@pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("shape", [(400, 300), (300, 400)])
+@pytest.mark.parametrize(
+    ("keep", "values", "noise", "scale"),
+    [
+        (Keep(5), [1], 1, False),
+        (Keep(), np.linspace(90, 60, 22), 1, False),
+        (Keep(), np.linspace(90, 60, 4), 1, True),
+        (Keep(), [1], 1, False),
+        (Keep(share=0.9), 1 / np.arange(1, 100), 0, False),
+        (Keep(6), [3, 2, 1], 0, False),
+        (Keep(9), np.logspace(0, -8, 9), 0, False),
+    ],
+)
+def test_iterating_agrees_with_the_exact_route(
+    rng, monkeypatch, kind, shape, keep, values, noise, scale
+):
+    X, weights = planted(rng, shape, values, noise), rng.uniform(0.9, 1.1, shape[0])
+    expected = fit_pca(unlabelled(X, weights), keep, scale)
+    monkeypatch.setattr(pca, "EXACT_ORDER", 0)
+    monkeypatch.setattr(pca, "exact_axes", None)
+    fit = fit_pca(unlabelled(kind(X), weights), keep, scale)
+    assert_same(fit, expected)
+    assert_allclose(fit.subspace.shares, expected.subspace.shares, rtol=1e-6)
+
+
+def test_large_sides_iterate_and_many_components_do_not(rng):
+    X = sparse.random_array((1500, 1200), density=0.01, rng=rng, format="csr")
+    rows = unlabelled(X @ sparse.diags_array(1 / np.arange(1, 1201)), None)
+    few, many = (find_axes(rows, Keep(count), False, 0) for count in (3, 400))
+    assert (few.complete, many.complete) == (False, True)
+    assert_allclose(few.values[:3], many.values[:3])
+
+
+def test_an_automatic_rank_says_when_it_meets_its_limit(rng, monkeypatch):
+    monkeypatch.setattr(pca, "EXACT_ORDER", 0)
+    monkeypatch.setattr(pca, "MOST_AUTOMATIC", 16)
+    fit = fit_pca(unlabelled(planted(rng, (400, 300), np.linspace(90, 60, 40), 0.1), None), Keep())
+    assert (fit.rank, fit.cut_short) == (16, True)
+
+
+@pytest.mark.parametrize("keep", [Keep(), Keep(5)])
+@pytest.mark.parametrize("noise", [0, 0.01])
+@pytest.mark.parametrize("shape", [(60, 8), (10, 40), (250, 220)])
+def test_on_a_device(rng, monkeypatch, shape, noise, keep):
+    X, weights = planted(rng, shape, [9, 6, 3], noise), rng.uniform(0.5, 2, shape[0])
+    X[:, 0] = 1
+    expected = fit_pca(unlabelled(X, weights), keep, scale=True)
+    monkeypatch.setattr(pca, "EXACT_ORDER", 100)
+    rows = unlabelled(*(xp.asarray(array, device=DEVICE) for array in (X, weights)))
+    summary = Triangle.of(rows[5 : shape[0]]).merge(Triangle.of(rows[0:5]))
+    for fit in (fit_pca(rows, keep, scale=True), fit_pca_summary(summary, keep, scale=True)):
+        assert_same(fit, expected)
+        for method in ("transform", "reconstruction_error", "outlier_score"):
+            result = getattr(fit.subspace, method)(rows.X)
+            assert result.device == DEVICE
+            assert_allclose(to_host(result), getattr(expected.subspace, method)(X), 0.01, 1e-4)
