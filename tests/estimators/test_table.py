@@ -91,16 +91,21 @@ def test_what_is_left_out_or_suspect_is_noted(rng):
         assert expected in notes
 
 
-def test_unrelated_drifting_series_do_not_look_predictable(rng):
-    walks = pd.DataFrame(rng.standard_normal((300, 4)).cumsum(axis=0), columns=list("abcy"))
-    y = walks.pop("y")
-    flattered = TableRegressor("quick").fit(walks, y)
-    assert "--time" in " ".join(flattered.notes_)
-    honest = TableRegressor("quick").fit(walks, y, time=np.arange(300))
-    assert reported_error(flattered) < 0.8 * rmse(
-        flattered._record.constant - y.to_numpy()[:, None]
-    )
-    assert reported_error(honest) > 0.9 * rmse(honest._record.constant - honest._record.truth)
+def test_unrelated_drifting_series_promise_no_gain_once_time_is_named(rng):
+    shares = []
+    for _ in range(8):
+        walks = rng.standard_normal((80, 3)).cumsum(axis=0)
+        models = [
+            TableRegressor("quick").fit(walks[:, 1:], walks[:, 0], time=time)
+            for time in (None, np.arange(80))
+        ]
+        assert "--time" in " ".join(models[0].notes_)
+        shares.append(
+            [reported_error(m) / rmse(m._record.truth - m._record.constant) for m in models]
+        )
+    flattered, honest = np.mean(shares, axis=0)
+    assert flattered < 0.7
+    assert honest > 0.8
 
 
 def test_groups_give_the_error_on_new_groups(rng):

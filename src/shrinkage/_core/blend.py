@@ -13,7 +13,7 @@ from shrinkage._core.resources import parallel_map
 _SHUFFLED_ROWS = 256
 
 
-def blend_weights(residuals: Sequence[Host], row_weights: Host) -> Host:
+def blend_weights(residuals: Host, row_weights: Host) -> Host:
     """The non-negative weights, summing to 1, of least Σ wᵢ‖Σⱼ weightⱼ residualⱼᵢ‖².
 
     Non-negative least squares that only asks for a sum near 1 finds a multiple of them.

@@ -93,6 +93,19 @@ class KernelProblem:
         targets = take(self.rows.Y, test) - part.rows.centre(part.rows.Y)[1]
         return refit_path(spectrum, products, targets)
 
+    def refit_residuals(self, fold: Fold, alpha: float) -> Array:
+        """Of the fold's rows, at one strength, from a fit on its training rows alone."""
+        train, test = fold.training_rows(len(self.rows)), self.rows[fold.test]
+        part = self[train]
+        try:
+            coef = (
+                part.invert(alpha).times(part.centred_targets()) * part.rows.root_weights[:, None]
+            )
+        except NotPositiveDefiniteError:
+            return self.refit(train, fold.test)(np.array([alpha]))[0, ...]
+        offset = part.rows.centre(part.rows.Y)[1] - part.mean_row() @ coef
+        return test.Y - offset - part.anchors.expand(test.X, coef)
+
 
 @dataclass(frozen=True)
 class KernelPosterior:
@@ -209,10 +222,7 @@ def _at_one_strength(problem: KernelProblem, alpha: Host, request: Request) -> _
     def held_out(fold: Fold) -> Array:
         if fold.train is None:
             return inverse.left_out(fold.test, dual) / take(roots, fold.test)
-        part, test = problem[fold.train], rows[fold.test]
-        coef = part.invert(strength).times(part.centred_targets()) * take(roots, fold.train)
-        offset = part.rows.centre(part.rows.Y)[1] - part.mean_row() @ coef
-        return test.Y - offset - part.anchors.expand(test.X, coef)
+        return problem.refit_residuals(fold, strength)
 
     if folds := request.folds:
         held = HeldOut(held_out_positions(folds), xp.concat([held_out(fold) for fold in folds]))

@@ -8,6 +8,7 @@ import numpy as np
 from shrinkage._core import bandwidths
 from shrinkage._core.arrays import Host
 from shrinkage._core.certificate import Certificate
+from shrinkage._core.cross_fit import Part
 from shrinkage._core.evidence import Hyperparameters
 from shrinkage._core.folds import Fold
 from shrinkage._core.kernel_ridge import KernelFit, KernelProblem, fit_kernel_ridge
@@ -19,9 +20,7 @@ from shrinkage._core.ridge import RidgeFit, fit_ridge
 from shrinkage._core.rows import Rows
 from shrinkage._core.selection import Path, Request
 
-# With fewer rows than this for each bandwidth, bandwidths overfit enough to flatter the error.
-_ROWS_PER_BANDWIDTH = 50
-_CROSS_FITS = 3
+_STRETCH_ROWS = 600
 
 
 @dataclass(frozen=True)
@@ -50,6 +49,7 @@ class Task:
 
     rows: Rows
     folds: Sequence[Fold] | None
+    parts: Sequence[Part]
     ties: Host
     local: Host
     seed: int
@@ -79,55 +79,65 @@ def constant(task: Task) -> Candidate:
     return Candidate("constant", LinearMember(coef, fit.intercept), _residuals(fit))
 
 
+def _judged(task: Task, residuals: Host, of_part: Callable[[Part], Host]) -> Host:
+    """`of_part` tunes outside a part and gives the residuals of its folds, or else of all rows."""
+    residuals = residuals.copy()
+    for part in task.parts:
+        residuals[part.judged] = of_part(part) if part.inside else of_part(part)[part.judged]
+    return residuals
+
+
 def linear(task: Task) -> Candidate:
     task.announce("Fitting ridge regression")
-    fit = fit_ridge(task.rows, Request(folds=task.folds, per_target=False))
-    member = LinearMember(fit.coef, fit.intercept)
-    return Candidate("ridge", member, _residuals(fit), fit.certificate, fit.choice.path)
+    fit = fit_ridge(task.rows, Request(folds=task.folds))
+
+    def of_part(part: Part) -> Host:
+        if not part.outside:  # One strength cannot overfit the leave-one-out error of many rows.
+            return _residuals(fit)
+        alpha = fit_ridge(task.rows, Request(folds=part.outside)).choice.alpha
+        return _residuals(fit_ridge(task.rows, Request(alpha, folds=part.inside)))
+
+    member, residuals = (
+        LinearMember(fit.coef, fit.intercept),
+        _judged(task, _residuals(fit), of_part),
+    )
+    return Candidate("ridge", member, residuals, fit.certificate, fit.choice.path)
 
 
 def polynomial(task: Task) -> Candidate:
     task.announce("Fitting polynomials")
     basis, fit = fit_polynomial(task.rows, Request(folds=task.folds), None)
+
+    def of_part(part: Part) -> Host:
+        if not part.outside:
+            return _residuals(fit)
+        terms, tuned = fit_polynomial(task.rows, Request(folds=part.outside), None)
+        request = Request(tuned.choice.alpha, folds=part.inside)
+        return _residuals(fit_polynomial(task.rows, request, int(terms.powers.max()))[1])
+
     member = PolynomialMember(basis, LinearMember(fit.coef, fit.intercept))
-    name = f"polynomial of degree {basis.powers.max()}"
-    return Candidate(name, member, _residuals(fit), fit.certificate, fit.choice.path)
+    name, residuals = (
+        f"polynomial of degree {basis.powers.max()}",
+        _judged(task, _residuals(fit), of_part),
+    )
+    return Candidate(name, member, residuals, fit.certificate, fit.choice.path)
 
 
 def kernels(task: Task, effort: Effort) -> list[Candidate]:
-    rows, rng = task.rows, np.random.default_rng(task.seed)
-    samples = bandwidths.sample_blocks(len(rows), effort.blocks, effort.block_rows, rng)
-    # Each lesson is a set of samples to learn bandwidths from. The first is for the model itself.
-    # Each of the others avoids some rows, so as to judge them with bandwidths that never saw them.
-    lessons, judged = [samples], _cross_fit_parts(task, rng) if len(samples) == 1 else []
-    lessons += [[np.flatnonzero(~part)] for part in judged]
+    rng = np.random.default_rng(task.seed)
+    samples = bandwidths.sample_blocks(len(task.rows), effort.blocks, effort.block_rows, rng)
 
-    def learn(job: tuple[str, list[Host]]) -> Hyperparameters:
-        task.announce(f"Learning the bandwidths of the {job[0]} kernel")
-        return _learn(task, *job, effort.evaluations)
+    def candidate(name: str) -> Candidate:
+        return _kernel_candidate(task, name, samples, effort.evaluations)
 
-    jobs = [(name, lesson) for lesson in lessons for name in effort.kernels]
-    # Several samples keep the cores busy within one job; a single sample cannot.
-    learned = parallel_map(learn, jobs) if len(samples) == 1 else [learn(job) for job in jobs]
-    return [
-        _kernel_candidate(task, name, learned[position :: len(effort.kernels)], judged)
-        for position, name in enumerate(effort.kernels)
-    ]
-
-
-def _cross_fit_parts(task: Task, rng: np.random.Generator) -> list[Host]:
-    """Masks that split the rows, keeping folds whole; none if there are rows enough."""
-    count = len(task.rows)
-    if count >= _ROWS_PER_BANDWIDTH * (task.ties.max() + 1) or count < 3 * _CROSS_FITS:
-        return []
-    part = rng.permutation(count) % _CROSS_FITS
-    for position, fold in enumerate(task.folds or []):
-        part[fold.test] = position % _CROSS_FITS
-    masks = [part == number for number in np.unique(part)]
-    return masks if all((~mask).sum() > 2 for mask in masks) else []
+    # Several samples keep the cores busy within one kernel's work; a single sample cannot.
+    if len(samples) > 1:
+        return [candidate(name) for name in effort.kernels]
+    return parallel_map(candidate, effort.kernels)
 
 
 def _learn(task: Task, name: str, samples: list[Host], evaluations: int) -> Hyperparameters:
+    task.announce(f"Learning the bandwidths of the {name} kernel")
     rows = task.rows
     # One-hot columns of one category count as a single column, and are not stretched when rare.
     deviations = bandwidths.spreads(rows) * task.local
@@ -135,27 +145,36 @@ def _learn(task: Task, name: str, samples: list[Host], evaluations: int) -> Hype
     return bandwidths.per_feature(rows, name, samples, start, task.ties, evaluations)
 
 
-def _kernel_candidate(
-    task: Task, name: str, learned: list[Hyperparameters], judged: list[Host]
-) -> Candidate:
-    task.announce(f"Fitting the {name} kernel")
-    rows, stretch, alpha = task.rows, 1.0, None
-    if task.folds:
-        # The marginal likelihood takes rows as independent, so the folds have the last word.
-        rng = np.random.default_rng(task.seed)
-        sample = bandwidths.sample_blocks(len(rows), 1, 600, rng)[0]
-        kernel, request = Kernel(name, learned[0].bandwidth), Request(folds=task.folds)
-        stretch, alpha = bandwidths.stretch_by_held_out_loss(rows, kernel, request, sample, 1)
+def _kernel_candidate(task: Task, name: str, samples: list[Host], evaluations: int) -> Candidate:
+    rows, learned = task.rows, _learn(task, name, samples, evaluations)
 
-    def fit(chosen: Hyperparameters) -> KernelFit:
-        strengths = np.full(rows.Y.shape[1], alpha or chosen.alpha)
-        problem = KernelProblem.of(rows, Kernel(name, chosen.bandwidth * stretch))
-        return fit_kernel_ridge(problem, Request(strengths, folds=task.folds))
+    def tuned(
+        chosen: Hyperparameters, tuning: Sequence[Fold] | None
+    ) -> tuple[KernelProblem, float]:
+        task.announce(f"Fitting the {name} kernel")
+        stretch, alpha = 1.0, chosen.alpha
+        if tuning:
+            # The marginal likelihood takes rows as independent, so the folds have the last word.
+            rng = np.random.default_rng(task.seed)
+            sample = bandwidths.sample_blocks(len(rows), 1, _STRETCH_ROWS, rng)[0]
+            kernel, request = Kernel(name, chosen.bandwidth), Request(folds=tuning)
+            stretch, alpha = bandwidths.stretch_by_held_out_loss(rows, kernel, request, sample, 1)
+        return KernelProblem.of(rows, Kernel(name, chosen.bandwidth * stretch)), alpha
 
-    model = fit(learned[0])
-    assert model.choice.held_out is not None
-    residuals, positions = _residuals(model), model.choice.held_out.positions
-    for part, chosen in zip(judged, learned[1:], strict=True):
-        residuals = np.where(part[positions, None], _residuals(fit(chosen)), residuals)
+    def fit(problem: KernelProblem, alpha: float, folds: Sequence[Fold] | None) -> KernelFit:
+        return fit_kernel_ridge(problem, Request(np.full(rows.Y.shape[1], alpha), folds=folds))
+
+    def of_part(part: Part) -> Host:
+        # Bandwidths from samples of a larger table have not seen most of its rows.
+        chosen = learned if len(samples) > 1 else _learn(task, name, [part.rows], evaluations)
+        if chosen is learned and not part.outside:
+            return _residuals(model)
+        problem, alpha = tuned(chosen, part.outside)
+        if part.inside and (len(part.inside) <= 2 or part.inside[0].train is not None):
+            return np.vstack([problem.refit_residuals(fold, alpha) for fold in part.inside])
+        return _residuals(fit(problem, alpha, part.inside))
+
+    model = fit(*tuned(learned, task.folds), task.folds)
     member = KernelMember(model.posterior.problem.anchors, model.dual, model.intercept)
+    residuals = _judged(task, _residuals(model), of_part)
     return Candidate(f"{name} kernel", member, residuals, model.certificate)

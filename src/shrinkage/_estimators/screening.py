@@ -102,7 +102,15 @@ def serial_correlation(residuals: Host, Y: Host) -> float:
     return correlation if abs(correlation) > max(0.15, 3.5 / np.sqrt(len(residuals))) else 0.0
 
 
-def dependence_notes(columns: dict[str, Column], residuals: Host, Y: Host) -> list[str]:
+def _drifts(columns: Host) -> bool:
+    """Whether any column wanders in small steps, rather than being shuffled or sorted."""
+    steps = np.diff(columns, axis=0)
+    small = np.mean(steps**2, axis=0) < 0.5 * columns.var(axis=0)
+    both_ways = np.minimum((steps > 0).mean(axis=0), (steps < 0).mean(axis=0)) > 0.1
+    return len(columns) >= 30 and bool((small & both_ways).any())
+
+
+def dependence_notes(columns: dict[str, Column], residuals: Host, X: Host, Y: Host) -> list[str]:
     """Reasons to think that leaving out one row at a time flatters the model."""
     notes = [
         f"Column {name!r} looks like an identifier shared by several rows. If new rows will come "
@@ -110,10 +118,13 @@ def dependence_notes(columns: dict[str, Column], residuals: Host, Y: Host) -> li
         for name, column in columns.items()
         if suggests_groups(name, column.values)
     ]
+    remedy = (
+        "If the rows are ordered in time or come in groups, the expected error is too low: name "
+        "the column with --time or --group (time= or groups= in Python)."
+    )
     if correlation := serial_correlation(residuals, Y):
-        notes.append(
-            f"Errors of neighbouring rows are correlated (autocorrelation {correlation:.2f}). If "
-            "the rows are ordered in time or come in groups, the expected error is too low: name "
-            "the column with --time or --group (time= or groups= in Python)."
-        )
+        sign = f"Errors of neighbouring rows are correlated (autocorrelation {correlation:.2f})."
+        notes.append(f"{sign} {remedy}")
+    elif _drifts(Y) and _drifts(X):  # Copying its neighbours can leave a row's error uncorrelated.
+        notes.append(f"The target and some inputs drift slowly from row to row. {remedy}")
     return notes

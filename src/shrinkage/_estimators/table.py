@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from shrinkage._cells.columns import interpret
 from shrinkage._cells.headers import Headers
-from shrinkage._core import recipe
+from shrinkage._core import cross_fit, recipe
 from shrinkage._core.arrays import Host
 from shrinkage._core.blend import Blend, blend_weights
 from shrinkage._core.folds import Fold, held_out_positions
@@ -97,11 +97,12 @@ class TableModel(BaseEstimator):
         weights = None if weights is None else weights[kept]
         rows = Rows(encoded.matrix, Y, weights)
         local = ~self._encoder.trends(rows.X, moments)
-        seed = settings.seed(self.random_state)
-        task = Task(rows, folds, self._encoder.ties(), local, seed, announcer())
+        seed, ties = settings.seed(self.random_state), self._encoder.ties()
+        parts = cross_fit.parts(len(rows), folds, ties.max() + 1, np.random.default_rng(seed))
+        task = Task(rows, folds, parts, ties, local, seed, announcer())
         residuals = self._blend_members(task, method)
         if method == "rows":
-            notes += screening.dependence_notes(columns, residuals, Y)
+            notes += screening.dependence_notes(columns, residuals, rows.X, Y)
         self.notes_ = notes
         _warn(notes)
         return self
@@ -112,10 +113,14 @@ class TableModel(BaseEstimator):
         positions = held_out_positions(task.folds) if task.folds else np.arange(len(rows))
         baseline, row_weights = recipe.constant(task), rows.all_weights[positions]
         candidates = self._candidates(task, baseline)
-        weights = blend_weights([c.residuals for c in candidates], row_weights)
+        each = np.array([c.residuals for c in candidates])
+        weights = blend_weights(each, row_weights)
         used = [(c, float(w)) for c, w in zip(candidates, weights, strict=True) if w > 0]
         self._blend = Blend(tuple(c.predictor for c, _ in used), tuple(w for _, w in used))
-        residuals = np.sum([w * c.residuals for c, w in used], axis=0)
+        residuals = np.tensordot(weights, each, 1)
+        for judged in (part.judged for part in task.parts):
+            unbiased = blend_weights(each[:, ~judged], row_weights[~judged])
+            residuals[judged] = np.tensordot(unbiased, each[:, judged], 1)
 
         task.announce("Weighing the columns")
         shares = self._blend.importances(rows.X, self._encoder.groups(), rng)
