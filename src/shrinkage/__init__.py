@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from shrinkage._app.report import report
     from shrinkage._errors import DataWarning, InputError
+    from shrinkage._estimators.imputer import LowRankImputer
     from shrinkage._estimators.kernel_ridge import KernelRidge, KernelRidgeClassifier
     from shrinkage._estimators.polynomial import PolynomialRegression
     from shrinkage._estimators.ridge import Ridge, RidgeClassifier
+    from shrinkage._estimators.robust_pca import RobustPCA
     from shrinkage._estimators.table_classifier import TableClassifier
     from shrinkage._estimators.table_regressor import TableRegressor
     from shrinkage._io.model_file import load, save
@@ -21,9 +23,11 @@ __all__ = [
     "InputError",
     "KernelRidge",
     "KernelRidgeClassifier",
+    "LowRankImputer",
     "PolynomialRegression",
     "Ridge",
     "RidgeClassifier",
+    "RobustPCA",
     "TableClassifier",
     "TableRegressor",
     "load",
@@ -38,9 +42,11 @@ _HOMES = {
     "InputError": "_errors",
     "KernelRidge": "_estimators.kernel_ridge",
     "KernelRidgeClassifier": "_estimators.kernel_ridge",
+    "LowRankImputer": "_estimators.imputer",
     "PolynomialRegression": "_estimators.polynomial",
     "Ridge": "_estimators.ridge",
     "RidgeClassifier": "_estimators.ridge",
+    "RobustPCA": "_estimators.robust_pca",
     "TableClassifier": "_estimators.table_classifier",
     "TableRegressor": "_estimators.table_regressor",
     "load": "_io.model_file",

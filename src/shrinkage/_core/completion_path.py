@@ -1,0 +1,110 @@
+"""Choosing the strength and the rank of a completion from held-out cells."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from shrinkage._core.arrays import TINY, Host
+from shrinkage._core.completion import Completion, DenseSolver, LowRank
+from shrinkage._core.completion_sparse import SparseSolver
+from shrinkage._core.linalg import gram
+from shrinkage._core.observed import Cells, column_sums, rows_of, subset
+from shrinkage._core.refinement import Trial
+from shrinkage._progress import announcer
+
+_STEP = 0.6
+# Ranking strengths needs far less accuracy than the final fit.
+_SEARCH_TOLERANCE = 0.03
+_SEARCH_STEPS = 200
+
+
+@dataclass(frozen=True)
+class CompletionPath:
+    """The strengths tried, descending, with the held-out mean squared error and ‖L‖_*."""
+
+    alphas: Host
+    loss: Host
+    norm: Host
+
+
+def hold_out(cells: Cells, rng: np.random.Generator) -> Trial:
+    """Hide a tenth of the cells, or 200,000 of them, but never all of a column."""
+    hidden = np.zeros(cells.nnz, bool)
+    hidden[rng.choice(cells.nnz, min(cells.nnz // 10, 200_000), replace=False)] = True
+    emptied = column_sums(cells, ~hidden) == 0
+    hidden &= ~emptied[cells.indices]
+    return Trial(subset(cells, ~hidden), subset(cells, hidden))
+
+
+def _levelled_off(losses: list[float], widened: bool) -> bool:
+    """A slow step that `widened` L met only noise. Otherwise weaker directions may lie ahead."""
+    if losses[-1] > 1.01 * min(losses):
+        return True
+    if len(losses) < 3:
+        return False
+    oldest, older, last = losses[-3:]
+    return last >= 0.99 * oldest or (widened and older - last < min(0.01 * older, oldest - older))
+
+
+def search(
+    solver: DenseSolver | SparseSolver, trial: Trial, alphas: Host | None, ratio: float
+) -> tuple[CompletionPath, LowRank]:
+    """The path and its best fit. A strength for all the cells is `ratio` times the trial's."""
+    announce = announcer()
+    matrix = best = LowRank.zero(trial.shown.shape)
+    tried: list[float] = []
+    losses: list[float] = []
+    norms: list[float] = []
+    automatic = alphas is None
+    if alphas is None:
+        alphas = ratio * (solver.largest_alpha() or 1.0) * _STEP ** np.arange(19)
+    for alpha in np.unique(alphas)[::-1]:
+        announce(f"Trying alpha {alpha:.3g}")
+        result = solver.solve(alpha / ratio, matrix, _SEARCH_TOLERANCE, _SEARCH_STEPS)
+        crowded = _crowded(result)
+        for _ in range(2 if tried and automatic else 0):
+            if _crowded(result):  # A shorter step may still fit.
+                alpha = np.sqrt(alpha * tried[-1])
+                result = solver.solve(alpha / ratio, matrix, _SEARCH_TOLERANCE, _SEARCH_STEPS)
+        if tried and _crowded(result):
+            break
+        widened, matrix = result.matrix.rank > matrix.rank, result.matrix
+        loss = float(np.sum(matrix.residual(trial.hidden).data ** 2) / max(trial.hidden.nnz, 1))
+        if loss < min(losses, default=np.inf):
+            best = matrix
+        tried.append(alpha)
+        losses.append(loss)
+        norms.append(float(matrix.values.sum()))
+        if crowded or (automatic and _levelled_off(losses, widened)):
+            break
+    return CompletionPath(np.array(tried), np.array(losses), np.array(norms)), best
+
+
+def _crowded(result: Completion) -> bool:
+    """Whether the solver gave up early, because α needs more directions than it may hold."""
+    return not result.certificate.converged and result.certificate.iterations < _SEARCH_STEPS
+
+
+def supported_rank(matrix: LowRank, hidden: Cells, centred: bool) -> int:
+    """How many of L's leading directions, once their shrinkage is undone, predict hidden cells.
+
+    The best strength lets in many directions of noise, so L's own rank says little. If the columns
+    were `centred`, the error in their means is not counted as a direction.
+    """
+    rows, columns, target = rows_of(hidden), hidden.indices, hidden.data
+    if centred and matrix.rank:
+        middle = matrix.left.mean(axis=0)
+        target = target - (matrix.right @ (middle * matrix.values))[columns]
+        matrix = LowRank.of_product((matrix.left - middle) * matrix.values, matrix.right)
+    count = min(matrix.rank, len(target) // 2)
+    if not count:
+        return 0
+    terms = matrix.left[rows, :count] * matrix.right[columns, :count]
+    products = gram(terms)
+    products += (1e-12 * np.trace(products) + TINY) * np.eye(count)
+    gains = np.linalg.solve(np.linalg.cholesky(products), target @ terms)
+    total = float(target @ target)
+    left = np.maximum(total - np.cumsum([0.0, *gains**2]), 1e-12 * total + TINY)
+    # A direction that helps only with its sign reversed is undoing an earlier one's error.
+    evidence = -len(target) * np.diff(np.log(left)) * (gains > 0)
+    return int(np.argmax(np.cumsum([0.0, *(evidence - 10)])))

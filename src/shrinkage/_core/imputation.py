@@ -1,0 +1,189 @@
+"""Gap filling from start to finish: units, the strength, the convex fit and its refinement."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from shrinkage._core.arrays import Host
+from shrinkage._core.completion import Completion, DenseSolver, LowRank
+from shrinkage._core.completion_path import CompletionPath, hold_out, search, supported_rank
+from shrinkage._core.completion_sparse import SparseSolver
+from shrinkage._core.conditional import MOST_COLUMNS
+from shrinkage._core.factors import Factors, Model
+from shrinkage._core.linalg import require_finite
+from shrinkage._core.observed import Cells, column_sums, product_at, ridge_rows, with_values
+from shrinkage._core.refinement import (
+    Trial,
+    refine_covariance,
+    refine_factors,
+    row_scores,
+    score_blocks,
+)
+from shrinkage._progress import announcer
+
+_FEWEST_HIDDEN = 5
+
+
+@dataclass(frozen=True)
+class Units:
+    center: Host
+    scale: Host
+
+    @classmethod
+    def none(cls, width: int) -> Self:
+        return cls(np.zeros(width), np.ones(width))
+
+    @classmethod
+    def of(cls, cells: Cells) -> Self:
+        """Means and deviations. A column with too little to go on takes the usual deviation."""
+        counts = column_sums(cells)
+        origin = np.zeros(len(counts))
+        origin[cells.indices] = cells.data  # So that a constant column has no rounding error.
+        shifted = cells.data - origin[cells.indices]
+        offset = column_sums(cells, shifted) / np.maximum(counts, 1)
+        shifted -= offset[cells.indices]
+        with np.errstate(over="ignore"):
+            scale = np.sqrt(column_sums(cells, shifted**2) / np.maximum(counts, 1))
+        require_finite(scale)
+        usual = np.median(scale[scale > 0]) if scale.any() else 1.0
+        unsure = (scale == 0) | (counts < min(5, np.median(counts) / 2))
+        return cls(origin + offset, np.where(unsure, np.maximum(scale, usual), scale))
+
+    def differ(self) -> bool:
+        """Whether the raw columns are far from zero, or far apart in size."""
+        offset = bool((np.abs(self.center) > 2 * self.scale).any())
+        return offset or bool(self.scale.max() > 10 * self.scale.min())
+
+    def standard(self, cells: Cells) -> Cells:
+        values = cells.data - self.center[cells.indices]
+        return with_values(cells, np.divide(values, self.scale[cells.indices], out=values))
+
+
+@dataclass(frozen=True)
+class Filler:
+    """A Gaussian model of rows that have been brought to its units."""
+
+    units: Units
+    model: Model
+
+    def rows(self, cells: Cells) -> Host:
+        """Every cell's expected value."""
+        scores = row_scores(self.model, self.units.standard(cells))
+        standard = scores @ self.model.loadings.T + self.model.mean
+        return self.units.center + self.units.scale * standard
+
+    def at(self, cells: Cells, rows: Host, columns: Host) -> Host:
+        """The expected values of the listed cells only."""
+        order = np.argsort(rows, kind="stable")
+        needed, starts = np.unique(rows[order], return_index=True)
+        starts, standard = np.append(starts, len(rows)), np.empty(len(rows))
+        for block in score_blocks(self.model, len(needed)) if len(rows) else []:
+            scores = row_scores(self.model, self.units.standard(cells[needed[block]]))
+            ends = starts[block.start : block.stop + 1]
+            picked = order[ends[0] : ends[-1]]
+            parts = standard[picked], columns[picked], ends - ends[0]
+            wanted = Cells(parts, shape=(len(scores), cells.shape[1]))
+            standard[picked] = product_at(wanted, scores, self.model.loadings)
+        standard += self.model.mean[columns]
+        return self.units.center[columns] + self.units.scale[columns] * standard
+
+
+@dataclass(frozen=True)
+class Options:
+    """`alpha` None searches `alphas`, or a range from the data. `scale` None decides by itself."""
+
+    alpha: float | None
+    alphas: Host | None
+    scale: bool | None
+    refine: bool
+    tol: float
+    max_iter: int
+    seed: int
+
+
+@dataclass(frozen=True)
+class Imputation:
+    """`completion` solves the convex problem for the cells in `units`."""
+
+    filler: Filler
+    completion: Completion
+    units: Units
+    alpha: float
+    path: CompletionPath
+    rank: int
+
+
+def _solver(cells: Cells, dense: bool, seed: int, reach: float) -> DenseSolver | SparseSolver:
+    """`reach` multiplies the rank that the sparse solver can afford."""
+    if dense:
+        return DenseSolver(cells)
+    affordable = max(48, math.sqrt(4e9 / max(cells.nnz, 20 * sum(cells.shape))))
+    return SparseSolver(cells, min(int(reach * affordable), *cells.shape), seed)
+
+
+def _refined(
+    trial: Trial, cells: Cells, start: LowRank, rank: int, units: Units
+) -> tuple[Model, float, float]:
+    """A model of the cells in `units`, its held-out loss and the convex fit's."""
+    errors = start.residual(trial.hidden).data / units.scale[trial.hidden.indices]
+    convex = float(np.mean(errors**2))
+    trial = Trial(units.standard(trial.shown), units.standard(trial.hidden))
+    (rows, width), cells = cells.shape, units.standard(cells)
+    right = start.right * start.values / units.scale[:, None]
+    middle = start.left.mean(axis=0)
+    mean = right @ middle - units.center / units.scale
+    if start.rank:
+        start = LowRank.of_product(start.left - middle, right)
+    if width <= MOST_COLUMNS and rows * width <= 2**23:
+        return *refine_covariance(trial, cells, start, mean, convex), convex
+    kept = slice(0, rank + min(rank // 2 + 4, 16))
+    start = LowRank(start.left[:, kept], start.values[kept], start.right[:, kept])
+    return *refine_factors(trial, cells, start, mean, convex), convex
+
+
+def _enough_rows(cells: Cells, rng: np.random.Generator) -> Cells:
+    """A sample of a tall, well-filled matrix shows the columns' relations as well as all of it."""
+    count = max(20_000, 50 * cells.shape[1])
+    if cells.shape[0] <= count:
+        return cells
+    sample = cells[np.sort(rng.choice(cells.shape[0], count, replace=False))]
+    return sample if (column_sums(sample) >= 1000).all() else cells
+
+
+def fit_imputation(raw: Cells, dense: bool, options: Options) -> Imputation:
+    """`dense` says that the caller holds the whole matrix anyway."""
+    announce, rng = announcer(), np.random.default_rng(options.seed)
+    (rows, width), own, plain = raw.shape, Units.of(raw), Units.none(raw.shape[1])
+    scaled = own.differ() if options.scale is None else options.scale
+    units, cells = (own, own.standard(raw)) if scaled else (plain, raw)
+    dense = dense and (min(rows, width) <= 200 or raw.nnz > rows * width / 5)
+
+    sample = _enough_rows(cells, rng)
+    trial = hold_out(sample, rng)
+    # Singular values of noise, which α must match, grow as the root of the number of cells.
+    ratio = math.sqrt(cells.nnz / trial.shown.nnz)
+    alphas = options.alphas
+    path, best = search(_solver(trial.shown, dense, options.seed, 1), trial, alphas, ratio)
+    growth = math.sqrt(rows / sample.shape[0])
+    path = replace(path, norm=growth * path.norm)
+    alpha = options.alpha or float(path.alphas[path.loss.argmin()])
+
+    announce(f"Completing with alpha {alpha:.3g}")
+    start = best if sample is cells else LowRank.zero(cells.shape)
+    if start.rank < best.rank:
+        factors = best.factors * math.sqrt(growth)
+        start = LowRank.of_product(ridge_rows(cells, factors, alpha), factors)
+    solver = _solver(cells, dense, options.seed, 2)
+    completion = solver.solve(alpha, start, options.tol, options.max_iter)
+    del solver
+    rank = supported_rank(best, trial.hidden, scaled)
+    convex = Factors(np.zeros(width), completion.matrix.factors, np.full(width, alpha))
+    filler = Filler(units, convex)
+    if options.refine and trial.hidden.nnz >= _FEWEST_HIDDEN:
+        announce("Refining")
+        model, loss, unrefined = _refined(trial, sample, best, rank, plain if scaled else own)
+        if loss <= 1.05 * unrefined:
+            filler = Filler(own, model)
+    return Imputation(filler, completion, units, alpha, path, min(rank, completion.matrix.rank))
