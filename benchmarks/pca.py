@@ -7,7 +7,7 @@ from scipy import sparse
 from sklearn import decomposition
 
 from benchmarks.harness import data_file, heading, measure, race_heading, race_row, row
-from shrinkage._estimators.pca import PCA
+from shrinkage import PCA
 
 
 def race(job: str, X: np.ndarray, ours: object, theirs: object, target: float = 1) -> None:

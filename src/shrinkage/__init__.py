@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from shrinkage._errors import DataWarning, InputError
     from shrinkage._estimators.imputer import LowRankImputer
     from shrinkage._estimators.kernel_ridge import KernelRidge, KernelRidgeClassifier
+    from shrinkage._estimators.pca import PCA
     from shrinkage._estimators.polynomial import PolynomialRegression
     from shrinkage._estimators.ridge import Ridge, RidgeClassifier
     from shrinkage._estimators.robust_pca import RobustPCA
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "PCA",
     "DataWarning",
     "InputError",
     "KernelRidge",
@@ -43,6 +45,7 @@ _HOMES = {
     "KernelRidge": "_estimators.kernel_ridge",
     "KernelRidgeClassifier": "_estimators.kernel_ridge",
     "LowRankImputer": "_estimators.imputer",
+    "PCA": "_estimators.pca",
     "PolynomialRegression": "_estimators.polynomial",
     "Ridge": "_estimators.ridge",
     "RidgeClassifier": "_estimators.ridge",

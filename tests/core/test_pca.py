@@ -10,7 +10,9 @@ from shrinkage._core import pca
 from shrinkage._core.arrays import to_host
 from shrinkage._core.pca import Keep, find_axes, fit_pca, fit_pca_summary
 from shrinkage._core.principal_axes import unlabelled
-from shrinkage._core.summaries import Triangle
+from shrinkage._core.rows import Rows
+from shrinkage._core.summaries import Moments, Triangle
+from shrinkage._core.varying import moments_of
 
 DEVICE = xp.Device("device1")
 
@@ -48,10 +50,22 @@ def test_iterating_agrees_with_the_exact_route(
     X, weights = planted(rng, shape, values, noise), rng.uniform(0.9, 1.1, shape[0])
     expected = fit_pca(unlabelled(X, weights), keep, scale)
     monkeypatch.setattr(pca, "EXACT_ORDER", 0)
-    monkeypatch.setattr(pca, "exact_axes", None)
+    monkeypatch.setattr(pca, "exact_axes", lambda *args, **kwargs: pytest.fail("Not iterative."))
     fit = fit_pca(unlabelled(kind(X), weights), keep, scale)
     assert_same(fit, expected)
     assert_allclose(fit.subspace.shares, expected.subspace.shares, rtol=1e-6)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_skipping_constant_columns_changes_no_moment(rng, intercept):
+    X, Y = rng.standard_normal((9000, 260)), rng.standard_normal((9000, 2))
+    X[:, :20], X[:4000, 20:60], X[6000:] = 3, 0, 1
+    rows = Rows(X, Y, rng.uniform(0.5, 2, 9000), intercept)
+    moments, expected = moments_of(rows), Moments.of(rows)
+    assert_allclose(moments.xx, expected.xx, atol=1e-8)
+    assert_allclose(moments.xy, expected.xy, atol=1e-8)
+    assert_allclose(moments.totals.x_mean, expected.totals.x_mean, atol=1e-12)
+    assert_allclose(moments.totals.x_squares, expected.totals.x_squares, atol=1e-8)
 
 
 def test_large_sides_iterate_and_many_components_do_not(rng):

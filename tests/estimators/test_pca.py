@@ -11,8 +11,7 @@ from scipy import sparse, stats
 from sklearn import decomposition
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from shrinkage import InputError
-from shrinkage._estimators.pca import PCA
+from shrinkage import PCA, InputError
 
 SHAPES = [(80, 12), (12, 80)]
 each_shape = pytest.mark.parametrize("shape", SHAPES)

@@ -26,6 +26,7 @@ from shrinkage._core.resources import parallel_reduce, require_memory
 from shrinkage._core.rows import Centred, Rows, centre_on
 from shrinkage._core.spectrum import Spectrum
 from shrinkage._core.summaries import Moments, Totals, Triangle, centred
+from shrinkage._core.varying import moments_of
 from shrinkage._errors import InputError
 
 # A Gram matrix with a larger condition number would leave fewer than nine digits.
@@ -77,21 +78,19 @@ def factorise(rows: Rows, scale: bool = False, multipliers: Array | None = None)
     """`multipliers` imposes another fit's scaling of the columns."""
     count, width = rows.X.shape
     require_room(count, width, sparse.issparse(rows.X))
-
-    def scaling(totals: Totals) -> Array:
-        if multipliers is None:
-            return totals.multipliers(scale)
-        return totals.multipliers(False) * multipliers
-
     if count <= width:
-        return _wide(rows, scaling)
-    moments = Moments.of(rows)
-    chosen = scaling(moments.totals)
+        return _wide(rows, scale, multipliers)
+    moments = moments_of(rows)
+    chosen = scaling(moments.totals, scale, multipliers)
     tall = _from_moments(moments, chosen, rows) or from_triangle(Triangle.of(rows), chosen)
     spectrum, xp = tall.spectrum, namespace(rows.Y)
     whitener = chosen[:, None] * tall.directions.mix / xp.sqrt(spectrum.values)
     basis = TallBasis(rows, tall.totals, whitener, spectrum.projected, tall.rounding)
     return replace(tall, basis=basis)
+
+
+def scaling(totals: Totals, scale: bool, imposed: Array | None) -> Array:
+    return totals.multipliers(scale) if imposed is None else totals.multipliers(False) * imposed
 
 
 def from_triangle(triangle: Triangle, multipliers: Array) -> Factorisation:
@@ -211,10 +210,10 @@ def _is_null(directions: Array, rows: Rows, totals: Totals) -> bool:
     return float(to_host(parallel_reduce(squares, operator.add, blocks)).max()) < 1e-26
 
 
-def _wide(rows: Rows, scaling: Callable[[Totals], Array]) -> Factorisation:
+def _wide(rows: Rows, scale: bool, imposed: Array | None) -> Factorisation:
     xp = namespace(rows.Y)
     totals, Z, Y = centred(rows)
-    multipliers = scaling(totals)
+    multipliers = scaling(totals, scale, imposed)
     constant = rows.root_weights if rows.intercept else None
     misfit = partial(_misfit, Z, Y)
     scaled = Z.scaled(multipliers)

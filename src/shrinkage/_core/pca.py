@@ -46,6 +46,14 @@ class Keep:
     share: float | None = None
     heaviest: float = 1.0
 
+    def is_settled(self, values: Host, strong: int) -> bool:
+        """Whether the first `strong` values decide what is kept, and the noise beside it."""
+        if self.count is not None:
+            return self.count < strong
+        if self.share is not None:
+            return bool(values[: strong - 1].sum() > self.share * values.sum())
+        return 20 * (len(values) - strong) < len(values)  # Too few to be a floor of noise.
+
 
 @dataclass(frozen=True)
 class PrincipalFit:
@@ -79,8 +87,9 @@ def find_axes(rows: Rows, keep: Keep, scale: bool, seed: int) -> Axes:
     block = (keep.count or MOST_AUTOMATIC // 8) + SPARE_VECTORS
     step_cost = (4 * block + 100) * cells + 400 * block**2 * order
     steps = int((cells * order + 12 * order**3) / step_cost)
+    exact = partial(exact_axes, rows, scale, suffice=keep.is_settled)
     if order <= EXACT_ORDER and (keep.count is None or order < 512 or steps < 12):
-        return exact_axes(rows, scale)
+        return exact()
 
     def wanted(totals: Totals, multipliers: Array, values: Host) -> int:
         count = keep.count or MOST_AUTOMATIC // 16
@@ -98,8 +107,8 @@ def find_axes(rows: Rows, keep: Keep, scale: bool, seed: int) -> Axes:
         limit = steps if order <= EXACT_ORDER else _MOST_STEPS
         axes = leading_axes(rows, scale, wanted, limit, seed)
     except _TooManyError:
-        return exact_axes(rows, scale)
-    return axes if axes.converged or order > EXACT_ORDER else exact_axes(rows, scale)
+        return exact()
+    return axes if axes.converged or order > EXACT_ORDER else exact()
 
 
 def _sides(totals: Totals) -> tuple[float, int]:

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -18,12 +19,16 @@ from shrinkage._core.arrays import (
     take,
     to_host,
 )
-from shrinkage._core.factorisation import from_triangle, require_room
+from shrinkage._core.factorisation import from_triangle, require_room, scaling
 from shrinkage._core.krylov import RESOLVABLE, TRUSTED, leading_eigenpairs
 from shrinkage._core.linalg import eigh, gram
 from shrinkage._core.resources import parallel_map, parallel_reduce
 from shrinkage._core.rows import Centred, Rows, centre_on
 from shrinkage._core.summaries import Moments, Totals, Triangle, centred
+from shrinkage._core.varying import moments_of
+
+# Whether the caller can do without the digits of the values past the first `strong`.
+Suffice: TypeAlias = Callable[[Host, int], bool]
 
 
 @dataclass(frozen=True)
@@ -46,20 +51,20 @@ def unlabelled(X: Array, weights: Array | None, intercept: bool = True) -> Rows:
     return Rows(X, full((X.shape[0], 0), 0, X), weights, intercept)
 
 
-def exact_axes(rows: Rows, scale: bool, multipliers: Array | None = None) -> Axes:
+def exact_axes(
+    rows: Rows,
+    scale: bool,
+    multipliers: Array | None = None,
+    suffice: Suffice = lambda values, strong: False,
+) -> Axes:
     """Through the smaller Gram matrix. `multipliers` imposes another fit's scaling."""
     count, width = rows.X.shape
     require_room(count, width, sparse.issparse(rows.X))
-
-    def scaling(totals: Totals) -> Array:
-        own = totals.multipliers(scale)
-        return own if multipliers is None else own * multipliers
-
     if count > width:
-        moments = Moments.of(rows)
-        return _tall(rows, moments, scaling(moments.totals))
+        moments = moments_of(rows)
+        return _tall(rows, moments, scaling(moments.totals, scale, multipliers), suffice)
     totals, Z, _ = centred(rows)
-    return _wide(Z, totals, scaling(totals))
+    return _wide(Z, totals, scaling(totals, scale, multipliers), suffice)
 
 
 def summary_axes(summary: Triangle, scale: bool) -> Axes:
@@ -80,7 +85,7 @@ def _descending(matrix: Array) -> tuple[Host, Array]:
 
 
 def _look_again(
-    values: Host, vectors: Array, gram_within: Callable[[Array], Array]
+    values: Host, vectors: Array, gram_within: Callable[[Array], Array], suffice: Suffice
 ) -> tuple[Host, Array]:
     """Recompute, from the data, the eigenpairs that rounding in the Gram matrix has spoilt.
 
@@ -90,7 +95,7 @@ def _look_again(
     xp, start = namespace(vectors), 0
     while values[start] > RESOLVABLE * values[0]:
         start += int((values[start:] > TRUSTED * values[start]).sum())
-        if start == len(values):
+        if start == len(values) or suffice(values, start):
             break
         weak, rotation = _descending(gram_within(vectors[:, start:]))
         values = np.r_[values[:start], np.minimum(weak, values[start - 1])]
@@ -103,11 +108,11 @@ def _sum_over_blocks(rows: Rows, totals: Totals, term: Callable[[Centred], Array
         part = rows[block]
         return term(centre_on(part.X, totals.x_mean, part.weights))
 
-    fewest = 4096 if sparse.issparse(rows.X) else 128
+    fewest = 4096 if sparse.issparse(rows.X) else 256
     return parallel_reduce(of_block, operator.add, row_blocks(len(rows), rows.X.shape[1], fewest))
 
 
-def _tall(rows: Rows, moments: Moments, multipliers: Array) -> Axes:
+def _tall(rows: Rows, moments: Moments, multipliers: Array, suffice: Suffice) -> Axes:
     xp, totals = namespace(multipliers), moments.totals
     varies = to_host(multipliers) > 0
     used = np.flatnonzero(varies)
@@ -122,12 +127,12 @@ def _tall(rows: Rows, moments: Moments, multipliers: Array) -> Axes:
         directions = multipliers[:, None] * weak
         return _sum_over_blocks(rows, totals, lambda Z: gram(Z.times(directions)))
 
-    values, vectors = _look_again(values, vectors, gram_within)
+    values, vectors = _look_again(values, vectors, gram_within, suffice)
     values = values[: _resolved(values, totals)]
     return Axes(totals, multipliers, values, lambda count: vectors[:, :count].T)
 
 
-def _wide(Z: Centred, totals: Totals, multipliers: Array) -> Axes:
+def _wide(Z: Centred, totals: Totals, multipliers: Array, suffice: Suffice) -> Axes:
     xp = namespace(multipliers)
     if not bool(xp.all((multipliers == 1) | (totals.x_squares == 0))):
         Z = Z.scaled(multipliers)
@@ -136,7 +141,7 @@ def _wide(Z: Centred, totals: Totals, multipliers: Array) -> Axes:
         parts = spans(weak.shape[1], 2**22 // multipliers.shape[0])
         return weak.T @ xp.concat([Z.times(Z.transposed_times(weak[:, p])) for p in parts], axis=1)
 
-    values, left = _look_again(*_descending(Z.row_products(Z)), gram_within)
+    values, left = _look_again(*_descending(Z.row_products(Z)), gram_within, suffice)
     values = values[: _resolved(values, totals)]
     return Axes(totals, multipliers, values, _from_left(Z, values, left))
 
