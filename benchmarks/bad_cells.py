@@ -1,0 +1,75 @@
+"""How well RobustPCA, with nothing tuned, finds bad cells and odd rows."""
+
+import warnings
+
+import numpy as np
+from sklearn.ensemble import IsolationForest
+from sklearn.metrics import average_precision_score, roc_auc_score
+
+from benchmarks.completion import matrix
+from benchmarks.harness import data_file, heading, once, row
+from shrinkage import DataWarning, RobustPCA
+
+
+def with_bad_cells(X: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """X with 2% of its cells shifted by 1.5 to 3 column deviations, and their mask."""
+    rng = np.random.default_rng(seed)
+    bad = (rng.random(X.shape) < 0.02) & ~np.isnan(X)
+    shifts = rng.uniform(1.5, 3, X.shape) * rng.choice([-1, 1], X.shape) * np.nanstd(X, axis=0)
+    return X + bad * shifts, bad
+
+
+def false_alarms() -> None:
+    columns = "Cells flagged (target: under 0.5%)", "Rows flagged", "Rank found"
+    heading("Clean Gaussian data of low rank", "Shape", "Rank", *columns)
+    rng = np.random.default_rng(0)
+    for rows, width, rank in (2000, 50, 5), (200, 12, 2), (300, 300, 10), (100, 2000, 4):
+        X = rng.standard_normal((rows, rank)) @ rng.standard_normal((rank, width))
+        X += 0.3 * rng.standard_normal(X.shape)
+        model = RobustPCA().fit(X)
+        shares = model.outliers_.mean(), np.mean(model.outlier_score(X) > 4)
+        row(f"{rows:,} × {width:,}", rank, *(f"{share:.2%}" for share in shares), model.rank_)
+
+
+def _cell_figures(X: np.ndarray, seed: int) -> list[float]:
+    X, bad = with_bad_cells(X, seed)
+    fit, seen = once(lambda: RobustPCA(scale=True).fit(X)), ~np.isnan(X)
+    model = fit.result
+    rankings = model.cell_scores_, np.abs(X - model.low_rank_) / model.scale_
+    return [
+        *(average_precision_score(bad[seen], scores[seen]) for scores in rankings),
+        model.outliers_[bad].mean(),
+        bad[model.outliers_].mean(),
+        fit.seconds,
+    ]
+
+
+def planted_cells() -> None:
+    heading(
+        "Bad cells: 2% shifted by 1.5 to 3 deviations, mean of three draws",
+        *("Table", "Target", "Average precision", "From X − L alone"),
+        *("Share found", "Share of flags right", "Seconds"),
+    )
+    targets = {"hangzhou_metro": 0.92, "satellite": 0.98, "birmingham_parking": "", "concrete": ""}
+    for name, target in targets.items():
+        figures = np.mean([_cell_figures(matrix(name), seed) for seed in range(3)], axis=0)
+        row(name, target, *(f"{figure:.3f}" for figure in figures))
+
+
+def odd_rows() -> None:
+    heading("Odd rows: area under the ROC curve", "Table", "shrinkage", "IsolationForest")
+    areas = []
+    for name in "cardio", "ionosphere", "satimage-2", "thyroid":
+        X, y = map(np.load(data_file(f"outliers/{name}.npz")).get, "Xy")
+        ours = RobustPCA(scale=True).fit(X).outlier_score(X)
+        theirs = -IsolationForest(random_state=0).fit(X).score_samples(X)
+        areas.append([roc_auc_score(y, scores) for scores in (ours, theirs)])
+        row(name, *(f"{area:.3f}" for area in areas[-1]))
+    row("Mean (target: 0.95)", *(f"{area:.3f}" for area in np.mean(areas, axis=0)))
+
+
+def run() -> None:
+    warnings.simplefilter("ignore", DataWarning)
+    false_alarms()
+    planted_cells()
+    odd_rows()
