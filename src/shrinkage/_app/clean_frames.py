@@ -1,0 +1,103 @@
+"""`shrinkage clean` and `shrinkage predict` for a video file or a folder of images."""
+
+import math
+import os
+import time
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shrinkage._app.console import Outcome
+from shrinkage._app.frames_report import Findings, facts, page, sentences
+from shrinkage._app.page import write_page
+from shrinkage._app.source import Source, check_destination
+from shrinkage._core.frames import evenly
+from shrinkage._errors import InputError
+from shrinkage._estimators.background import BackgroundModel, FrameError, Layers
+from shrinkage._io.atomic import Writer, write_folder
+from shrinkage._io.clips import Clip, open_clip
+from shrinkage._io.drafts import drafts_for, require_replaceable
+from shrinkage._io.model_file import write_model
+from shrinkage._progress import announcer
+
+_SAMPLES = 5
+_SAMPLE_SIDE = 480
+
+
+def clean_clip(path: Path, out: Path | None) -> Outcome:
+    """Learn a clip's background. Write its three layers, model.npz and report.html under `out`."""
+    model = BackgroundModel()
+    return _separate(model, path, out, "clean", {"model.npz": partial(write_model, model)})
+
+
+def predict_clip(model: Any, model_path: Path, path: Path, out: Path | None) -> Outcome:
+    """Write the layers of a new clip and report.html under `out`, from a loaded model."""
+    if not isinstance(model, BackgroundModel):
+        raise InputError(
+            f"{model_path} holds a {type(model).__name__}, which cannot split {path} into "
+            "background and foreground. Use a model from `shrinkage clean` on a clip."
+        )
+    return _separate(model, path, out, "predict", {})
+
+
+def _separate(
+    model: BackgroundModel, path: Path, out: Path | None, command: str, extras: Mapping[str, Writer]
+) -> Outcome:
+    started, learning = time.perf_counter(), command == "clean"
+    clip = open_clip(path)
+    source = Source(Path(os.path.abspath(clip.path)))  # Then "." has a name too.
+    folder = source.folder(out, command, [*extras, "report.html"])
+    names = [layer + clip.suffix for layer in Layers._fields[1:]]
+    for name in names:
+        require_replaceable(folder / name, clip.files, witness="report.html")
+        if clip.suffix:
+            check_destination(folder / name, [])
+    with drafts_for(folder) as drafts:
+        with warnings.catch_warnings(record=True) as caught, closing(clip.frames()) as frames:
+            warnings.simplefilter("always", UserWarning)
+            layers = model.fit_split(frames) if learning else model.split(frames)
+            try:
+                shares, samples = _write(clip, layers, [drafts / name for name in names])
+            except FrameError as error:
+                raise InputError(f"{clip.path}: {error}") from None
+        warned = dict.fromkeys(str(warning.message) for warning in caught)
+        notes = [*warned, *clip.notes, *clip.output_notes]
+        found = Findings(model, learning, np.array(shares), samples)
+        announcer()("Writing the report")
+        report = partial(write_page, page(found, source.path.name, notes))
+        names += [file.name for file in write_folder(drafts, {**extras, "report.html": report})]
+    seconds = {"seconds": round(time.perf_counter() - started, 2)}
+    return Outcome(sentences(found), facts(found) | seconds, notes, [folder / n for n in names])
+
+
+def _write(
+    clip: Clip, all_layers: Iterator[Layers], paths: list[Path]
+) -> tuple[list[float], dict[str, Layers]]:
+    """Each frame's share of foreground, and samples spread over a clip of unknown length."""
+    announce, total = announcer(), f" of {clip.count:,}" if clip.count else ""
+    shares: list[float] = []
+    kept: dict[int, Layers] = {}
+    stride = 1
+    with ExitStack() as stack:
+        background, foreground = (stack.enter_context(clip.writer(path)) for path in paths[:2])
+        mask = stack.enter_context(clip.writer(paths[2], binary=True))
+        for position, layers in enumerate(all_layers):
+            if position % 25 == 0:
+                announce(f"Writing frame {position + 1:,}{total}")
+            background(layers.background)
+            foreground(layers.foreground)
+            mask(layers.mask * np.uint8(255))
+            shares.append(np.count_nonzero(layers.mask) / layers.mask.size)
+            if position % stride == 0:
+                step = math.ceil(max(layers.mask.shape) / _SAMPLE_SIDE)
+                kept[position] = Layers._make(part[::step, ::step].copy() for part in layers)
+            if len(kept) > 4 * _SAMPLES:
+                stride *= 2
+                kept = {at: sample for at, sample in kept.items() if at % stride == 0}
+    chosen = [list(kept)[i] for i in evenly(len(kept), _SAMPLES)]
+    return shares, {clip.label(position): kept[position] for position in chosen}
