@@ -102,6 +102,25 @@ def test_blocks_of_a_tall_table_add_up(rng):
     assert_allclose(model.loo_residuals_[[0, 14_999, 29_999]], expected, rtol=1e-7)
 
 
+@pytest.mark.parametrize(("targets", "units"), [(1, 1.0), (70, 1.0), (1, 1e-42), (1, 1e42)])
+def test_large_tables_keep_six_digits_of_leave_one_out(rng, targets, units):
+    X = rng.standard_normal((12_000, 410)) + 50
+    X[7] += 30  # A row of high leverage, whose block needs float64.
+    X[:, 0] = np.arange(len(X)) % 2
+    Y = X[:, 1 : targets + 1] + rng.standard_normal((len(X), targets))
+    alphas = np.array([1.0, 300.0, 1e5])
+    model = Ridge(alphas=alphas * units**2).fit(X * units, Y * units)
+    Z, centred = X - X.mean(axis=0), Y - Y.mean(axis=0)
+    expected = []
+    for alpha in alphas:
+        solved = Z @ np.linalg.inv(Z.T @ Z + alpha * np.eye(Z.shape[1]))
+        leverage = (solved * Z).sum(axis=1, keepdims=True) + 1 / len(X)
+        expected.append((centred - solved @ (Z.T @ centred)) / (1 - leverage))
+    loss = np.mean(np.square(expected), axis=(1, 2))
+    assert_allclose(model.path_.loss / units**2, loss, rtol=1e-6)
+    assert_allclose(model.loo_residuals_ / units, expected[loss.argmin()], atol=1e-6)
+
+
 def test_gcv_and_freedom_follow_the_hat_matrix(problem):
     X, Y = problem
     alphas, count, Z = [0.1, 5.0], len(X), X - X.mean(0)

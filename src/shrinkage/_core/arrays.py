@@ -60,6 +60,10 @@ def as_float64(array: Array) -> Array:
     return xp.astype(array, xp.float64, copy=False)
 
 
+def as_type_of(array: Array, reference: Array) -> Array:
+    return namespace(array).astype(array, reference.dtype, copy=False)
+
+
 def precision_of(array: Array) -> float:
     """The relative rounding error already in the array's values."""
     xp = namespace(array)

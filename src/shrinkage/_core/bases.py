@@ -6,6 +6,9 @@ projects on what neither U nor the intercept reaches. Written so, nothing cancel
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
+
+from scipy import sparse
 
 from shrinkage._core.arrays import (
     EPS,
@@ -27,11 +30,16 @@ from shrinkage._errors import InputError
 
 # A kernel matrix may have been computed in float32, whatever its dtype is now.
 _SINGLE_ROUNDING = 1e-6
+# U takes half the time in float32. That is worth it past this many operations, and leaves the
+# residuals six digits while the Gram matrix's condition is below 1,000 and no leverage is large.
+_SINGLE_WORK = 2e9
+_SINGLE_CONDITION = 1e3
+_SINGLE_SLACK = 0.5
 
 
 @dataclass(frozen=True)
 class Block:
-    """For m rows: U (m × r), its squares, PY (m × t) and the diagonal of P (m)."""
+    """For m rows: U (m × r) and its squares, perhaps float32; PY (m × t); P's diagonal (m)."""
 
     vectors: Array
     squares: Array
@@ -72,9 +80,39 @@ class TallBasis:
         outside -= vectors @ self.projected
         return vectors, outside, rows.root_weights * (rows.intercept / math.sqrt(totals.weight))
 
+    @cached_property
+    def _single(self) -> tuple[Array, Array] | None:
+        """The whitener in float32 and the least-squares coefficients, if float32 will do."""
+        xp, (width, rank) = namespace(self.whitener), self.whitener.shape
+        y_squares = self.totals.y_squares
+        if (
+            sparse.issparse(self.rows.X)
+            or len(self.rows) * width * rank < _SINGLE_WORK
+            or self.rounding > 32 * EPS * _SINGLE_CONDITION
+            or not 1e-25 < float(xp.max(xp.abs(self.whitener))) < 1e25
+            or float(xp.max(self.totals.x_squares)) > 1e50
+            or not bool(xp.all((y_squares < 1e50) & ((y_squares > 1e-40) | (y_squares == 0))))
+        ):
+            return None
+        return xp.astype(self.whitener, xp.float32), self.whitener @ self.projected
+
+    def _single_block(self, index: Index, whitener: Array, coef: Array) -> Block:
+        rows, totals, xp = self.rows[index], self.totals, namespace(coef)
+        Z = centre_on(rows.X, totals.x_mean, rows.weights).dense()
+        outside = centre_on(rows.Y, totals.y_mean, rows.weights).dense()
+        outside -= Z @ coef
+        vectors = xp.astype(Z, xp.float32) @ whitener
+        squares = vectors * vectors
+        slack = 1 - rows.all_weights * (rows.intercept / totals.weight)
+        return Block(vectors, squares, outside, slack - squares @ xp.ones_like(whitener[0, :]))
+
     def block(self, index: Index) -> Block:
+        xp = namespace(self.whitener)
+        if self._single is not None:
+            block = self._single_block(index, *self._single)
+            if float(xp.min(block.slack)) > _SINGLE_SLACK:
+                return block
         vectors, outside, constant = self._parts(index)
-        xp = namespace(vectors)
         squares = vectors * vectors
         slack = 1 - constant**2 - squares @ xp.ones_like(self.whitener[0, :])
         # A row that alone supports some direction has no slack; what was computed is rounding.

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from shrinkage._core.arrays import TINY, Host
+from shrinkage._core.arrays import TINY, Host, spans
+from shrinkage._core.resources import parallel_map
 
 _ROWS_PER_KNOT = 150
 _MOST_KNOTS = 8
@@ -37,7 +38,8 @@ class Intervals:
             sizes = sizes / _interpolate(predictions, knots, scales)
         ranks = np.unique(np.linspace(1, count, min(count, _MOST_QUANTILES)).round().astype(int))
         if weights is None:
-            errors = np.sort(sizes.T, axis=1)[:, ranks - 1].T
+            strips = [sizes[:, some] for some in spans(targets, 32)]
+            errors = np.hstack(parallel_map(lambda strip: _ranked(strip, ranks), strips))
         else:
             shares = (ranks - 0.5) / count
             errors = np.quantile(sizes, shares, axis=0, weights=weights, method="inverted_cdf")
@@ -51,6 +53,11 @@ class Intervals:
         else:  # More coverage than the rows can vouch for: extend the tail as a Gaussian's.
             error = self.errors[-1] * ndtri((1 + coverage) / 2) / ndtri((1 + self.levels[-1]) / 2)
         return error * _interpolate(predictions, self.knots, self.scales)
+
+
+def _ranked(sizes: Host, ranks: Host) -> Host:
+    columns = np.ascontiguousarray(sizes.T)
+    return np.sort(columns)[:, ranks - 1].T
 
 
 def _error_by_prediction(sizes: Host, predictions: Host) -> tuple[Host, Host]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -9,9 +10,13 @@ from shrinkage._core.arrays import (
     TINY,
     Array,
     Host,
+    as_float64,
+    as_type_of,
+    column_squares,
     full,
     like,
     namespace,
+    precision_of,
     row_blocks,
     spans,
     to_host,
@@ -28,40 +33,50 @@ _MANY_TARGETS = 64
 class _Bands:
     """α/(λ + α) over a band of neighbouring eigenvalues, as shapes (s × band) mixed by strength.
 
-    Within a band it is so smooth that about 6 shapes give all strengths to ten digits, so many
-    targets cost 6 large products instead of one for each strength.
+    Within a band it is so smooth that about 6 shapes give all strengths to ten digits (and 4 to
+    float32's seven), so many targets cost 6 large products instead of one for each strength.
     """
 
     shapes: list[tuple[slice, Array]]
+    projected: Array
     mixing: Array
 
     @classmethod
     def of(cls, removed: Array, projected: Array) -> "_Bands":
-        factors, sizes = to_host(removed), np.abs(to_host(projected))
+        """In the precision of `projected`."""
+        factors, sizes = to_host(removed), np.abs(to_host(as_float64(projected)))
+        digits = max(1e-10, precision_of(projected))
         stakes = (sizes / np.maximum(sizes.max(axis=0), TINY)).max(axis=1, keepdims=True)
         shapes, mixing = [], []
         for band in spans(len(factors), 256):
             weighted = factors[band] * stakes[band]
             norms = np.maximum(weighted.max(axis=0), TINY)
             _, values, mixes = np.linalg.svd(weighted / norms, full_matrices=False)
-            mixes = mixes[values >= 1e-10 * values[0]]
-            shapes.append((band, like(mixes @ (factors[band] / norms).T, removed)))
+            mixes = mixes[values >= digits * values[0]]
+            shape = like(mixes @ (factors[band] / norms).T, removed)
+            shapes.append((band, as_type_of(shape, projected)))
             mixing.append(mixes * norms)
-        return cls(shapes, like(np.concatenate(mixing).T, removed))
+        mixed = like(np.concatenate([np.ones((1, factors.shape[1])), *mixing]).T, removed)
+        return cls(shapes, projected, as_type_of(mixed, projected))
 
-    def apply(self, vectors: Array, projected: Array) -> Array:
-        """U diag(removed) projected for every strength, m × k × t."""
-        xp, count = namespace(vectors), vectors.shape[0]
-        parts = []
+    def residuals(self, vectors: Array, outside: Array, factors: Array, targets: slice) -> Array:
+        """factors · (outside + U diag(removed) projected) for every strength, m × k × t."""
+        xp, count, projected = namespace(vectors), vectors.shape[0], self.projected[:, targets]
+        parts = [as_type_of(outside[:, None, targets], vectors)]
         for band, shapes in self.shapes:
             shaped = xp.reshape(vectors[:, None, band] * shapes, (-1, shapes.shape[1]))
             parts.append(xp.reshape(shaped @ projected[band, :], (count, shapes.shape[0], -1)))
-        return self.mixing @ xp.concat(parts, axis=1)
+        return (as_type_of(factors, vectors)[:, :, None] * self.mixing) @ xp.concat(parts, axis=1)
 
 
 def _blocks(rows: Rows, spectrum: Spectrum, strengths: int) -> list[slice]:
     width = max(spectrum.rank, strengths * spectrum.targets)
-    return row_blocks(len(rows), width, fewest=512)
+    return row_blocks(len(rows), width, fewest=1024)
+
+
+def _complement(block: Block, removed: Array) -> Array:
+    """1 − hᵢ for each strength."""
+    return block.slack[:, None] + block.squares @ as_type_of(removed, block.squares)
 
 
 def path(
@@ -77,29 +92,33 @@ def path(
         shrunk = removed[:, :, None] * projected[:, None, :]
         shrunk = xp.reshape(shrunk, (spectrum.rank, strengths * targets))
 
-        def inside(block: Block) -> Iterator[tuple[slice, slice, Array]]:
-            product = xp.reshape(block.vectors @ shrunk, (-1, strengths, targets))
-            yield slice(0, product.shape[0]), slice(0, targets), product
+        def tiles(block: Block, factors: Array) -> Iterator[tuple[slice, slice, Array]]:
+            inside = as_float64(block.vectors @ as_type_of(shrunk, block.vectors))
+            residual = xp.reshape(inside, (-1, strengths, targets))
+            residual += block.outside[:, None, :]
+            residual *= factors[:, :, None]
+            yield slice(0, residual.shape[0]), slice(0, targets), residual
     else:
-        bands = _Bands.of(removed, projected)
 
-        def inside(block: Block) -> Iterator[tuple[slice, slice, Array]]:
+        @cache
+        def bands_in(dtype: object) -> _Bands:
+            return _Bands.of(removed, xp.astype(projected, dtype))
+
+        def tiles(block: Block, factors: Array) -> Iterator[tuple[slice, slice, Array]]:
+            bands = bands_in(block.vectors.dtype)
             for part in spans(block.vectors.shape[0], 32):
-                for some in spans(targets, 1024):
-                    yield part, some, bands.apply(block.vectors[part, :], projected[:, some])
+                strip = block.vectors[part, :], block.outside[part, :], factors[part, :]
+                for some in spans(targets, 512):
+                    yield part, some, bands.residuals(*strip, some)
 
     def block_loss(index: slice) -> Array:
         block = basis.block(index)
         loss = full((strengths, targets), 0, rows.Y)
-        complement = block.squares @ removed
-        complement += block.slack[:, None]
-        for part, some, residual in inside(block):
-            residual += block.outside[part, None, some]
-            residual /= complement[part, :, None]
+        for part, some, residual in tiles(block, 1 / _complement(block, removed)):
             if kept is not None:
                 kept[index.start + part.start : index.start + part.stop, :, some] = residual
-            residual *= residual
-            loss[:, some] += xp.sum(residual, axis=0)
+            squares = column_squares(xp.reshape(residual, (residual.shape[0], -1)))
+            loss[:, some] += xp.reshape(squares, (strengths, -1))
         return loss
 
     loss = parallel_reduce(block_loss, lambda a, b: a + b, _blocks(rows, spectrum, strengths))
@@ -117,10 +136,10 @@ def residuals(rows: Rows, spectrum: Spectrum, basis: Basis, alpha: Host) -> Arra
 
     def fill(index: slice) -> None:
         block = basis.block(index)
-        complement = block.slack[:, None] + block.squares @ removed
-        complement *= rows[index].root_weights[:, None]
+        complement = _complement(block, removed) * rows[index].root_weights[:, None]
         complement = xp.take(complement, like(which, rows.Y), axis=1)
-        result[index, :] = (block.outside + block.vectors @ shrunk) / complement
+        inside = block.vectors @ as_type_of(shrunk, block.vectors)
+        result[index, :] = (block.outside + inside) / complement
 
     parallel_map(fill, _blocks(rows, spectrum, 1))
     return result
