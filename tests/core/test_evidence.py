@@ -3,6 +3,7 @@ import pytest
 from scipy.linalg import null_space
 from scipy.optimize import approx_fprime
 
+from shrinkage._core import evidence
 from shrinkage._core.evidence import negative_log_evidence
 from shrinkage._core.kernels import RADIAL, Kernel
 from shrinkage._core.rows import Rows
@@ -30,3 +31,16 @@ def test_value_and_gradient_match_the_definition(rng, name):
     assert value - fast(there)[0] == pytest.approx(by_definition(here) - by_definition(there))
     expected = approx_fprime(here, by_definition, 1e-6)
     np.testing.assert_allclose(np.r_[by_alpha, by_bandwidth], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", RADIAL)
+@pytest.mark.parametrize("width", [0.05, 3.0])
+def test_single_precision_agrees_with_double(rng, monkeypatch, name, width):
+    X = rng.standard_normal((600, 3))
+    rows = Rows(X, 1e40 * (np.sin(X[:, :1]) + 0.05 * rng.standard_normal((600, 1))))
+    arguments = rows, RADIAL[name], np.full(3, width), evidence._SINGLE_ALPHA
+    single = np.hstack(negative_log_evidence(*arguments))
+    monkeypatch.setattr(evidence, "_SINGLE_ROWS", 10**6)
+    double = np.hstack(negative_log_evidence(*arguments))
+    assert not np.array_equal(single, double)
+    np.testing.assert_allclose(single / 600, double / 600, atol=2e-4)

@@ -1,13 +1,13 @@
 """Kernel ridge at one strength, from a Cholesky factor: a tenth the cost of diagonalising."""
 
+import math
 from dataclasses import dataclass
 
 from shrinkage._core.arrays import (
     Array,
     Host,
+    as_float64,
     column_squares,
-    full,
-    like,
     namespace,
     spans,
     take,
@@ -33,7 +33,7 @@ class KernelInverse:
         add_to_diagonal(matrix, alpha)
         root = invert_cholesky(matrix)
         if constant is None:
-            zeros = full(root.shape[0], 0, root)
+            zeros = namespace(root).zeros_like(root[0, :])
             return cls(root, zeros, zeros, 1.0)
         image = root @ constant
         mass = float(image @ image)
@@ -60,8 +60,8 @@ class KernelInverse:
     def log_determinant(self) -> float:
         """log det(K + αI) + log 1ᵀG1: the determinant on the vectors that sum to zero."""
         xp = namespace(self.root)
-        logs = xp.sum(xp.log(xp.linalg.diagonal(self.root)))
-        return float(xp.log(like(self.mass, self.root)) - 2 * logs)
+        logs = xp.sum(xp.log(as_float64(xp.linalg.diagonal(self.root))))
+        return math.log(self.mass) - 2 * float(logs)
 
     def left_out(self, positions: Host, dual: Array) -> Array:
         """The residuals G̃_gg⁻¹ A_g of a group of rows held out together, where A = G̃Y."""

@@ -7,7 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import minimize
 
-from shrinkage._core.arrays import Host, as_float64, like, namespace, row_blocks, to_host
+from shrinkage._core.arrays import (
+    Host,
+    as_float64,
+    as_type_of,
+    like,
+    namespace,
+    row_blocks,
+    to_host,
+)
 from shrinkage._core.cholesky import KernelInverse
 from shrinkage._core.distances import pairwise, weighted_column_sums
 from shrinkage._core.kernels import Radial
@@ -18,6 +26,11 @@ from shrinkage._core.rows import Rows
 PRIOR_DEVIATION = 1.0
 _LOG_ALPHA_BOUNDS = (math.log(1e-7), math.log(1e3))
 _LOG_BANDWIDTH_REACH = 7.0
+# From this many rows float32 halves the time, and from this strength it has digits enough.
+_SINGLE_ROWS = 400
+_SINGLE_ALPHA = 3e-3
+# In float32 a kernel value is raised to this, so that its products are not subnormal and slow.
+_SINGLE_FLOOR = 1e-9
 
 
 @dataclass(frozen=True)
@@ -35,19 +48,25 @@ def negative_log_evidence(
     sensitivity = t G̃ − t m AAᵀ/⟨Y, A⟩ and A = G̃Y.
     """
     xp, (count, targets) = namespace(rows.Y), rows.Y.shape
-    points, roots = rows.X / like(bandwidth, rows.X), rows.root_weights
-    blocks = row_blocks(count, 4 * count, fewest=16)
-    matrix = pairwise(points, points, radial.power)
-    decay = xp.empty_like(matrix)
+    points, Y = rows.X / like(bandwidth, rows.X), rows.centre(rows.Y)[0].dense()
+    # Units would shift the value by a constant, and could overflow float32.
+    heaviest = float(xp.max(rows.all_weights))
+    alpha, Y = alpha / heaviest, Y / (float(xp.max(xp.abs(Y))) or 1.0)
+    single = count >= _SINGLE_ROWS and alpha >= _SINGLE_ALPHA and float(xp.max(abs(points))) < 1e12
+    distances = pairwise(points, points, radial.power)
+    matrix = xp.astype(distances, xp.float32) if single else distances
+    roots, Y = as_type_of(rows.root_weights / heaviest**0.5, matrix), as_type_of(Y, matrix)
+    decay, blocks = xp.empty_like(matrix), row_blocks(count, 4 * count, fewest=16)
     for block in blocks:
         values = radial.value(matrix[block, :])
         slopes = radial.decay(matrix[block, :], values)
+        if single:
+            values = xp.maximum(values, _SINGLE_FLOOR)
         if rows.weights is not None:
             products = roots[block][:, None] * roots
             values, slopes = values * products, slopes * products
         matrix[block, :], decay[block, :] = values, slopes
     inverse = KernelInverse.of(matrix, alpha, roots if rows.intercept else None)
-    Y = rows.centre(rows.Y)[0].dense()
     dual = inverse.times(Y)
     fit, dimension = float(xp.sum(Y * dual)), count - rows.intercept
     if fit <= 0:
@@ -56,8 +75,8 @@ def negative_log_evidence(
     by_alpha = alpha * float(xp.sum(xp.linalg.diagonal(sensitivity)) - xp.sum(pull * dual))
     for block in blocks:
         sensitivity[block, :] -= xp.tensordot(pull[block, :], dual.T, axes=1)
-        sensitivity[block, :] *= decay[block, :]
-    by_bandwidth = radial.power * to_host(weighted_column_sums(points, sensitivity, radial.power))
+        distances[block, :] = as_float64(sensitivity[block, :] * decay[block, :])
+    by_bandwidth = radial.power * to_host(weighted_column_sums(points, distances, radial.power))
     value = inverse.log_determinant() + dimension * math.log(fit)
     return targets * value / 2, targets * by_bandwidth / 2, targets * by_alpha / 2
 

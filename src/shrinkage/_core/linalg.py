@@ -5,6 +5,7 @@ import scipy.linalg
 
 from shrinkage._core.arrays import (
     Array,
+    as_type_of,
     column_squares,
     full,
     identity,
@@ -48,7 +49,7 @@ def gram(matrix: Array) -> Array:
 
 def add_to_diagonal(matrix: Array, value: float) -> None:
     for tile in spans(matrix.shape[0], 128):
-        matrix[tile, tile] += value * identity(tile.stop - tile.start, matrix)
+        matrix[tile, tile] += value * as_type_of(identity(tile.stop - tile.start, matrix), matrix)
 
 
 def eigh(matrix: Array) -> tuple[Array, Array]:

@@ -36,8 +36,10 @@ def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> l
     if len(items) < 2 or _workers() < 2 or not _cores_taken.acquire(blocking=False):
         return [function(item) for item in items]
     try:
-        workers = min(_workers(), len(items))
-        with _blas().limit(limits=_workers() // workers), ThreadPoolExecutor(workers) as pool:
+        # Three items on two cores finish sooner all at once than with one left to run alone.
+        workers = len(items) if len(items) < 2 * _workers() else _workers()
+        share = max(_workers() // workers, 1)
+        with _blas().limit(limits=share), ThreadPoolExecutor(workers) as pool:
             return list(pool.map(function, items))
     finally:
         _cores_taken.release()
