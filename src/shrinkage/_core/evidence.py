@@ -71,13 +71,14 @@ def negative_log_evidence(
     fit, dimension = float(xp.sum(Y * dual)), count - rows.intercept
     if fit <= 0:
         return 0.0, np.zeros(len(bandwidth)), 0.0
+    # Before the loop below, which reuses the memory of the factor.
+    value = inverse.log_determinant() + dimension * math.log(fit)
     sensitivity, pull = inverse.dense(), dual * (dimension / fit)
     by_alpha = alpha * float(xp.sum(xp.linalg.diagonal(sensitivity)) - xp.sum(pull * dual))
     for block in blocks:
         sensitivity[block, :] -= xp.tensordot(pull[block, :], dual.T, axes=1)
         distances[block, :] = as_float64(sensitivity[block, :] * decay[block, :])
     by_bandwidth = radial.power * to_host(weighted_column_sums(points, distances, radial.power))
-    value = inverse.log_determinant() + dimension * math.log(fit)
     return targets * value / 2, targets * by_bandwidth / 2, targets * by_alpha / 2
 
 
