@@ -6,6 +6,7 @@ is. Each pixel's background is then a regression on those variations, over the f
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,13 +34,20 @@ class Background:
         return self.offset + np.einsum("k,k...->...", self.courses[position], self.pictures)
 
 
+class Margin(NamedTuple):
+    """A pixel's median difference from the background, and (H × W) where foreground begins."""
+
+    typical: float
+    threshold: Host
+
+
 def most_pictures(shape: tuple[int, ...]) -> int:
     """Large frames get a lower rank, to keep the pictures within 256 MB."""
     return int(np.clip(2**26 // np.prod(shape), 3, _MOST_PICTURES))
 
 
-def find_background(frames: Sequence[Host], tol: float) -> tuple[Background, Host, Certificate]:
-    """The background, each pixel's threshold, and the worse certificate of the two solves."""
+def find_background(frames: Sequence[Host], tol: float) -> tuple[Background, Margin, Certificate]:
+    """The background, how far frames stray from it, and the worse certificate of the two solves."""
     size = cell_size(frames[0].shape, SOLVED_VALUES)
     small = np.stack(parallel_map(lambda frame: reduced(frame, size), frames))
     offset = float(small.min())  # Under a large offset, any flat background would pass `tol`.
@@ -64,9 +72,12 @@ def find_background(frames: Sequence[Host], tol: float) -> tuple[Background, Hos
     background = Background(offset, courses, _regress(frames, offset, courses, weights, ridge))
 
     sample = evenly(len(frames), int(np.clip(2**26 // frames[0].size, 8, 40)))
-    errors = parallel_map(lambda i: difference(frames[i], background.at(i)), sample)
+    errors = np.stack(parallel_map(lambda i: difference(frames[i], background.at(i)), sample))
+    threshold = thresholds(errors, contrast)
+    if frames[0].dtype.kind != "f":
+        threshold = np.maximum(threshold, 1)  # Less may be rounding.
     worse = max(first.certificate, split.certificate, key=lambda certificate: certificate.gap)
-    return background, thresholds(np.stack(errors), contrast), worse
+    return background, Margin(float(np.median(errors[:, ::3, ::3])), threshold), worse
 
 
 def _covered(small: Host, split: Split, contrast: float) -> Host:

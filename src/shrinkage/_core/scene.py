@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from shrinkage._core.arrays import TINY, Host, spans
-from shrinkage._core.background import SOLVED_VALUES, Background, most_pictures
+from shrinkage._core.background import SOLVED_VALUES, Background, Margin, most_pictures
 from shrinkage._core.frames import cell_size, difference, reduced
 from shrinkage._core.linalg import eigh, gram
 
@@ -17,18 +17,19 @@ _REWEIGHTINGS = 8
 class Scene:
     """Backgrounds are a constant plus a mix of `pictures` (rank × H × W × C, strongest first).
 
-    `threshold` (H × W) is the difference from the background above which a pixel is foreground.
+    `typical` and `threshold` are those of `Margin`, averaged over the `frames` seen.
     """
 
     pictures: Host
+    typical: float
     threshold: Host
     frames: int
 
 
-def remember(scene: Scene | None, background: Background, threshold: Host, frames: int) -> Scene:
+def remember(scene: Scene | None, background: Background, margin: Margin, frames: int) -> Scene:
     """The scene with one more piece of the clip in it, in no more space."""
     if scene is None:
-        return Scene(background.pictures, threshold, frames)
+        return Scene(background.pictures, *margin, frames)
     shape = scene.pictures.shape[1:]
     both = np.concatenate([scene.pictures, background.pictures]).reshape(-1, np.prod(shape))
     product = sum(gram(both[:, span].T.astype(float)) for span in spans(both.shape[1], 2**16))
@@ -36,8 +37,9 @@ def remember(scene: Scene | None, background: Background, threshold: Host, frame
     kept = np.flatnonzero(squares > 1e-10 * squares.max(initial=0))[::-1][: most_pictures(shape)]
     pictures = (mixes[:, kept].T.astype(np.float32) @ both).reshape(-1, *shape)
     share = frames / (scene.frames + frames)
-    threshold = (1 - share) * scene.threshold + share * threshold
-    return Scene(pictures, threshold, scene.frames + frames)
+    typical = (1 - share) * scene.typical + share * margin.typical
+    threshold = (1 - share) * scene.threshold + share * margin.threshold
+    return Scene(pictures, typical, threshold, scene.frames + frames)
 
 
 def background_finder(scene: Scene) -> Callable[[Host], Host]:
@@ -66,3 +68,9 @@ def background_finder(scene: Scene) -> Callable[[Host], Host]:
         return mix[0] + np.einsum("k,k...->...", mix[1:], scene.pictures)
 
     return find
+
+
+def is_unfamiliar(scene: Scene, frame: Host, background: Host) -> bool:
+    """Whether most of a frame strays far further from its background than the learnt ones did."""
+    errors = difference(frame, background)
+    return bool((errors > np.maximum(3 * scene.typical, scene.threshold / 5)).mean() > 0.5)

@@ -19,7 +19,7 @@ from shrinkage._core.camera import camera_moves, has_moved
 from shrinkage._core.certificate import Certificate
 from shrinkage._core.frames import as_pixels, cell_size, difference
 from shrinkage._core.resources import parallel_map, require_memory
-from shrinkage._core.scene import background_finder, remember
+from shrinkage._core.scene import Scene, background_finder, is_unfamiliar, remember
 from shrinkage._errors import DataWarning, InputError
 from shrinkage._estimators.settings import number
 from shrinkage._progress import announcer
@@ -80,7 +80,7 @@ class BackgroundModel(BaseEstimator):
         stream, done, warned = _checked(frames, self.frame_shape_, self.frame_dtype_), 0, False
         while batch := list(islice(stream, _BATCH)):
             results = parallel_map(layers, batch)
-            warned = warned or _warn_if_unfamiliar(results[0], done)
+            warned = warned or _warn_if_unfamiliar(self.scene_, results[0], done)
             done += len(batch)
             yield from results
 
@@ -113,13 +113,11 @@ class BackgroundModel(BaseEstimator):
                     DataWarning,
                     stacklevel=3,
                 )
-            background, threshold, certificate = find_background(piece, tol)
-            if piece[0].dtype.kind != "f":
-                threshold = np.maximum(threshold, 1)  # Less may be rounding.
-            scene = remember(scene, background, threshold, fresh)
+            background, margin, certificate = find_background(piece, tol)
+            scene = remember(scene, background, margin, fresh)
             done, rank = done + fresh, max(rank, len(background.pictures))
             certificates.append(certificate)
-            yield piece, fresh, background, threshold
+            yield piece, fresh, background, margin.threshold
             earlier = piece[-max(length // 2, 1) :]
             piece.clear()  # The caller's reference would keep the frames in memory.
         assert scene is not None
@@ -188,11 +186,11 @@ def _worst(certificates: list[Certificate], shape: tuple[int, ...]) -> Certifica
     return replace(worst, problem=problem)
 
 
-def _warn_if_unfamiliar(layers: Layers, position: int) -> bool:
+def _warn_if_unfamiliar(scene: Scene, layers: Layers, position: int) -> bool:
     frame, background = np.atleast_3d(layers.frame, layers.background)
     if has_moved(frame, background):
         cause = "The camera has moved"
-    elif layers.mask.mean() > 0.5:
+    elif is_unfamiliar(scene, frame, background):
         cause = "Most of the picture differs from the learnt scene"
     else:
         return False

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, ImageOps
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from shrinkage._core.arrays import Host
 from shrinkage._errors import InputError
@@ -20,6 +20,7 @@ _FORMATS = {
     **dict.fromkeys([".pbm", ".pgm", ".pnm", ".ppm"], "PPM"),
     **{".bmp": "BMP", ".gif": "GIF", ".png": "PNG", ".webp": "WEBP"},
 }
+_KINDS = sorted(set(_FORMATS.values()))
 _SAVING: dict[str, dict[str, Any]] = {
     "JPEG": {"quality": 95},
     "PNG": {"compress_level": 1},
@@ -37,11 +38,13 @@ def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
     try:
         if not path.is_file():  # Opening a pipe would wait for ever.
             raise OSError("it is not an ordinary file")
-        with Image.open(path, formats=sorted(set(_FORMATS.values()))) as image:
+        # Given a name, Pillow maps a TIFF into memory, and scrambles it if it must be turned.
+        with path.open("rb") as file, Image.open(file, formats=_KINDS) as image:
             yield image
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        cause = "its format is unknown" if isinstance(error, UnidentifiedImageError) else error
         raise InputError(
-            f"{path} cannot be read as an image ({error}). Replace it, or move it elsewhere."
+            f"{path} cannot be read as an image ({cause}). Replace it, or move it elsewhere."
         ) from error
 
 

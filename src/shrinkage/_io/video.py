@@ -125,8 +125,8 @@ class Video:
         """A function that adds a frame to a new video like this one. `binary` is for a mask."""
         av = _av(self.path)
         encoding = _ENCODINGS[self.suffix][binary]
-        if self.pixels == "gray16le" and not binary:
-            encoding = _Encoding("ffv1", {}, "gray16le")
+        if self.pixels != "rgb24" and self.suffix in (".avi", ".mkv") and not binary:
+            encoding = _Encoding("ffv1", {}, self.pixels)
         # An absolute path cannot be mistaken for an address.
         container, count = av.open(str(path.absolute()), "w"), 0
         convert = av.video.reformatter.VideoReformatter().reformat

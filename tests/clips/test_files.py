@@ -1,0 +1,192 @@
+import wave
+from fractions import Fraction
+
+import av
+import numpy as np
+import pytest
+from PIL import ExifTags, Image
+
+from shrinkage import InputError
+from shrinkage._io.clips import is_clip, open_clip, read_pixels
+
+CODECS = {
+    ".mp4": ("libx264", "yuv420p"),
+    ".m4v": ("libx264", "yuv420p"),
+    ".MOV": ("libx264", "yuv420p"),
+    ".mkv": ("libx264", "yuv420p"),
+    ".flv": ("libx264", "yuv420p"),
+    ".ts": ("libx264", "yuv420p"),
+    ".mts": ("libx264", "yuv420p"),
+    ".avi": ("mpeg4", "yuv420p"),
+    ".mpg": ("mpeg2video", "yuv420p"),
+    ".webm": ("libvpx", "yuv420p"),
+    ".wmv": ("wmv2", "yuv420p"),
+    ".gif": ("gif", "rgb8"),
+    ".y4m": ("rawvideo", "yuv420p"),
+    ".h264": ("libx264", "yuv420p"),
+    ".mjpeg": ("mjpeg", "yuvj420p"),
+}
+
+
+def read(path):
+    return np.array(list(open_clip(path).frames()))
+
+
+def rewrite(clip, frames, folder, binary=False):
+    path = folder / f"copy{clip.suffix}"
+    with clip.writer(path, binary) as write:
+        for frame in frames:
+            write(frame)
+    return path
+
+
+@pytest.mark.parametrize("suffix", CODECS)
+def test_a_video_is_read_and_written_in_its_own_form(plant, film, watch, tmp_path, suffix):
+    planted = plant(12, colour=True)
+    path = film(tmp_path / f"clip{suffix}", planted.frames, *CODECS[suffix])
+    clip, frames = open_clip(path), read(path)
+    assert is_clip(path)
+    assert np.array_equal(frames, watch(path))
+    assert clip.suffix == (".mkv" if suffix in (".y4m", ".h264", ".mjpeg") else suffix.lower())
+    copy = rewrite(clip, frames, tmp_path)
+    assert np.abs(watch(copy) - 1.0 * frames).mean() < 4
+    assert open_clip(copy).rate == 25
+    mask = watch(rewrite(clip, planted.mask * np.uint8(255), tmp_path, binary=True))[..., 0]
+    assert np.array_equal(mask > 127, planted.mask)
+    if suffix not in (".mpg", ".wmv"):
+        assert set(np.unique(mask)) == {0, 255}
+
+
+@pytest.mark.parametrize("suffix", [".mkv", ".avi"])
+@pytest.mark.parametrize(("pixels", "gain"), [("gray", np.uint8(1)), ("gray16le", np.uint16(250))])
+def test_grey_video_stays_grey_at_its_depth(plant, film, tmp_path, pixels, gain, suffix):
+    frames = plant(5, size=(47, 63)).frames * gain
+    path = film(tmp_path / f"clip{suffix}", frames, "ffv1", pixels)
+    assert np.array_equal(read(path), frames)
+    copy = read(rewrite(open_clip(path), frames, tmp_path))
+    assert copy.dtype == frames.dtype
+    assert np.array_equal(copy, frames)
+
+
+@pytest.mark.parametrize("rate", [Fraction(30_000, 1001), Fraction(1, 2), 120])
+def test_odd_sizes_and_rates_are_kept(plant, film, tmp_path, rate):
+    frames = plant(6, size=(47, 63), colour=True).frames
+    clip = open_clip(film(tmp_path / "clip.mp4", frames, pixels="yuv444p", rate=rate))
+    copy = rewrite(clip, frames, tmp_path)
+    assert read(copy).shape == frames.shape
+    assert open_clip(copy).rate == rate
+
+
+def test_a_phones_rotation_is_applied(plant, watch, tmp_path):
+    path = tmp_path / "clip.mp4"
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("libx264", 25, width=64, height=48)
+        stream.set_display_rotation(90)  # Anticlockwise.
+        for frame in plant(3, colour=True).frames:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame)))
+        container.mux(stream.encode())
+    assert np.array_equal(read(path), np.rot90(watch(path), axes=(1, 2)))
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".avi", ".webm"])
+@pytest.mark.parametrize("kept", [0, 0.02, 0.7])
+def test_a_truncated_video_is_refused_by_name(plant, film, tmp_path, suffix, kept):
+    path = film(tmp_path / f"clip{suffix}", plant(40, colour=True).frames, *CODECS[suffix])
+    path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
+    with pytest.raises(InputError, match=f"clip{suffix}.*(cut short|damaged)"):
+        read(path)
+
+
+def test_files_that_hold_no_video_are_refused_by_name(tmp_path):
+    (tmp_path / "table.mp4").write_text("a,b\n1,2\n" * 100)
+    with wave.open(str(tmp_path / "sound.avi"), "wb") as sound:
+        sound.setparams((1, 2, 8000, 0, "NONE", ""))
+        sound.writeframes(bytes(1600))
+    for name in ("table.mp4", "sound.avi", "absent.mp4"):
+        with pytest.raises(InputError, match=name):
+            read(tmp_path / name)
+
+
+def test_a_playlist_does_not_open_the_files_it_names(plant, film, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    film(tmp_path / "other.mkv", plant(3, colour=True).frames)
+    (tmp_path / "list.mkv").write_text("ffconcat version 1.0\nfile other.mkv\n")
+    with pytest.raises(InputError, match=r"list\.mkv cannot be read"):
+        read(tmp_path / "list.mkv")
+
+
+@pytest.mark.parametrize(
+    ("suffix", "dtype", "colour"),
+    [
+        *((suffix, "uint8", colour) for suffix in (".png", ".bmp", ".tif") for colour in (0, 1)),
+        *((suffix, "uint16", 0) for suffix in (".png", ".tif", ".pgm")),
+        (".tif", "float32", 0),
+        (".ppm", "uint8", 1),
+    ],
+)
+def test_images_come_in_natural_order_and_go_back_unchanged(
+    plant, album, tmp_path, suffix, dtype, colour
+):
+    frames = plant(11, colour=colour).frames.astype(dtype) * (1 if dtype == "uint8" else 250)
+    folder = album(tmp_path / "shots", frames, suffix)
+    copy = rewrite(open_clip(folder), frames, tmp_path)
+    for found in read(folder), read(copy):
+        assert found.dtype == dtype
+        assert np.array_equal(found, frames)
+    assert {path.name for path in copy.iterdir()} == {path.name for path in folder.iterdir()}
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif"])
+def test_a_photographs_orientation_is_applied(plant, album, tmp_path, suffix):
+    frames = plant(3).frames
+    folder, exif = album(tmp_path / "shots", frames, suffix), Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.fromarray(np.rot90(frames[0])).save(folder / f"shot1{suffix}", exif=exif, quality=95)
+    assert np.abs(read(folder) - 1.0 * frames).mean() < 2
+
+
+def test_mixed_images_become_colour_and_other_files_are_noted(plant, album, tmp_path):
+    frames = plant(3).frames
+    folder = album(tmp_path / "shots", frames)
+    Image.fromarray(frames[1]).convert("RGBA").save(folder / "shot2.png")
+    (folder / "notes.txt").write_text("camera 4")
+    (folder / "._shot1.png").write_text("left by macOS")
+    assert np.array_equal(read(folder), np.stack([frames] * 3, axis=-1))
+    assert open_clip(folder).notes == (
+        "Left out, as they are not images: notes.txt.",
+        "Transparency is ignored in: shot2.png.",
+    )
+
+
+def _pages(path):
+    page = Image.new("L", (64, 48))
+    page.save(path, "TIFF", save_all=True, append_images=[page.copy()])
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda path: path.write_text("not a picture"), "cannot be read"),
+        (lambda path: path.write_bytes(path.read_bytes()[:300]), "cannot be read"),
+        (lambda path: Image.new("L", (10, 20)).save(path), "is 10 × 20 pixels"),
+        (lambda path: Image.new("I;16", (64, 48)).save(path), "is uint16"),
+        (_pages, "holds several pictures"),
+    ],
+)
+def test_an_unusable_image_is_named(plant, album, tmp_path, spoil, message):
+    folder = album(tmp_path / "shots", plant(4).frames)
+    spoil(folder / "shot3.png")
+    with pytest.raises(InputError, match=rf"shot3\.png {message}"):
+        read(folder)
+
+
+def test_a_folder_without_images_is_refused(tmp_path):
+    with pytest.raises(InputError, match="holds no images"):
+        open_clip(tmp_path)
+
+
+def test_pictures_as_rows(plant, album, tmp_path):
+    frames = plant(3, colour=True).frames
+    pixels = read_pixels(album(tmp_path / "shots", frames))
+    assert np.array_equal(pixels.matrix.reshape(3, *pixels.shape), frames)
+    assert pixels.names == ["shot1.png", "shot2.png", "shot3.png"]
