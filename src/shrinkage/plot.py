@@ -1,4 +1,4 @@
-"""The report's figures. Each takes a fitted model and Matplotlib axes, and returns the axes."""
+"""The report's figures. Each takes a fitted model or its output, and axes, and returns the axes."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -9,12 +9,24 @@ from shrinkage._errors import InputError
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-__all__ = ["confusion", "held_out", "importances", "path"]
+__all__ = [
+    "before_and_after",
+    "codes",
+    "components",
+    "confusion",
+    "flagged_cells",
+    "held_out",
+    "importances",
+    "path",
+    "spectrum",
+]
 
 _BLUE, _ORANGE, _GREY = "#2b6cb0", "#c77700", "#5a6675"
 _MOST_BARS = 15
 _MOST_DOTS = 5000
 _MOST_CLASSES = 20
+_MOST_PICTURES = 6
+_MOST_CURVES = 3
 
 
 def _axes(ax: "Axes | None") -> "Axes":
@@ -42,10 +54,8 @@ def held_out(model: Any, ax: "Axes | None" = None, *, target: int = 0) -> "Axes"
     """A `TableRegressor`'s predictions for rows it had not seen, against their true values."""
     _result(model, "_intervals", "a fitted TableRegressor")
     record, ax = _result(model, "_record", "a fitted TableRegressor"), _axes(ax)
-    shown = np.random.default_rng(0).permutation(len(record.truth))[:_MOST_DOTS]
-    truth, predicted = record.truth[shown, target], record.predicted[shown, target]
-    opacity = float(np.clip(15 / len(shown) ** 0.5, 0.15, 0.8))
-    ax.scatter(predicted, truth, s=12, color=_BLUE, alpha=opacity, linewidths=0, rasterized=True)
+    truth = record.truth[:, target]
+    _scatter(record.predicted[:, target], truth, ax)
     ax.axline((truth[0], truth[0]), slope=1, color=_GREY, linewidth=1)
     name = _label(model._target_names[target])
     ax.set(xlabel=f"Predicted {name}", ylabel=f"True {name}")
@@ -96,4 +106,90 @@ def path(model: Any, ax: "Axes | None" = None) -> "Axes":
     else:
         ax.set_xscale("symlog", linthresh=min(alphas[alphas > 0], default=1))
     ax.set(xlabel="Strength (alpha)", ylabel="Held-out loss")
+    return ax
+
+
+def spectrum(model: Any, ax: "Axes | None" = None) -> "Axes":
+    """Each of a `PCA`'s components' share of the variance, and the running total."""
+    shares, ax = 100 * _result(model, "explained_variance_ratio_", "a fitted PCA"), _axes(ax)
+    numbers = np.arange(1, len(shares) + 1)
+    ax.bar(numbers, shares, color=_BLUE, label="Each")
+    ax.plot(numbers, shares.cumsum(), ".-", color=_ORANGE, label="So far")
+    ax.locator_params(axis="x", integer=True, min_n_ticks=1)
+    ax.set(xlabel="Component", ylabel="Variance (%)", ylim=(0, 103))
+    ax.legend(frameon=False)
+    return ax
+
+
+def components(model: Any, ax: "Axes | None" = None) -> "Axes":
+    """A reducer's first directions: as pictures, as bars for a few columns, or as curves."""
+    directions = getattr(model, "decoder_", None)
+    if directions is None:
+        directions = _result(model, "components_", "a fitted reducer")
+    if shape := getattr(getattr(model, "_intake", None), "shape", None):
+        shown = directions[:_MOST_PICTURES].reshape(
+            -1, *shape[:2], directions[0].size // (shape[0] * shape[1])
+        )
+        pictures = [p / (np.abs(p).max() or 1.0) for p in shown.mean(axis=-1)]
+        return _sheet(np.array([pictures]), _axes(ax), cmap="RdBu_r", vmin=-1, vmax=1)
+    shown, ax = directions[:_MOST_CURVES], _axes(ax)
+    few, places = shown.shape[1] <= _MOST_BARS, np.arange(shown.shape[1])
+    for k, colour in enumerate((_BLUE, _ORANGE, _GREY)[: len(shown)]):
+        style: dict[str, Any] = {"color": colour, "label": f"Component {k + 1}"}
+        if few:
+            ax.bar(places + 0.27 * (k - (len(shown) - 1) / 2), shown[k], 0.27, **style)
+        else:
+            ax.plot(places, shown[k], linewidth=1, **style)
+    _name_columns(model, ax)
+    ax.axhline(0, color="black", linewidth=0.5)
+    ax.set(ylabel="Weight")
+    ax.legend(frameon=False, ncols=len(shown), loc="lower center", bbox_to_anchor=(0.5, 1))
+    return ax
+
+
+def codes(values: Any, ax: "Axes | None" = None) -> "Axes":
+    """The first two columns of a reducer's `transform`, a dot for each row."""
+    values, ax = np.asarray(values), _axes(ax)
+    if values.ndim != 2 or values.shape[1] < 2:
+        raise InputError(f"This figure needs at least two codes for each row, not {values.shape}.")
+    _scatter(values[:, 0], values[:, 1], ax)
+    ax.set(xlabel="Code 1", ylabel="Code 2")
+    return ax
+
+
+def before_and_after(before: Any, after: Any, ax: "Axes | None" = None) -> "Axes":
+    """Two stacks of grey or colour pictures, the first in a row above the second."""
+    low, high = float(np.min(before)), float(np.max(before))
+    shades = np.clip((np.array([before, after], float) - low) / ((high - low) or 1.0), 0, 1)
+    shades = shades[..., 0] if shades.shape[4:] == (1,) else shades
+    return _sheet(shades, _axes(ax), cmap="gray", vmin=0, vmax=1)
+
+
+def flagged_cells(model: Any, ax: "Axes | None" = None) -> "Axes":
+    """Where in its table a `RobustPCA` found bad cells."""
+    flagged, ax = _result(model, "outliers_", "a fitted RobustPCA"), _axes(ax)
+    rows, columns = np.nonzero(flagged)
+    width = float(np.clip(250 / flagged.shape[1], 2, 30))
+    ax.scatter(columns, rows + 1, width**2, color=_ORANGE, marker="_", rasterized=True)
+    _name_columns(model, ax)
+    ax.set(ylabel="Row of data", xlim=(-0.5, flagged.shape[1] - 0.5), ylim=(len(flagged) + 1, 0))
+    return ax
+
+
+def _scatter(x: Any, y: Any, ax: "Axes") -> None:
+    shown = np.random.default_rng(0).permutation(len(x))[:_MOST_DOTS]
+    opacity = float(np.clip(15 / len(shown) ** 0.5, 0.15, 0.8))
+    ax.scatter(x[shown], y[shown], s=12, color=_BLUE, alpha=opacity, linewidths=0, rasterized=True)
+
+
+def _name_columns(model: Any, ax: "Axes") -> None:
+    count = model.n_features_in_
+    names = getattr(model, "feature_names_in_", np.arange(count))
+    places = np.arange(0, count, -(-count // _MOST_BARS))
+    ax.set_xticks(places, [_label(name, 20) for name in names[places]], rotation=45, ha="right")
+
+
+def _sheet(rows: Any, ax: "Axes", **style: Any) -> "Axes":
+    ax.imshow(np.vstack([np.hstack(list(row)) for row in rows]), **style)
+    ax.set_axis_off()
     return ax

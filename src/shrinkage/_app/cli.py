@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from shrinkage import __version__
-from shrinkage._app.console import run
+from shrinkage._app.console import Outcome, run
 from shrinkage._app.source import Source
 
 app = typer.Typer(
@@ -21,6 +21,9 @@ app = typer.Typer(
 )
 
 Data = Annotated[Path, Argument(metavar="DATA", help="A CSV, TSV, Excel or Parquet file.")]
+AnyData = Annotated[
+    Path, Argument(metavar="DATA", help="A table file, a video or a folder of images.")
+]
 Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook to read.")]
 Decimal = Annotated[
     str | None, Option(metavar="MARK", help="The decimal mark, '.' or ',', if 1,234 is ambiguous.")
@@ -48,7 +51,7 @@ def _shrinkage(
         bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Learn from tables, with nothing to tune. To see it work, run: shrinkage demo"""
+    """Predict, clean and compress, with nothing to tune. To see it work, run: shrinkage demo"""
 
 
 @app.command()
@@ -93,14 +96,20 @@ def fit(
 @app.command()
 def predict(
     model: Annotated[Path, Argument(metavar="MODEL", help="A model.npz file.")],
-    data: Data,
+    data: AnyData,
     out: Annotated[
-        Path | None, Option(metavar="FILE", help="Where to write. [default: standard output]")
+        Path | None,
+        Option(
+            metavar="FILE", help="Where to write; a folder for layers. [default: standard output]"
+        ),
     ] = None,
     keep: Keep = None,
     coverage: Annotated[
         float, Option(metavar="SHARE", help="The share of true values between lower and upper.")
     ] = 0.9,
+    flags: Annotated[
+        Path | None, Option(metavar="FILE", help="Where a cleaner lists the cells it replaced.")
+    ] = None,
     sheet: Sheet = None,
     decimal: Decimal = None,
     dates: Dates = None,
@@ -110,7 +119,75 @@ def predict(
     from shrinkage._app.predict import predict_file
 
     source = Source(data, sheet, decimal, dates)
-    run(lambda: predict_file(model, source, out, keep or [], coverage), json)
+    run(lambda: predict_file(model, source, out, keep or [], coverage, flags), json)
+
+
+@app.command()
+def clean(
+    data: AnyData,
+    out: Folder = None,
+    ignore: Annotated[
+        list[str] | None, Option(metavar="COL", help="A column to copy without checking.")
+    ] = None,
+    sheet: Sheet = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    json: Json = False,
+) -> None:
+    """Mend a table, or split a video into background and foreground.
+
+    For a table, finds bad cells and rows, fills gaps, and writes cleaned.csv, flags.csv and
+    rows.csv. For a video or a folder of images, writes background, foreground and mask. Both come
+    with model.npz and report.html.
+    """
+    from shrinkage._app.clean_frames import clean_clip
+    from shrinkage._app.clean_table import clean_table
+    from shrinkage._io.clips import is_clip
+
+    source = Source(data, sheet, decimal, dates)
+
+    def job() -> Outcome:
+        if not is_clip(data):
+            return clean_table(source, ignore or [], out)
+        source.refuse_table_flags(ignore=ignore)
+        return clean_clip(data, out)
+
+    run(job, json)
+
+
+@app.command()
+def reduce(
+    data: AnyData,
+    out: Folder = None,
+    model: Annotated[
+        Literal["pca", "robust", "linear-autoencoder"],
+        Option(help="robust sets bad cells aside first."),
+    ] = "pca",
+    components: Annotated[
+        float | None,
+        Option(
+            metavar="N", help="A count, or a share of the variance. [default: those above noise]"
+        ),
+    ] = None,
+    scale: Annotated[
+        bool | None,
+        Option(help="Give columns the same spread. [default: unless they share a unit]"),
+    ] = None,
+    ignore: Ignore = None,
+    keep: Keep = None,
+    sheet: Sheet = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    json: Json = False,
+) -> None:
+    """Compress each row or picture to a few numbers.
+
+    Writes codes.csv, model.npz and report.html.
+    """
+    from shrinkage._app.reduce import Method, reduce_file
+
+    source, method = Source(data, sheet, decimal, dates), Method(model, components, scale)
+    run(lambda: reduce_file(source, method, ignore or [], keep or [], out), json)
 
 
 @app.command()

@@ -16,18 +16,24 @@ from shrinkage._progress import listening
 if TYPE_CHECKING:
     import pandas as pd
 
+    from shrinkage._io.tables import Table
+
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """`sentences` are for people and `facts` for scripts. `table` goes to standard output."""
+    """`sentences` are for people and `facts` for scripts. `table` goes to standard output.
+
+    `copy_of` is the input, if `table` repeats its cells.
+    """
 
     sentences: list[str]
     facts: dict[str, Any]
     notes: list[str]
     files: list[Path] = field(default_factory=list)
     table: "pd.DataFrame | None" = None
+    copy_of: "Table | None" = None
 
 
 def _printable(text: str) -> str:
@@ -91,7 +97,7 @@ def _print_words(outcome: Outcome, notes: list[str]) -> None:
     if outcome.table is not None:
         from shrinkage._io.csv_output import write_csv
 
-        write_csv(outcome.table, sys.stdout.buffer)
+        write_csv(outcome.table, sys.stdout.buffer, outcome.copy_of)
         sys.stdout.flush()
         stream = sys.stderr
     lines = [*outcome.sentences, *(f"Note: {note}" for note in notes)]

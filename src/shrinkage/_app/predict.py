@@ -1,124 +1,155 @@
-"""`shrinkage predict`."""
+"""`shrinkage predict`: whatever a saved model does, done to a new file."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from sklearn.base import is_classifier
 
+from shrinkage._app import clean_report
+from shrinkage._app.clean_frames import predict_clip
+from shrinkage._app.codes import codes_of
 from shrinkage._app.console import Outcome
-from shrinkage._app.roles import expand
+from shrinkage._app.measurements import model_inputs, require_complete
+from shrinkage._app.predictions import predictions, summary
+from shrinkage._app.repairs import Repairs
+from shrinkage._app.roles import expand, with_kept
 from shrinkage._app.source import Source, check_destination
 from shrinkage._cells.headers import Headers, counted
 from shrinkage._cells.spelling import Spelling
-from shrinkage._core.arrays import Host
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
+from shrinkage._estimators.background import BackgroundModel
+from shrinkage._estimators.imputer import LowRankImputer
+from shrinkage._estimators.intake import Intake
+from shrinkage._estimators.robust_pca import RobustPCA
 from shrinkage._estimators.table import TableModel
-from shrinkage._io.atomic import write_folder
+from shrinkage._io.atomic import Writer, write_files
+from shrinkage._io.clips import is_clip, read_pixels
 from shrinkage._io.csv_output import write_csv
 from shrinkage._io.model_file import load
-from shrinkage._io.tables import Table
 from shrinkage._progress import announcer
 
 
 def predict_file(
-    model_path: Path, source: Source, out: Path | None, keep: Sequence[str], coverage: float
+    model_path: Path,
+    source: Source,
+    out: Path | None,
+    keep: Sequence[str],
+    coverage: float,
+    flags: Path | None = None,
 ) -> Outcome:
     settings.check_coverage(coverage)
-    if out is not None:
-        check_destination(out := out.expanduser(), [model_path, source.path])
     model = load(model_path)
-    known = _spellings(model)
-    inputs = Headers(known)
-    table = source.read(known=known, wanted=lambda name: not known or bool(inputs.matches(name)))
-    with source.blamed():
-        kept = expand(keep, table.frame.columns, "--keep")
-        announcer()("Predicting")
-        results = pd.DataFrame(_results(model, table, coverage))
-    facts: dict[str, Any] = {"rows": len(results)}
-    sentences = [f"Predicted {counted(len(results), 'row')}."]
-    if not is_classifier(model):
-        sentences[0] += f" About {100 * coverage:g}% of true values lie between lower and upper."
-    if "unusual" in results:
-        facts["unusual"] = count = int(results["unusual"].sum())
-        if count:
-            sentences.append(
-                f"Marked {counted(count, 'row')} as unusual: far outside the training data, where "
-                "predictions are less sure."
-            )
-    results = with_kept(results, table, kept)
-    if out is None:
-        return Outcome(sentences, facts, list(table.notes), table=results)
-    files = write_folder(out.parent, {out.name: partial(write_csv, results)})
-    return Outcome(sentences, facts, list(table.notes), files)
+    job = _job(model)
+    if flags and job != "clean":
+        raise InputError(f"--flags is for a model that cleans tables, and {model_path} does not.")
+    _check_kind_of_data(model, model_path, source)
+    if is_clip(source.path):
+        source.refuse_table_flags(keep=keep)
+    if job == "separate":
+        return predict_clip(model, model_path, source.path, out)
+    out, flags = (path and path.expanduser() for path in (out, flags))
+    for path in filter(None, (out, flags)):
+        check_destination(path, [model_path, source.path])
+    if out and flags and out.resolve() == flags.resolve():
+        raise InputError("--out and --flags name the same file. Give each its own.")
+
+    writers: dict[Path, Writer] = {}
+    if is_clip(source.path):
+        outcome = _reduce_pictures(model, source)
+    else:
+        outcome, flagged = _apply_to_table(model, job, source, keep, coverage)
+        if flags:
+            writers[flags] = partial(write_csv, flagged)
+    if out:
+        writers = {out: partial(write_csv, outcome.table, copy_of=outcome.copy_of)} | writers
+        outcome = replace(outcome, table=None)
+    for path in writers:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    write_files(writers)
+    return replace(outcome, files=list(writers))
 
 
-def with_kept(results: pd.DataFrame, table: Table, kept: Sequence[str]) -> pd.DataFrame:
-    """The results after the kept columns, whose cells are as they were in the file."""
-    if not kept:
-        return results
-    clashes = {name: f"{name} (kept)" for name in kept if name in results}
-    return pd.concat([table.text[list(kept)].rename(columns=clashes), results], axis=1)
+def _intake(model: Any) -> Intake | None:
+    return getattr(model, "_intake", None)
 
 
-def _spellings(model: Any) -> dict[str, Spelling]:
+def _job(model: Any) -> str:
+    if intake := _intake(model):
+        return intake.job
+    if isinstance(model, BackgroundModel):
+        return "separate"
+    if isinstance(model, RobustPCA | LowRankImputer):
+        return "clean"
+    return "reduce" if hasattr(model, "inverse_transform") else "predict"
+
+
+def _check_kind_of_data(model: Any, model_path: Path, source: Source) -> None:
+    if not source.path.expanduser().exists():
+        raise InputError(f"There is no file or folder {source.path}. Only local files are read.")
+    intake, kinds = _intake(model), ("a table", "a video or a folder of images")
+    wants_clip = isinstance(model, BackgroundModel) or bool(intake and intake.shape)
+    if wants_clip != is_clip(source.path):
+        raise InputError(f"{model_path} takes {kinds[wants_clip]}, and {source.path} is not one.")
+
+
+def _spellings(model: Any) -> Mapping[str, Spelling]:
     if isinstance(model, TableModel):
         named = hasattr(model, "feature_names_in_")
         return {item.name: item.spelling for item in model._encoder.inputs if named}
+    if intake := _intake(model):
+        return {measure.name: measure.spelling for measure in intake.measures}
     return dict.fromkeys(getattr(model, "feature_names_in_", []), Spelling("number"))
 
 
-def _results(model: Any, table: Table, coverage: float) -> dict[str, Host]:
-    frame = table.frame
-    if not hasattr(model, "feature_names_in_") and frame.shape[1] != model.n_features_in_:
+def _apply_to_table(
+    model: Any, job: str, source: Source, keep: Sequence[str], coverage: float
+) -> tuple[Outcome, pd.DataFrame | None]:
+    """The result and, from a cleaner, the flagged cells."""
+    known = _spellings(model)
+    inputs = Headers(known)
+    table = source.read(known=known, wanted=lambda name: not known or bool(inputs.matches(name)))
+    notes = list(table.notes)
+    with source.blamed():
+        kept = expand(keep, table.frame.columns, "--keep")
+        announcer()("Applying the model")
+        if job == "clean":
+            repairs = Repairs.of(model, table, model_inputs(model, table.frame))
+            said = clean_report.sentences(repairs), clean_report.facts(repairs)
+            notes += clean_report.notes(repairs)
+            return Outcome(*said, notes, table=repairs.cleaned(), copy_of=table), repairs.flags()
+        if job == "reduce":
+            numbers = model_inputs(model, table.frame)
+            if not _intake(model):
+                require_complete(model, numbers, "reduce")
+            results = codes_of(model, numbers.to_numpy())
+            said = _compressed(results, "row")
+        else:
+            results = predictions(model, table.frame, coverage)
+            said = summary(model, results, coverage)
+    return Outcome(*said, notes, table=with_kept(results, table, kept)), None
+
+
+def _reduce_pictures(model: Any, source: Source) -> Outcome:
+    def size(shape: tuple[int, ...]) -> str:
+        return f"{shape[1]} × {shape[0]} {'colour' if shape[2:] == (3,) else 'grey'} pictures"
+
+    pixels = read_pixels(source.path)
+    if pixels.shape != model._intake.shape:
         raise InputError(
-            f"The model was fitted on {counted(model.n_features_in_, 'column')} without names, so "
-            f"the file must have just those, in order. It has {frame.shape[1]}."
+            f"{source.path} has {size(pixels.shape)}, but the model was fitted on "
+            f"{size(model._intake.shape)}."
         )
-    unusual = {}
-    if isinstance(model, TableModel):
-        encoded = model._encode(frame)
-        answers = model._answers(model._blend.predict(encoded.matrix), coverage)
-        unusual = {"unusual": model._flags(encoded)}
-    else:
-        X = _numbers(model, frame)
-        doubt = (
-            model.predict_proba(X) if is_classifier(model) else model.predict_interval(X, coverage)
-        )
-        answers = model.predict(X), doubt
-    return _named(model, *answers) | unusual
+    codes = codes_of(model, pixels.matrix)
+    said = _compressed(codes, "picture")
+    codes.insert(0, "image", pixels.names)
+    return Outcome(*said, pixels.notes, table=codes)
 
 
-def _named(model: Any, predictions: Host, doubt: Any) -> dict[str, Host]:
-    """`doubt` is the class probabilities, or the lower and upper bounds."""
-    if is_classifier(model):
-        names = [f"probability_{label}" for label in model.classes_]
-        return {"prediction": predictions} | dict(zip(names, doubt.T, strict=True))
-    arrays = [array.reshape(len(array), -1) for array in (predictions, *doubt)]
-    targets = getattr(model, "_target_names", range(1, arrays[0].shape[1] + 1))
-    return {
-        kind if len(targets) == 1 else f"{kind}_{target}": array[:, position]
-        for position, target in enumerate(targets)
-        for kind, array in zip(("prediction", "lower", "upper"), arrays, strict=True)
-    }
-
-
-def _numbers(model: Any, frame: pd.DataFrame) -> Any:
-    """The inputs of a model that was fitted in Python on numbers alone."""
-    names = list(getattr(model, "feature_names_in_", []))
-    if names:
-        headers = Headers(frame.columns)
-        frame = frame[[headers.find(name, "an input of the model") for name in names]]
-    for name, cells in frame.items():
-        bad = cells.isna() if cells.dtype.kind in "iuf" else cells.notna()
-        if bad.any():
-            raise InputError(
-                f"Column {name!r} has no number in row {bad.idxmax()}, and a "
-                f"{type(model).__name__} needs one in every cell. Fill it in, or use a model from "
-                "`shrinkage fit`."
-            )
-    return frame.set_axis(names, axis=1).astype(float) if names else frame.to_numpy(np.float64)
+def _compressed(codes: pd.DataFrame, noun: str) -> tuple[list[str], dict[str, Any]]:
+    count, size = codes.shape
+    sentence = f"Compressed {counted(count, noun)} to {counted(size, 'number')} each."
+    return [sentence], {"rows": count, "components": size}

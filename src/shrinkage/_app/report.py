@@ -50,6 +50,15 @@ def proof(certificate: Certificate, subject: str = "The fit") -> Section:
     return Section("Proof of the fit", text + verdict)
 
 
+def component_sections(model: Any) -> list[Section]:
+    sections = []
+    if hasattr(model, "explained_variance_ratio_"):
+        text = "Each component's share of the variance, and all of them up to it."
+        sections.append(Section("How much is kept", text, partial(plot.spectrum, model)))
+    text = "The first directions in which the data vary. A code is the distance along one of them."
+    return [*sections, Section("The components", text, partial(plot.components, model))]
+
+
 def _table_page(model: TableModel, data_name: str | None) -> Page:
     known, targets = facts(model), model._target_names
     title = f"Predicting {targets[0] if len(targets) == 1 else counted(len(targets), 'target')}"
@@ -112,6 +121,7 @@ def _estimator_page(model: Any) -> Page:
         ("strength", "alpha_"),
         ("bandwidth", "bandwidth_"),
         ("degree", "degree_"),
+        ("rank", "rank_"),
     ):
         if (value := getattr(model, attribute, None)) is not None:
             ends = dict.fromkeys(figure(end) for end in (np.min(value), np.max(value)))
@@ -131,6 +141,11 @@ def _estimator_page(model: Any) -> Page:
         rows = [(names[j], figure(coef[j])) for j in np.argsort(-np.abs(coef))[:_MOST_ROWS]]
         text = "The largest first, each in its column's own units."
         sections.append(Section("Coefficients", text, table=[("Column", "Coefficient"), *rows]))
+    if hasattr(model, "inverse_transform"):
+        sections += component_sections(model)
+    if np.any(getattr(model, "outliers_", False)):
+        text = f"{counted(int(model.outliers_.sum()), 'cell')} did not fit the rest of the row."
+        sections.append(Section("Bad cells", text, partial(plot.flagged_cells, model)))
     if hasattr(model, "certificate_"):
         sections.append(proof(model.certificate_))
     return Page(name, verdict, getattr(model, "notes_", []), sections)

@@ -65,6 +65,14 @@ def read_ignoring(
     return table, names
 
 
+def with_kept(results: pd.DataFrame, table: Table, kept: Sequence[str]) -> pd.DataFrame:
+    """The results after the kept columns, whose cells are as they were in the file."""
+    if not kept:
+        return results
+    clashes = {name: f"{name} (kept)" for name in kept if name in results}
+    return pd.concat([table.text[list(kept)].rename(columns=clashes), results], axis=1)
+
+
 def guess_task(targets: pd.DataFrame) -> tuple[str, list[str]]:
     """The task, and a note if the other one is plausible too."""
     name, values = str(targets.columns[0]), targets.iloc[:, 0].dropna()

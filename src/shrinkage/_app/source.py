@@ -22,6 +22,16 @@ class Source:
     decimal: str | None = None
     dates: str | None = None
 
+    @property
+    def name(self) -> str:
+        """Even if the path is "."."""
+        return Path(os.path.abspath(self.path.expanduser())).name
+
+    def refuse_table_flags(self, **others: object) -> None:
+        flags = {"sheet": self.sheet, "decimal": self.decimal, "dates": self.dates} | others
+        if given := [flag for flag, value in flags.items() if value]:
+            raise InputError(f"--{given[0]} is for tables, and {self.path} holds pictures.")
+
     def read(self, **options: Any) -> "Table":
         """`options` are those of `load_table`. The frame's labels are the file's row numbers."""
         from shrinkage._io.tables import load_table
@@ -42,7 +52,7 @@ class Source:
 
     def folder(self, out: Path | None, command: str, names: Iterable[str]) -> Path:
         """The folder in which the files `names` can be written."""
-        stem = Path(self.path.name.removesuffix(".gz")).stem
+        stem = Path(self.name.removesuffix(".gz")).stem
         folder = out.expanduser() if out else Path(f"{stem}_{command}")
         for name in names:
             check_destination(folder / name, [self.path])

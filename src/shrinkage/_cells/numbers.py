@@ -27,6 +27,7 @@ _VALID = {
     for mark, group in ((".", ","), (",", "."))
 }
 _DIGITS_ONLY = {".": str.maketrans("", "", ",' "), ",": str.maketrans(",", ".", ".' ")}
+_MOST_DECIMALS = 9
 _NOT_BARE = re.compile(r"[^-+0-9.eE\n]")
 _INFINITE = re.compile(r"[-+]?(?:inf|infinity|∞)", re.IGNORECASE)
 
@@ -110,6 +111,25 @@ def parse_bare(texts: Sequence[str]) -> Parsed | None:
     except ValueError:
         return None
     return Parsed(values, Spelling("number", decimal="." if has_point else None))
+
+
+def spell_like(
+    values: Iterable[float], decimals: int, spelling: Spelling, examples: Iterable[str]
+) -> list[str]:
+    """Numbers with a column's decimal mark, and its unit where its `examples` put it."""
+    before = after = ""
+    if unit := spelling.unit:
+        example = next((plain(text) for text in examples if unit in plain(text)), "")
+        if re.match(rf"\W*{re.escape(unit)}", example):
+            before = unit
+        elif example:
+            after = " " * (f" {unit}" in example) + unit
+
+    def spelt(value: float) -> str:
+        digits = f"{abs(value):.{decimals}f}" if decimals <= _MOST_DECIMALS else str(abs(value))
+        return "-" * bool(value < 0) + before + digits.replace(".", spelling.decimal or ".") + after
+
+    return [spelt(value) for value in values]
 
 
 def _commonest_unit(amounts: dict[int, Amount], counts: np.ndarray) -> str | None:

@@ -25,6 +25,8 @@ _IDENTIFIER_NAMES = {
 # A count that rises by one each row is a real input if it has a name like these.
 _AXIS_WORDS = {"time", "t", "x", "year", "month", "week", "day", "hour", "minute", "second"}
 _AXIS_WORDS |= {"step", "cycle", "age", "period", "date", "timestamp", "wavelength", "dose"}
+_CLOCK_WORDS = _AXIS_WORDS - {"x", "age", "dose"} | {"epoch", "elapsed", "frame", "unix"}
+_CODE_WORDS = {"zip", "zipcode", "postcode", "code", "phone"}
 
 
 def _name_words(name: str) -> list[str]:
@@ -71,6 +73,32 @@ def choose_encoding(
     if np.mean([" " in text for text in distinct]) > 0.5 and (words := Words.of(values)).words:
         return words
     return "identifies the rows" if len(distinct) > 0.9 * len(present) else Categories.of(values)
+
+
+def not_a_measurement(name: str, values: pd.Series, kind: str) -> str | None:
+    """Why a column has no place in a model of the measurements, if it has none.
+
+    A clock or a counter is new in every file, so a cleaner would take all its values for errors.
+    """
+    present = values.to_numpy()[values.notna().to_numpy()]
+    if len(present) == 0:
+        return "is empty"
+    if kind != "number":
+        return "holds text" if kind == "text" else "holds dates"
+    if (present == present[0]).all():
+        return "never changes"
+    words = {word.removesuffix("s") for word in _name_words(name)}
+    numbered_channel = any(map(str.isdigit, name))  # As in sample_1, sample_2.
+    whole = not (present % 1).any()
+    if whole and ((_named_as_identifier(name) and not numbered_channel) or words & _CODE_WORDS):
+        return "is an identifier"
+    steps = np.diff(present.astype(np.float64))
+    in_order = (steps >= 0).all() or (steps <= 0).all()
+    even = len(steps) >= 4 and np.mean(np.isclose(steps, np.median(steps), 1e-3, 0)) > 0.9
+    is_clock = in_order and (bool(words & _CLOCK_WORDS) or (even and np.median(steps) != 0))
+    if is_clock or (whole and _numbers_the_rows(name, pd.Series(present), width=2)):
+        return "counts rows or time"
+    return None
 
 
 def suggests_groups(name: str, values: pd.Series) -> bool:

@@ -35,6 +35,7 @@ _MODULES = {
     "_estimators.encoder": ["Encoder", "Input"],
     "_estimators.features": ["Categories", "Quantity", "Words"],
     "_estimators.imputer": ["LowRankImputer"],
+    "_estimators.intake": ["Intake", "Measure"],
     "_estimators.kernel_ridge": ["KernelRidge", "KernelRidgeClassifier"],
     "_estimators.pca": ["PCA"],
     "_estimators.polynomial": ["PolynomialRegression"],

@@ -33,6 +33,11 @@ class Table:
     notes: tuple[str, ...]
     _body: Body = field(repr=False)
 
+    @property
+    def labels(self) -> list[str]:
+        """The header as it is in the file, where a name may be blank or repeated."""
+        return list(self._body.labels.values())
+
     @cached_property
     def text(self) -> pd.DataFrame:
         """Each cell as it is in the file, with "" for an empty one."""

@@ -1,0 +1,47 @@
+"""`shrinkage clean` for a table."""
+
+import time
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from shrinkage._app import clean_report
+from shrinkage._app.console import Outcome
+from shrinkage._app.measurements import choose_measurements, measures_of
+from shrinkage._app.page import write_page
+from shrinkage._app.repairs import Repairs
+from shrinkage._app.roles import read_ignoring
+from shrinkage._app.source import Source
+from shrinkage._estimators.intake import Intake
+from shrinkage._estimators.robust_pca import RobustPCA
+from shrinkage._io.atomic import write_folder
+from shrinkage._io.csv_output import write_csv
+from shrinkage._io.model_file import write_model
+from shrinkage._progress import announcer
+
+_FILES = ("cleaned.csv", "flags.csv", "rows.csv", "model.npz", "report.html")
+
+
+def clean_table(source: Source, ignored: Sequence[str], out: Path | None) -> Outcome:
+    started = time.perf_counter()
+    folder = source.folder(out, "clean", _FILES)
+    table, ignored = read_ignoring(source, ignored)
+    with source.blamed():
+        inputs, passed = choose_measurements(table, ignored, "Copied without checking")
+        model = RobustPCA(scale=True).fit(inputs)
+    model._intake = Intake("clean", measures_of(inputs.mask(model.outliers_), table.spellings))
+    repairs = Repairs.of(model, table, inputs)
+    notes = [*model.notes_, *table.notes, *passed, *clean_report.notes(repairs)]
+    announcer()("Writing the results")
+    flags = repairs.flags()
+    writers = (
+        partial(write_csv, repairs.cleaned(), copy_of=table),
+        partial(write_csv, flags),
+        partial(write_csv, repairs.rows()),
+        partial(write_model, model),
+        partial(write_page, clean_report.page(model, repairs, flags, source.path.name, notes)),
+    )
+    files = write_folder(folder, dict(zip(_FILES, writers, strict=True)))
+    facts = clean_report.facts(repairs) | {"rank": model.rank_, "gap": model.certificate_.gap}
+    facts["seconds"] = round(time.perf_counter() - started, 2)
+    return Outcome(clean_report.sentences(repairs), facts, notes, files)

@@ -1,0 +1,89 @@
+"""The columns of a table that `clean` and `reduce` work on, as a matrix with NaN for gaps."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from shrinkage._cells.headers import Headers, counted, listed
+from shrinkage._cells.spelling import Spelling
+from shrinkage._core.arrays import Host
+from shrinkage._errors import InputError
+from shrinkage._estimators import screening
+from shrinkage._estimators.intake import Measure
+from shrinkage._io.tables import Table
+
+_FEWEST_ROWS = 3
+
+
+def choose_measurements(
+    table: Table, ignored: Sequence[str], verb: str
+) -> tuple[pd.DataFrame, list[str]]:
+    """The measured columns, and a note on the others that starts with `verb`."""
+    names, others = list[str](), dict[str, list[str]]()
+    for name, values in table.frame.drop(columns=ignored).items():
+        reason = screening.not_a_measurement(name, values, table.spellings[name].kind)
+        (others.setdefault(reason, []) if reason else names).append(name)
+    notes = [
+        f"{verb} {listed(group)}: {'it' if len(group) == 1 else 'each'} {reason}."
+        for reason, group in others.items()
+    ]
+    if (count := len(table.frame)) < _FEWEST_ROWS:
+        raise InputError(f"Finding structure takes at least 3 rows, not {count}.")
+    if len(names) < 2:
+        found = f"only {names[0]!r}" if names else "none"
+        message = f"This takes at least two columns of measurements, and there is {found}."
+        raise InputError(" ".join([message, *notes]))
+    return _as_floats(table.frame[names], names), notes
+
+
+def measures_of(frame: pd.DataFrame, spellings: Mapping[str, Spelling]) -> tuple[Measure, ...]:
+    columns = zip(frame.columns, frame.to_numpy().T, strict=True)
+    return tuple(Measure.of(name, spellings[name], values) for name, values in columns)
+
+
+def model_inputs(model: Any, frame: pd.DataFrame) -> pd.DataFrame:
+    """The columns that a model was fitted on, in its order, under the file's own names."""
+    names = list(getattr(model, "feature_names_in_", []))
+    if names:
+        headers = Headers(frame.columns)
+        if len(missing := [name for name in names if not headers.matches(name)]) > 1:
+            raise InputError(f"The model needs the columns {listed(missing)}, which are missing.")
+        frame = frame[[headers.find(name, "an input of the model") for name in names]]
+    require_width(model, frame)
+    for name, kind in frame.dtypes.items():
+        if kind.kind not in "iuf" and frame[name].notna().any():
+            row = frame[name].first_valid_index()
+            raise InputError(
+                f"Column {name!r} has no number in row {row}, and the model needs one."
+            )
+    return _as_floats(frame, list(frame.columns))
+
+
+def require_width(model: Any, frame: pd.DataFrame) -> None:
+    if not hasattr(model, "feature_names_in_") and frame.shape[1] != model.n_features_in_:
+        raise InputError(
+            f"The model was fitted on {counted(model.n_features_in_, 'column')} without names, so "
+            f"the file must have just those, in order. It has {frame.shape[1]}."
+        )
+
+
+def require_complete(model: Any, inputs: pd.DataFrame, command: str) -> None:
+    if (gaps := np.argwhere(inputs.isna().to_numpy())).size:
+        row, name = inputs.index[gaps[0, 0]], inputs.columns[gaps[0, 1]]
+        raise InputError(
+            f"Column {name!r} has no number in row {row}, and a {type(model).__name__} needs one "
+            f"in every cell. Fill it in, or use a model from `shrinkage {command}`."
+        )
+
+
+def as_fitted(model: Any, values: Host) -> Any:
+    """With the model's own column names, if it has any."""
+    names = getattr(model, "feature_names_in_", None)
+    return values if names is None else pd.DataFrame(values, columns=names, copy=False)
+
+
+def _as_floats(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+    """In one block of memory, which counts over thousands of columns."""
+    return pd.DataFrame(frame.to_numpy(np.float64, na_value=np.nan), frame.index, names, copy=False)

@@ -1,0 +1,53 @@
+"""The columns that `shrinkage predict` writes for a supervised model."""
+
+from typing import Any
+
+import pandas as pd
+from sklearn.base import is_classifier
+
+from shrinkage._app.measurements import as_fitted, model_inputs, require_complete, require_width
+from shrinkage._cells.headers import counted
+from shrinkage._core.arrays import Host
+from shrinkage._estimators.table import TableModel
+
+
+def predictions(model: Any, frame: pd.DataFrame, coverage: float) -> pd.DataFrame:
+    if isinstance(model, TableModel):
+        require_width(model, frame)
+        encoded = model._encode(frame)
+        answers = model._answers(model._blend.predict(encoded.matrix), coverage)
+        return pd.DataFrame(_named(model, *answers) | {"unusual": model._flags(encoded)})
+    inputs = model_inputs(model, frame)
+    require_complete(model, inputs, "fit")
+    X = as_fitted(model, inputs.to_numpy())
+    doubt = model.predict_proba(X) if is_classifier(model) else model.predict_interval(X, coverage)
+    return pd.DataFrame(_named(model, model.predict(X), doubt))
+
+
+def summary(model: Any, results: pd.DataFrame, coverage: float) -> tuple[list[str], dict[str, Any]]:
+    facts = {"rows": len(results)}
+    sentences = [f"Predicted {counted(len(results), 'row')}."]
+    if not is_classifier(model):
+        sentences[0] += f" About {100 * coverage:g}% of true values lie between lower and upper."
+    if "unusual" in results:
+        facts["unusual"] = count = int(results["unusual"].sum())
+        if count:
+            sentences.append(
+                f"Marked {counted(count, 'row')} as unusual: far outside the training data, where "
+                "predictions are less sure."
+            )
+    return sentences, facts
+
+
+def _named(model: Any, predicted: Host, doubt: Any) -> dict[str, Host]:
+    """`doubt` is the class probabilities, or the lower and upper bounds."""
+    if is_classifier(model):
+        names = [f"probability_{label}" for label in model.classes_]
+        return {"prediction": predicted} | dict(zip(names, doubt.T, strict=True))
+    arrays = [array.reshape(len(array), -1) for array in (predicted, *doubt)]
+    targets = getattr(model, "_target_names", range(1, arrays[0].shape[1] + 1))
+    return {
+        kind if len(targets) == 1 else f"{kind}_{target}": array[:, position]
+        for position, target in enumerate(targets)
+        for kind, array in zip(("prediction", "lower", "upper"), arrays, strict=True)
+    }

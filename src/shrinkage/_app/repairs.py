@@ -1,0 +1,111 @@
+"""What a cleaner finds in a table, and the table with those cells rewritten."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from shrinkage._app.measurements import as_fitted, measures_of
+from shrinkage._cells.numbers import spell_like
+from shrinkage._cells.text import is_placeholder, tidy
+from shrinkage._core.arrays import Host
+from shrinkage._core.tails import FLAG
+from shrinkage._estimators.intake import Measure
+from shrinkage._estimators.robust_pca import RobustPCA
+from shrinkage._io.tables import Table
+
+
+@dataclass(frozen=True)
+class Repairs:
+    """`inputs` are the table's measured columns. `expected` and `scores` have their shape.
+
+    A row is `unusual` if it is still odd with its bad cells replaced, or if too many were bad.
+    """
+
+    table: Table
+    inputs: pd.DataFrame
+    measures: tuple[Measure, ...]
+    expected: Host
+    scores: Host
+    row_scores: Host
+    unusual: Host
+
+    @classmethod
+    def of(cls, model: Any, table: Table, inputs: pd.DataFrame) -> "Repairs":
+        """`model` is a `RobustPCA`, or an imputer, which only fills gaps."""
+        X, intake = inputs.to_numpy(), getattr(model, "_intake", None)
+        measures = intake.measures if intake else measures_of(inputs, table.spellings)
+        pairs = zip(measures, inputs.columns, strict=True)
+        measures = tuple(replace(m, name=name, spelling=table.spellings[name]) for m, name in pairs)
+        if not isinstance(model, RobustPCA):
+            filled, zeros = np.asarray(model.transform(as_fitted(model, X))), np.zeros(len(X))
+            return cls(table, inputs, measures, filled, np.zeros(X.shape), zeros, zeros > 0)
+        verdict = model._verdict(as_fitted(model, X))
+        bad, unusual = verdict.cell_flags, verdict.row_flags
+        if (again := unusual & bad.any(axis=1)).any():
+            rest = np.where(bad[again], np.nan, X[again])
+            unusual[again] = model.outlier_score(as_fitted(model, rest)) > FLAG
+        unusual |= bad.sum(axis=1) > np.maximum(2, (~np.isnan(X)).sum(axis=1) / 3)
+        scores = verdict.cell_scores, verdict.row_scores
+        return cls(table, inputs, measures, verdict.expected, *scores, unusual)
+
+    @cached_property
+    def bad(self) -> Host:
+        return self.scores > FLAG
+
+    @cached_property
+    def empty_rows(self) -> Host:
+        """With nothing to predict from, filling such a row would be inventing it."""
+        return self.inputs.isna().to_numpy().all(axis=1)
+
+    @cached_property
+    def gaps(self) -> Host:
+        return self.inputs.isna().to_numpy() & ~self.empty_rows[:, None]
+
+    @cached_property
+    def _positions(self) -> Host:
+        return self.table.frame.columns.get_indexer(self.inputs.columns)
+
+    @cached_property
+    def _texts(self) -> Host:
+        return self.table.text.to_numpy()
+
+    def cleaned(self) -> pd.DataFrame:
+        """Every cell as text: as it was in the file, or its replacement in its column's style."""
+        texts, changed = self._texts.copy(), self.bad | self.gaps
+        for j in np.flatnonzero(changed.any(axis=0)):
+            measure, rows, column = self.measures[j], changed[:, j], texts[:, self._positions[j]]
+            values = measure.plausible(self.expected[rows, j])
+            column[rows] = spell_like(values, measure.decimals, measure.spelling, column[~rows])
+        return pd.DataFrame(texts, columns=self.table.frame.columns, dtype=object)
+
+    def flags(self) -> pd.DataFrame:
+        """The bad cells in the file's order. A word where a number belongs has no score."""
+        listed, texts = self.bad.copy(), self._texts[:, self._positions]
+        listed[self.gaps] = [not is_placeholder(tidy(text)) for text in texts[self.gaps]]
+        rows, columns = np.nonzero(listed)
+        expected = self.expected[listed]
+        for j in np.unique(columns):
+            expected[columns == j] = self.measures[j].plausible(expected[columns == j])
+        return pd.DataFrame(
+            {
+                "row": self.table.rows[rows],
+                "column": self.inputs.columns[columns],
+                "value": pd.Series(texts[listed], dtype=object),
+                "expected": expected,
+                "score": np.where(self.bad, self.scores, np.nan)[listed].round(3),
+            }
+        )
+
+    def rows(self) -> pd.DataFrame:
+        return pd.DataFrame(
+            {
+                "row": self.table.rows,
+                "score": self.row_scores.round(3),
+                "unusual": self.unusual,
+                "bad_cells": self.bad.sum(axis=1),
+                "gaps_filled": self.gaps.sum(axis=1),
+            }
+        )

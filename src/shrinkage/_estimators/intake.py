@@ -1,0 +1,56 @@
+"""What `clean` and `reduce` remember of their input, so that `predict` treats a new file alike."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from shrinkage._cells.spelling import Spelling
+from shrinkage._core.arrays import EPS, Host
+from shrinkage._core.factors import Factors
+
+# Digits past this many below a column's deviation say nothing in a predicted value.
+_USEFUL_DIGITS = 5
+
+
+@dataclass(frozen=True)
+class Measure:
+    """A column of numbers: its usual count of `decimals`, and whether it is ever below zero."""
+
+    name: str
+    spelling: Spelling
+    decimals: int
+    signed: bool
+
+    @classmethod
+    def of(cls, name: str, spelling: Spelling, values: Host) -> "Measure":
+        values = values[~np.isnan(values)]
+        if len(values) == 0:
+            return cls(name, spelling, _USEFUL_DIGITS, True)
+        median = np.median(values)
+        offsets = np.abs(values - median)
+        spread = np.median(offsets[offsets > 0]) if offsets.any() else abs(median) or 1.0
+        most = int(np.clip(_USEFUL_DIGITS - np.floor(np.log10(spread)), 0, 300))
+
+        def suffices(decimals: int) -> bool:
+            exact = np.abs(np.round(values, decimals) - values) <= 4 * EPS * np.abs(values)
+            return bool(exact.mean() >= 0.95)
+
+        decimals = next(filter(suffices, range(most)), most)
+        return cls(name, spelling, decimals, bool(values.min() < 0))
+
+    def plausible(self, values: Host) -> Host:
+        """Predicted values as the column could hold them."""
+        return np.round(values if self.signed else np.maximum(values, 0), self.decimals) + 0.0
+
+
+@dataclass(frozen=True)
+class Intake:
+    """`job` is "clean" or "reduce". The input was a table's `measures`, or pictures of a `shape`.
+
+    `filler` predicts the gaps of a row that is to be reduced.
+    """
+
+    job: str
+    measures: tuple[Measure, ...] = ()
+    shape: tuple[int, ...] | None = None
+    filler: Factors | None = None

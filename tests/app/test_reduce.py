@@ -1,0 +1,114 @@
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+import shrinkage
+
+MODELS = ["pca", "robust"]
+
+
+@pytest.fixture
+def spectra(cli, rng):
+    values = rng.standard_normal((120, 3)) @ rng.standard_normal((3, 30))
+    frame = pd.DataFrame(values + 0.05 * rng.standard_normal(values.shape)).add_prefix("nm")
+    frame.assign(sample=[f"{i:03}" for i in range(120)]).to_csv("spectra.csv", index=False)
+    return frame
+
+
+def write_pictures(folder, rng, side=12):
+    Path(folder).mkdir()
+    patterns = rng.uniform(-25, 25, (2, side, 16))
+    for i, weights in enumerate(rng.uniform(-2, 2, (30, 2))):
+        picture = 128 + np.tensordot(weights, patterns, 1) + rng.standard_normal((side, 16))
+        Image.fromarray(picture.round().astype(np.uint8)).save(f"{folder}/{i:02}.png")
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_codes_rebuild_the_rows_and_predict_repeats_them(cli, spectra, model):
+    facts = json.loads(cli(f"reduce spectra.csv --model {model} --out run --json").stdout)
+    codes = pd.read_csv("run/codes.csv")
+    assert not facts["scaled"]
+    assert list(codes) == ["code_1", "code_2", "code_3"]
+    rebuilt = shrinkage.load("run/model.npz").inverse_transform(codes.to_numpy())
+    lost = ((rebuilt - spectra) ** 2).sum().sum() / spectra.var(ddof=0).sum() / len(spectra)
+    assert lost < 0.005
+    assert facts["variance_kept"] == pytest.approx(1 - lost)
+    assert cli("predict run/model.npz spectra.csv").stdout == Path("run/codes.csv").read_text()
+
+
+def test_pca_codes_are_those_of_the_singular_value_decomposition(cli, spectra):
+    cli("reduce spectra.csv --components 2 --keep sample --out run")
+    codes = pd.read_csv("run/codes.csv", dtype={"sample": str})
+    left, values, _ = np.linalg.svd(spectra - spectra.mean(), full_matrices=False)
+    np.testing.assert_allclose(codes.iloc[:, 1:].abs(), abs(left * values)[:, :2], atol=1e-9)
+    assert codes["sample"][7] == "007"
+
+
+def test_a_columns_unit_does_not_change_the_codes(cli, spectra):
+    named = spectra.iloc[:, :8].set_axis(list("abcdefgh"), axis=1)
+    named.to_csv("a.csv", index=False)
+    named.assign(c=named.c * 1000).to_csv("b.csv", index=False)
+    cli("reduce a.csv")
+    cli("reduce b.csv")
+    np.testing.assert_allclose(*(pd.read_csv(f"{n}_reduce/codes.csv") for n in "ab"), atol=1e-8)
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("fitted_on", ["spectra.csv", "gaps.csv"])
+def test_gaps_barely_move_the_codes(cli, spectra, rng, model, fitted_on):
+    spectra.mask(rng.random(spectra.shape) < 0.1).to_csv("gaps.csv", index=False)
+    cli(f"reduce {fitted_on} --model {model} --out run")
+    whole, gappy = (
+        pd.read_csv(io.StringIO(cli(f"predict run/model.npz {name}").stdout))
+        for name in ("spectra.csv", "gaps.csv")
+    )
+    assert (whole - gappy).abs().max().max() < 0.3
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_pictures_are_compressed_and_named(cli, rng, model):
+    write_pictures("faces", rng)
+    cli(f"reduce faces --model {model} --out run")
+    codes = pd.read_csv("run/codes.csv")
+    assert list(codes) == ["image", "code_1", "code_2"]
+    assert codes.image[29] == "29.png"
+    assert cli("predict run/model.npz faces").stdout == Path("run/codes.csv").read_text()
+    write_pictures("small", rng, side=8)
+    assert "16 × 8 grey pictures" in cli("predict run/model.npz small", status=2).stderr
+    assert "takes a video or" in cli("predict run/model.npz run/codes.csv", status=2).stderr
+
+
+def test_noise_gets_one_code_and_a_note(cli, rng):
+    pd.DataFrame(rng.standard_normal((200, 10))).add_prefix("x").to_csv("noise.csv", index=False)
+    assert "No direction stands above the noise" in cli("reduce noise.csv --out run").stdout
+    assert pd.read_csv("run/codes.csv").shape == (200, 1)
+
+
+def test_predict_takes_a_pca_fitted_in_python(cli, spectra):
+    model = shrinkage.PCA(2).fit(spectra)
+    shrinkage.save(model, "model.npz")
+    codes = pd.read_csv(io.StringIO(cli("predict model.npz spectra.csv").stdout))
+    np.testing.assert_allclose(codes, model.transform(spectra), atol=1e-9)
+    spectra.mask(spectra == spectra.iloc[4, 2]).to_csv("gaps.csv", index=False)
+    assert "'nm2' has no number in row 6" in cli("predict model.npz gaps.csv", status=2).stderr
+    assert "cleans tables" in cli("predict model.npz gaps.csv --flags f.csv", status=2).stderr
+    assert "takes a table" in cli("predict model.npz .", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--components 31", "more than the 30"),
+        ("--components 2.5", "a count, or a share"),
+        ("--components 0", "a count, or a share"),
+        ("--components 2 --model robust", "finds its own rank"),
+        ("--keep sampel", "Nearest names: 'sample'"),
+    ],
+)
+def test_mistakes_get_one_message(cli, spectra, flags, message):
+    assert message in cli(f"reduce spectra.csv {flags}", status=2).stderr
