@@ -7,7 +7,7 @@ Directions in which the residual's singular value exceeds α join L, and spent o
 import math
 
 import numpy as np
-from scipy.linalg import eigh_tridiagonal
+from scipy.linalg import eigvalsh_tridiagonal
 
 from shrinkage._core.arrays import TINY, Host
 from shrinkage._core.completion import Completion, LowRank, certified
@@ -15,10 +15,17 @@ from shrinkage._core.linalg import svd
 from shrinkage._core.observed import Cells, ridge_rows, with_values
 
 _NEW_DIRECTIONS = 12
+_RISK = 1e-6
+_MARGINS = np.geomspace(1e-12, 1, 200)
 
 
 def spectral_norm(matrix: Cells, rng: np.random.Generator, accuracy: float) -> float:
-    """σ_max by Lanczos from a random start, raised by the bound on its remaining error."""
+    """An upper bound on σ_max, by Lanczos on A = matrixᵀ matrix from a random start v.
+
+    Near the optimum the top singular values crowd together, and a small Ritz residual proves only
+    that one of them is close. But the next Lanczos vector p(A)v has length 1, so p(σ²_max) is at
+    most 1/|γ|, with γ the part of v along the top direction. Only a tiny γ can defeat the bound.
+    """
     tall = matrix if matrix.shape[0] >= matrix.shape[1] else matrix.T
     basis = np.zeros((min(tall.shape[1], 300), tall.shape[1]))
     vector = rng.standard_normal(tall.shape[1])
@@ -31,13 +38,17 @@ def spectral_norm(matrix: Cells, rng: np.random.Generator, accuracy: float) -> f
         for _ in range(2):
             vector -= (basis[: step + 1] @ vector) @ basis[: step + 1]
         lengths.append(float(np.linalg.norm(vector)))
-        (top,), weights = eigh_tridiagonal(
-            diagonal, lengths[1:-1], select="i", select_range=(step, step)
-        )
-        error = lengths[-1] * abs(float(weights[-1, 0]))
-        if lengths[-1] <= 1e-13 * top or (step >= 24 and error <= accuracy * top):
+        roots = eigvalsh_tridiagonal(diagonal, lengths[1:-1])
+        top = float(roots[-1])
+        if lengths[-1] <= 1e-13 * top:
+            return math.sqrt(top) * (1 + 1e-12)
+        # p(t) = Π(t − roots) / Π lengths, and |γ| < risk/√size has a chance below the risk.
+        level = np.log(lengths[1:]).sum() + math.log(math.sqrt(len(vector)) / _RISK)
+        bounds = top * (1 + _MARGINS)
+        bound = bounds[np.log(bounds[:, None] - roots).sum(axis=1) >= level].min(initial=np.inf)
+        if bound <= top * (1 + accuracy):
             break
-    return math.sqrt(max(top + error, 0.0)) * (1 + 1e-12)
+    return math.sqrt(bound)
 
 
 class SparseSolver:
