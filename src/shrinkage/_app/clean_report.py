@@ -31,9 +31,10 @@ def sentences(repairs: Repairs) -> list[str]:
     known, counts = facts(repairs), repairs.bad.sum(axis=0)
     lines = [f"Checked {counted(known['rows'], 'row')} of {counted(known['columns'], 'column')}."]
     if counts.any():
+        worst = repairs.inputs.columns[counts.argmax()]
         lines.append(
             f"Replaced {counted(known['bad_cells'], 'cell')} ({percent(repairs.bad.mean())}) that "
-            f"did not fit the rest of the row, most often in {repairs.inputs.columns[counts.argmax()]}."
+            f"did not fit the rest of the row, most often in {worst}."
         )
     elif repairs.scores.any():
         lines.append("Found no bad cell.")

@@ -99,9 +99,7 @@ def predict(
     data: AnyData,
     out: Annotated[
         Path | None,
-        Option(
-            metavar="FILE", help="Where to write; a folder for layers. [default: standard output]"
-        ),
+        Option(metavar="FILE", help="A folder, for layers. [default: standard output]"),
     ] = None,
     keep: Keep = None,
     coverage: Annotated[
@@ -165,9 +163,7 @@ def reduce(
     ] = "pca",
     components: Annotated[
         float | None,
-        Option(
-            metavar="N", help="A count, or a share of the variance. [default: those above noise]"
-        ),
+        Option(metavar="N", help="A count, or a share of the variance. [default: automatic]"),
     ] = None,
     scale: Annotated[
         bool | None,

@@ -42,6 +42,12 @@ def predict_file(
     flags: Path | None = None,
 ) -> Outcome:
     settings.check_coverage(coverage)
+    out, flags = (path and path.expanduser() for path in (out, flags))
+    for path in filter(None, (out, flags)):
+        if not (path.is_dir() and is_clip(source.path)):  # A clip's layers go into a folder.
+            check_destination(path, [model_path, source.path])
+    if out and flags and out.resolve() == flags.resolve():
+        raise InputError("--out and --flags name the same file. Give each its own.")
     model = load(model_path)
     job = _job(model)
     if flags and job != "clean":
@@ -51,11 +57,6 @@ def predict_file(
         source.refuse_table_flags(keep=keep)
     if job == "separate":
         return predict_clip(model, model_path, source.path, out)
-    out, flags = (path and path.expanduser() for path in (out, flags))
-    for path in filter(None, (out, flags)):
-        check_destination(path, [model_path, source.path])
-    if out and flags and out.resolve() == flags.resolve():
-        raise InputError("--out and --flags name the same file. Give each its own.")
 
     writers: dict[Path, Writer] = {}
     if is_clip(source.path):
