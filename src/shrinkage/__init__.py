@@ -6,9 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from shrinkage._app.report import report
     from shrinkage._errors import DataWarning, InputError
+    from shrinkage._estimators.component_regression import PrincipalComponentRegression
     from shrinkage._estimators.imputer import LowRankImputer
     from shrinkage._estimators.kernel_ridge import KernelRidge, KernelRidgeClassifier
+    from shrinkage._estimators.linear_autoencoder import LinearAutoencoder
     from shrinkage._estimators.pca import PCA
+    from shrinkage._estimators.penalised import GroupLasso, LowRankRegression
     from shrinkage._estimators.polynomial import PolynomialRegression
     from shrinkage._estimators.ridge import Ridge, RidgeClassifier
     from shrinkage._estimators.robust_pca import RobustPCA
@@ -22,11 +25,15 @@ __version__ = "0.1.0"
 __all__ = [
     "PCA",
     "DataWarning",
+    "GroupLasso",
     "InputError",
     "KernelRidge",
     "KernelRidgeClassifier",
+    "LinearAutoencoder",
     "LowRankImputer",
+    "LowRankRegression",
     "PolynomialRegression",
+    "PrincipalComponentRegression",
     "Ridge",
     "RidgeClassifier",
     "RobustPCA",
@@ -41,12 +48,16 @@ __all__ = [
 # Each name is imported on first use, so that `shrinkage --help` does not wait for scikit-learn.
 _HOMES = {
     "DataWarning": "_errors",
+    "GroupLasso": "_estimators.penalised",
     "InputError": "_errors",
     "KernelRidge": "_estimators.kernel_ridge",
     "KernelRidgeClassifier": "_estimators.kernel_ridge",
+    "LinearAutoencoder": "_estimators.linear_autoencoder",
     "LowRankImputer": "_estimators.imputer",
+    "LowRankRegression": "_estimators.penalised",
     "PCA": "_estimators.pca",
     "PolynomialRegression": "_estimators.polynomial",
+    "PrincipalComponentRegression": "_estimators.component_regression",
     "Ridge": "_estimators.ridge",
     "RidgeClassifier": "_estimators.ridge",
     "RobustPCA": "_estimators.robust_pca",

@@ -73,6 +73,14 @@ class Factorisation:
     rounding: float = EPS
     lossy: bool = False
 
+    def without_rows(self) -> "Factorisation":
+        """For a fit that is never refined or certified, and need not keep its rows in memory."""
+        return replace(self, misfit=_no_misfit, basis=None, lossy=False)
+
+
+def _no_misfit(coef: Array) -> tuple[Array, Array]:
+    raise AssertionError("This factorisation has let go of its rows.")
+
 
 def factorise(rows: Rows, scale: bool = False, multipliers: Array | None = None) -> Factorisation:
     """`multipliers` imposes another fit's scaling of the columns."""

@@ -1,0 +1,179 @@
+"""Regression with a penalty that removes whole directions or whole groups of inputs."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from shrinkage._core.arrays import Host
+from shrinkage._core.folds import Fold
+from shrinkage._core.group_lasso import GroupProblem
+from shrinkage._core.nuclear import NuclearProblem, layers
+from shrinkage._core.penalised import PenalisedFit, Penalty, fit_penalised
+from shrinkage._core.rows import Rows
+from shrinkage._errors import InputError
+from shrinkage._estimators import settings
+from shrinkage._estimators.searching import (
+    SearchingRegressor,
+    every_row,
+    rank_cap,
+    strength,
+    warn_if_short,
+)
+
+
+class PenalisedRegressor(SearchingRegressor):
+    tol: float
+    max_iter: int
+
+    def _searches(self) -> bool:
+        return settings.is_auto(self.alpha)
+
+    def _fit(self, rows: Rows, folds: list[Fold], kept: Host, count: int) -> tuple[Host, Host]:
+        request = replace(
+            strength(self.alpha, self.alphas),
+            tol=settings.number("tol", self.tol),
+            max_iter=settings.whole_number("max_iter", self.max_iter),
+        )
+        scale, dtype = settings.flag("scale", self.scale), rows.X.dtype
+        fit = fit_penalised(rows, self._penalty(), request, folds, scale)
+        self.alpha_, self.n_iter_ = fit.alpha, max(fit.certificate.iterations, 1)
+        self.dual_ = self._shaped(every_row(fit.dual, kept, count, dtype), dtype)
+        if fit.path is not None:
+            self.path_ = fit.path
+        self._describe(fit, dtype)
+        self.certificate_ = fit.certificate
+        warn_if_short(fit.certificate, fit.solution.settled, fit.solution.capped)
+        return fit.coef, fit.intercept
+
+    def _penalty(self) -> Penalty:
+        raise NotImplementedError
+
+    def _describe(self, fit: PenalisedFit, dtype: Any) -> None:
+        raise NotImplementedError
+
+
+class LowRankRegression(PenalisedRegressor):
+    """Many targets through a few shared factors: minimises ½‖XW − Y‖² + α‖W‖_*.
+
+    This is the convex form of a two-layer linear network with weight decay α.
+
+    Parameters
+    ----------
+    alpha : "auto" or a number
+        The strength. 0 gives least squares or, with `rank`, reduced-rank regression.
+    alphas : sequence of numbers, optional
+        The strengths to search, instead of a range taken from the data.
+    rank : int, optional
+        A cap. If it binds, the problem is not convex, and `certificate_` says so.
+    cv : number of folds, splitter or list of splits, optional
+        Instead of five random folds.
+    fit_intercept : bool
+        The intercept is never penalised.
+    scale : bool
+        Standardise the columns inside. `coef_` and `encoder_` stay in the original units.
+    tol, max_iter
+        The relative duality gap at which to stop, and the most iterations for one strength.
+    random_state
+        Draws the folds.
+
+    Attributes
+    ----------
+    coef_, intercept_, alpha_, rank_, n_iter_, certificate_, and path_ after a search.
+    encoder_, decoder_ : the optimal network's layers, inputs × rank and rank × targets
+    dual_ : the feasible dual point behind the certificate's bound, shaped like y
+    """
+
+    def __init__(
+        self,
+        alpha: Any = "auto",
+        *,
+        alphas: Any = None,
+        rank: int | None = None,
+        cv: Any = None,
+        fit_intercept: bool = True,
+        scale: bool = False,
+        tol: float = 1e-6,
+        max_iter: int = 500,
+        random_state: Any = 0,
+    ) -> None:
+        self.alpha = alpha
+        self.alphas = alphas
+        self.rank = rank
+        self.cv = cv
+        self.fit_intercept = fit_intercept
+        self.scale = scale
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+
+    def _penalty(self) -> Penalty:
+        return partial(NuclearProblem, cap=rank_cap(self.rank))
+
+    def _describe(self, fit: PenalisedFit, dtype: Any) -> None:
+        encoder, decoder = layers(fit.solution.weights, fit.solution.size)
+        self.encoder_ = (fit.multipliers[:, None] * encoder).astype(dtype)
+        self.decoder_, self.rank_ = decoder.astype(dtype), fit.solution.size
+
+
+class GroupLasso(PenalisedRegressor):
+    """Keeps or drops whole groups of inputs, for all targets at once: ½‖XW − Y‖² + α Σ‖W_g‖.
+
+    It has the parameters and attributes of `LowRankRegression`, without those of the rank.
+
+    Parameters
+    ----------
+    feature_groups : one label for each column, optional
+        Columns with the same label form a group. By default each column is its own.
+
+    Attributes
+    ----------
+    selected_ : for each column, whether its group is kept
+    """
+
+    def __init__(
+        self,
+        alpha: Any = "auto",
+        *,
+        alphas: Any = None,
+        feature_groups: Any = None,
+        cv: Any = None,
+        fit_intercept: bool = True,
+        scale: bool = False,
+        tol: float = 1e-6,
+        max_iter: int = 500,
+        random_state: Any = 0,
+    ) -> None:
+        self.alpha = alpha
+        self.alphas = alphas
+        self.feature_groups = feature_groups
+        self.cv = cv
+        self.fit_intercept = fit_intercept
+        self.scale = scale
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+
+    def _groups(self) -> Host:
+        width = self.n_features_in_
+        if self.feature_groups is None:
+            return np.arange(width)
+        labels = np.asarray(self.feature_groups, dtype=object)
+        if labels.shape != (width,) or any(np.ndim(label) for label in labels):
+            raise InputError(
+                f"feature_groups needs one label for each of the {width} columns, such as "
+                f"[0, 0, 1] to join the first two of three. It has shape {labels.shape}."
+            )
+        groups = pd.factorize(labels)[0]
+        if groups.min() < 0:
+            raise InputError(f"feature_groups has no label for column {int(groups.argmin())}.")
+        return groups
+
+    def _penalty(self) -> Penalty:
+        return partial(GroupProblem, groups=self._groups())
+
+    def _describe(self, fit: PenalisedFit, dtype: Any) -> None:
+        groups = self._groups()
+        self.selected_ = np.isin(groups, groups[fit.coef.any(axis=1)])

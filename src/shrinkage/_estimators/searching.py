@@ -1,0 +1,108 @@
+"""What the linear models that refit on folds have in common."""
+
+import warnings
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
+
+from shrinkage._core import ridge
+from shrinkage._core.arrays import Host
+from shrinkage._core.certificate import Certificate
+from shrinkage._core.folds import Fold
+from shrinkage._core.penalised import Settings
+from shrinkage._core.rows import Rows
+from shrinkage._core.search import few_folds, random_folds
+from shrinkage._errors import InputError
+from shrinkage._estimators import settings
+from shrinkage._estimators.least_squares import LeastSquares
+from shrinkage._estimators.validation_folds import make_folds
+
+
+def weighted_rows(X: Any, Y: Host, sample_weight: Any, fit_intercept: Any) -> tuple[Rows, Host]:
+    """The rows of positive weight, and their positions."""
+    weights = settings.row_weights(sample_weight, len(Y))
+    kept = np.arange(len(Y)) if weights is None else settings.weighted_positions(weights)
+    rows = Rows(X, Y, weights, settings.flag("fit_intercept", fit_intercept))
+    return rows if len(kept) == len(Y) else rows[kept], kept
+
+
+def search_folds(cv: Any, groups: Any, kept: Host, y: Host, random_state: Any) -> list[Fold]:
+    """`cv`'s folds, else a few of whole groups, else five drawn at random."""
+    if isinstance(cv, Integral) and not 2 <= int(cv) <= len(y):
+        raise InputError(f"cv must be from 2 to n_samples={len(y)} folds, not {cv}.")
+    folds = make_folds(cv, y, groups, kept, classifier=False)
+    if folds is None:
+        return random_folds(len(kept), settings.seed(random_state))
+    return few_folds(folds) if cv is None else folds
+
+
+def strength(alpha: Any, alphas: Any) -> Settings:
+    if settings.is_auto(alpha):
+        given = None if alphas is None else settings.numbers("alphas", alphas, zero=True)
+        return Settings(alphas=given)
+    if alphas is not None:
+        raise InputError("alpha fixes the strength and alphas searches for it: give one.")
+    if np.ndim(alpha) > 0:
+        raise InputError("This penalty ties the targets together, so alpha must be one number.")
+    return Settings(settings.number("alpha", alpha, zero=True))
+
+
+def rank_cap(rank: Any) -> int | None:
+    return None if rank is None else settings.whole_number("rank", rank)
+
+
+def every_row(values: Host, kept: Host, count: int, dtype: Any) -> Host:
+    """With zeros for the rows of weight 0."""
+    if len(kept) == count:
+        return values.astype(dtype, copy=False)
+    result = np.zeros((count, values.shape[1]), dtype)
+    result[kept] = values
+    return result
+
+
+def warn_if_short(certificate: Certificate, settled: bool, capped: bool) -> None:
+    """A cap leaves a gap that no solver could close, so there only an unfinished descent warns."""
+    if not (settled if capped else certificate.converged):
+        warnings.warn(
+            f"The fit stopped after {certificate.iterations} iterations with a duality gap of "
+            f"{certificate.gap:.1e}. Raise max_iter, tol or alpha, or use scale=True.",
+            ConvergenceWarning,
+            stacklevel=4,
+        )
+
+
+class SearchingRegressor(MultiOutputMixin, RegressorMixin, LeastSquares):
+    """A subclass gives `_searches`, and `_fit`, which returns the coefficients and intercept."""
+
+    scale: bool
+    random_state: Any
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """A search holds out `cv`'s folds, else whole `groups`, else five random folds."""
+        self._forget()
+        X, y = self._training_data(X, y, reset=True)
+        if sparse.issparse(y) or y.dtype.kind in "US":
+            raise InputError("y must be a dense array of numbers. For labels, use a classifier.")
+        self._flat, Y = y.ndim == 1, y.astype(np.float64, copy=False).reshape(len(y), -1)
+        rows, kept = weighted_rows(X, Y, sample_weight, self.fit_intercept)
+        folds = []
+        if self._searches():
+            folds = search_folds(self.cv, groups, kept, y, self.random_state)
+        self._coef, self._intercept = self._fit(rows, folds, kept, len(y))
+        self.coef_ = self._shaped(self._coef, X.dtype).T
+        self.intercept_ = self._shaped(self._intercept, X.dtype)
+        return self
+
+    def predict(self, X: Any) -> Host:
+        X = self._new_rows(X)
+        return self._shaped(ridge.predict(X, self._coef, self._intercept), X.dtype)
+
+    def _searches(self) -> bool:
+        raise NotImplementedError
+
+    def _fit(self, rows: Rows, folds: list[Fold], kept: Host, count: int) -> tuple[Host, Host]:
+        raise NotImplementedError
