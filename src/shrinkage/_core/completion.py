@@ -43,6 +43,11 @@ class LowRank:
         return len(self.values)
 
     @property
+    def turned(self) -> "LowRank":
+        """Lᵀ."""
+        return LowRank(self.right, self.values, self.left)
+
+    @property
     def factors(self) -> Host:
         """At the optimum, a row of L is the ridge fit of that row's cells on these, with α."""
         return self.right * np.sqrt(self.values)
@@ -90,7 +95,7 @@ class DenseSolver:
         return _spectral_norm(self.X)
 
     def _turned(self, matrix: LowRank) -> LowRank:
-        return LowRank(matrix.right, matrix.values, matrix.left) if self.wide else matrix
+        return matrix.turned if self.wide else matrix
 
     def solve(self, alpha: float, start: LowRank, tol: float, max_iter: int) -> Completion:
         start = self._turned(start)

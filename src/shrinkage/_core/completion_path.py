@@ -1,14 +1,13 @@
-"""Choosing the strength and the rank of a completion from held-out cells."""
+"""Choosing the strength of a completion from held-out cells."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from shrinkage._core.arrays import TINY, Host
+from shrinkage._core.arrays import Host
 from shrinkage._core.completion import Completion, DenseSolver, LowRank
 from shrinkage._core.completion_sparse import SparseSolver
-from shrinkage._core.linalg import gram
-from shrinkage._core.observed import Cells, column_sums, rows_of, subset
+from shrinkage._core.observed import Cells, column_sums, subset
 from shrinkage._core.refinement import Trial
 from shrinkage._progress import announcer
 
@@ -83,28 +82,3 @@ def search(
 def _crowded(result: Completion) -> bool:
     """Whether the solver gave up early, because α needs more directions than it may hold."""
     return not result.certificate.converged and result.certificate.iterations < _SEARCH_STEPS
-
-
-def supported_rank(matrix: LowRank, hidden: Cells, centred: bool) -> int:
-    """How many of L's leading directions, once their shrinkage is undone, predict hidden cells.
-
-    The best strength lets in many directions of noise, so L's own rank says little. If the columns
-    were `centred`, the error in their means is not counted as a direction.
-    """
-    rows, columns, target = rows_of(hidden), hidden.indices, hidden.data
-    if centred and matrix.rank:
-        middle = matrix.left.mean(axis=0)
-        target = target - (matrix.right @ (middle * matrix.values))[columns]
-        matrix = LowRank.of_product((matrix.left - middle) * matrix.values, matrix.right)
-    count = min(matrix.rank, len(target) // 2)
-    if not count:
-        return 0
-    terms = matrix.left[rows, :count] * matrix.right[columns, :count]
-    products = gram(terms)
-    products += (1e-12 * np.trace(products) + TINY) * np.eye(count)
-    gains = np.linalg.solve(np.linalg.cholesky(products), target @ terms)
-    total = float(target @ target)
-    left = np.maximum(total - np.cumsum([0.0, *gains**2]), 1e-12 * total + TINY)
-    # A direction that helps only with its sign reversed is undoing an earlier one's error.
-    evidence = -len(target) * np.diff(np.log(left)) * (gains > 0)
-    return int(np.argmax(np.cumsum([0.0, *(evidence - 10)])))

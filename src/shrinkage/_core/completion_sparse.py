@@ -8,11 +8,12 @@ import math
 
 import numpy as np
 from scipy.linalg import eigvalsh_tridiagonal
+from scipy.optimize import nnls
 
 from shrinkage._core.arrays import TINY, Host
 from shrinkage._core.completion import Completion, LowRank, certified
-from shrinkage._core.linalg import svd
-from shrinkage._core.observed import Cells, ridge_rows, with_values
+from shrinkage._core.linalg import eigh, svd
+from shrinkage._core.observed import Cells, overlaps, ridge_rows
 
 _NEW_DIRECTIONS = 12
 _RISK = 1e-6
@@ -51,28 +52,36 @@ def spectral_norm(matrix: Cells, rng: np.random.Generator, accuracy: float) -> f
     return math.sqrt(bound)
 
 
-class SparseSolver:
-    """Holds at most `most` directions, and stops short if α needs more."""
+def _ahead(factors: Host, earlier: Host, momentum: float) -> Host:
+    """Factors B carried further from the earlier ones, along BBᵀ, in which the problem is convex."""
+    if not (momentum and factors.size):
+        return factors
+    both, rank = np.hstack([factors, earlier]), factors.shape[1]
+    basis, triangle = np.linalg.qr(both)
+    weights = np.where(np.arange(both.shape[1]) < rank, 1 + momentum, -momentum)
+    values, turn = (part[..., -rank:] for part in eigh((triangle * weights) @ triangle.T))
+    return basis @ (turn[:, values > 0] * np.sqrt(values[values > 0]))
 
-    def __init__(self, cells: Cells, most: int, seed: int) -> None:
+
+class SparseSolver:
+    """Holds at most `most` directions, and stops short if α seems to need more.
+
+    The first steps overstate that need, so it is believed only after `patience` of them.
+    """
+
+    def __init__(self, cells: Cells, most: int, seed: int, patience: int = 5) -> None:
         self.cells, self.columns = cells, Cells(cells.T)
-        self.pattern = with_values(cells, np.ones(cells.nnz))
-        self.most, self.rng = most, np.random.default_rng(seed)
+        self.most, self.patience, self.rng = most, patience, np.random.default_rng(seed)
         self.probes = np.zeros((cells.shape[1], 0))
 
     def largest_alpha(self) -> float:
         return spectral_norm(self.cells, self.rng, 1e-6)
 
-    def _sweep(self, matrix: LowRank, alpha: float) -> LowRank:
-        if not matrix.rank:
-            return matrix
-        left = ridge_rows(self.cells, matrix.factors, alpha)
+    def _sweep(self, factors: Host, alpha: float) -> LowRank:
+        if not factors.shape[1]:
+            return LowRank.zero(self.cells.shape)
+        left = ridge_rows(self.cells, factors, alpha)
         return LowRank.of_product(left, ridge_rows(self.columns, left, alpha))
-
-    def _best_moves(self, left: Host, right: Host, slopes: Host, alpha: float) -> Host:
-        """The exact line search along each uvᵀ, whose slope is uᵀ residual v."""
-        curvatures = np.einsum("ik,ik->k", left**2, self.pattern @ right**2)
-        return (slopes - alpha) / np.maximum(curvatures, math.sqrt(TINY))
 
     def _outside(self, residual: Cells, matrix: LowRank, count: int) -> LowRank:
         """The residual's leading triplets beyond L's directions, continuing from the last ones."""
@@ -91,23 +100,32 @@ class SparseSolver:
         return LowRank(triplets.left @ turn, values, self.probes)
 
     def _adjusted(self, matrix: LowRank, residual: Cells, new: LowRank, alpha: float) -> LowRank:
-        """Resize the weakest directions, which ridge steps barely move, and add the new ones."""
-        slopes = np.einsum("ik,ik->k", matrix.left, residual @ matrix.right)
+        """The best sizes for the old directions, which ridge steps barely resize, and the new.
+
+        The new ones all chase the same few large residuals, so sized one by one they overshoot.
+        """
         left, right = np.hstack([matrix.left, new.left]), np.hstack([matrix.right, new.right])
-        moves = self._best_moves(left, right, np.concatenate([slopes, new.values]), alpha)
-        values = np.concatenate([matrix.values, np.zeros(new.rank)]) + moves
-        kept = np.flatnonzero(values > 0)[: self.most]
+        slopes = np.einsum("ik,ik->k", left, residual @ right) - alpha
+        curvature = overlaps(self.columns, right, left)
+        curvature += (1e-12 * np.trace(curvature) + TINY) * np.eye(len(slopes))
+        root = np.linalg.cholesky(curvature)
+        target = matrix.values @ root[: matrix.rank] + np.linalg.solve(root, slopes)
+        values = nnls(root.T, target, maxiter=30 * len(slopes))[0]
+        kept = np.argsort(-values)[: min(np.count_nonzero(values), self.most)]
         return LowRank(left[:, kept], values[kept], right[:, kept])
 
     def solve(self, alpha: float, start: LowRank, tol: float, max_iter: int) -> Completion:
-        matrix, x, side = start, self.cells.data, min(self.cells.shape)
+        x, side = self.cells.data, min(self.cells.shape)
+        factors = earlier = start.factors
+        run, previous = 0, math.inf
         for step in range(1, max_iter + 1):
-            matrix = self._sweep(matrix, alpha)
+            matrix = self._sweep(_ahead(factors, earlier, max(run - 1, 0) / (run + 2)), alpha)
             residual, room = matrix.residual(self.cells), self.most - matrix.rank
             new = self._outside(residual, matrix, min(_NEW_DIRECTIONS, side - matrix.rank))
             if room > _NEW_DIRECTIONS and np.count_nonzero(new.values > alpha) == _NEW_DIRECTIONS:
                 new = self._outside(residual, matrix, min(room + 1, side - matrix.rank))
-            last = step == max_iter or np.count_nonzero(new.values > alpha) > room
+            crowded = np.count_nonzero(new.values > alpha) > room
+            last = step == max_iter or (crowded and step > self.patience)
             # Lanczos is dear, so it waits until a cheap lower bound on the norm allows success.
             inside = svd(residual @ matrix.right)[1] if matrix.rank else np.zeros(0)
             norm = float(np.concatenate([inside, new.values]).max(initial=0))
@@ -117,5 +135,8 @@ class SparseSolver:
                 result = certified(matrix, x, residual.data, norm, alpha, tol, step)
                 if result.certificate.converged or last:
                     break
-            matrix = self._adjusted(matrix, residual, new, alpha)
+            # Momentum restarts when it has carried the point uphill.
+            run = run + 1 if result.certificate.objective < previous else 0
+            previous, earlier = result.certificate.objective, factors
+            factors = self._adjusted(matrix, residual, new, alpha).factors
         return result

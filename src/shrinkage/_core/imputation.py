@@ -8,13 +8,15 @@ import numpy as np
 
 from shrinkage._core.arrays import Host
 from shrinkage._core.completion import Completion, DenseSolver, LowRank
-from shrinkage._core.completion_path import CompletionPath, hold_out, search, supported_rank
+from shrinkage._core.completion_path import CompletionPath, hold_out, search
+from shrinkage._core.completion_rank import helpful_directions, supported_rank
 from shrinkage._core.completion_sparse import SparseSolver
 from shrinkage._core.conditional import MOST_COLUMNS
 from shrinkage._core.factors import Factors, Model
 from shrinkage._core.linalg import require_finite
 from shrinkage._core.observed import Cells, column_sums, product_at, ridge_rows, with_values
 from shrinkage._core.refinement import (
+    Start,
     Trial,
     refine_covariance,
     refine_factors,
@@ -115,32 +117,33 @@ class Imputation:
     rank: int
 
 
-def _solver(cells: Cells, dense: bool, seed: int, reach: float) -> DenseSolver | SparseSolver:
-    """`reach` multiplies the rank that the sparse solver can afford."""
+def _solver(cells: Cells, dense: bool, seed: int, final: bool) -> DenseSolver | SparseSolver:
+    """A search keeps to ranks that leave the `final` fit room to spare."""
     if dense:
         return DenseSolver(cells)
-    affordable = max(48, math.sqrt(4e9 / max(cells.nnz, 20 * sum(cells.shape))))
-    return SparseSolver(cells, min(int(reach * affordable), *cells.shape), seed)
+    affordable = int(max(48, math.sqrt(4e9 / max(cells.nnz, 20 * sum(cells.shape)))))
+    if final:
+        return SparseSolver(cells, min(2 * affordable, *cells.shape), seed)
+    return SparseSolver(cells, min(affordable, *cells.shape), seed, patience=0)
 
 
-def _refined(
-    trial: Trial, cells: Cells, start: LowRank, rank: int, units: Units
-) -> tuple[Model, float, float]:
-    """A model of the cells in `units`, its held-out loss and the convex fit's."""
-    errors = start.residual(trial.hidden).data / units.scale[trial.hidden.indices]
-    convex = float(np.mean(errors**2))
+def _standard_start(trial: Trial, fit: LowRank, units: Units) -> tuple[Trial, Start]:
+    """The trial and its convex fit, both in `units`."""
+    errors = fit.residual(trial.hidden).data / units.scale[trial.hidden.indices]
     trial = Trial(units.standard(trial.shown), units.standard(trial.hidden))
-    (rows, width), cells = cells.shape, units.standard(cells)
-    right = start.right * start.values / units.scale[:, None]
-    middle = start.left.mean(axis=0)
+    right, middle = fit.right * fit.values / units.scale[:, None], fit.left.mean(axis=0)
     mean = right @ middle - units.center / units.scale
-    if start.rank:
-        start = LowRank.of_product(start.left - middle, right)
+    constant = column_sums(trial.shown, np.abs(trial.shown.data)) == 0
+    right[constant], mean[constant] = 0, 0
+    centred = LowRank.of_product(fit.left - middle, right) if fit.rank else fit
+    return trial, Start(centred, mean, float(errors @ errors) / max(len(errors), 1))
+
+
+def _refined(trial: Trial, cells: Cells, start: Start, helpful: int) -> tuple[Model, float]:
+    rows, width = cells.shape
     if width <= MOST_COLUMNS and rows * width <= 2**23:
-        return *refine_covariance(trial, cells, start, mean, convex), convex
-    kept = slice(0, rank + min(rank // 2 + 4, 16))
-    start = LowRank(start.left[:, kept], start.values[kept], start.right[:, kept])
-    return *refine_factors(trial, cells, start, mean, convex), convex
+        return refine_covariance(trial, cells, start)
+    return refine_factors(trial, cells, start, helpful + min(helpful // 2 + 4, 16))
 
 
 def _enough_rows(cells: Cells, rng: np.random.Generator) -> Cells:
@@ -165,7 +168,7 @@ def fit_imputation(raw: Cells, dense: bool, options: Options) -> Imputation:
     # Singular values of noise, which α must match, grow as the root of the number of cells.
     ratio = math.sqrt(cells.nnz / trial.shown.nnz)
     alphas = options.alphas
-    path, best = search(_solver(trial.shown, dense, options.seed, 1), trial, alphas, ratio)
+    path, best = search(_solver(trial.shown, dense, options.seed, False), trial, alphas, ratio)
     growth = math.sqrt(rows / sample.shape[0])
     path = replace(path, norm=growth * path.norm)
     alpha = options.alpha or float(path.alphas[path.loss.argmin()])
@@ -175,15 +178,18 @@ def fit_imputation(raw: Cells, dense: bool, options: Options) -> Imputation:
     if start.rank < best.rank:
         factors = best.factors * math.sqrt(growth)
         start = LowRank.of_product(ridge_rows(cells, factors, alpha), factors)
-    solver = _solver(cells, dense, options.seed, 2)
+    solver = _solver(cells, dense, options.seed, True)
     completion = solver.solve(alpha, start, options.tol, options.max_iter)
     del solver
-    rank = supported_rank(best, trial.hidden, scaled)
+    remaining = plain if scaled else own
+    trial, first = _standard_start(trial, best, remaining)
+    helpful = helpful_directions(trial, first)
+    rank = supported_rank(trial, first, helpful)
     convex = Factors(np.zeros(width), completion.matrix.factors, np.full(width, alpha))
     filler = Filler(units, convex)
     if options.refine and trial.hidden.nnz >= _FEWEST_HIDDEN:
         announce("Refining")
-        model, loss, unrefined = _refined(trial, sample, best, rank, plain if scaled else own)
-        if loss <= 1.05 * unrefined:
+        model, loss = _refined(trial, remaining.standard(sample), first, helpful)
+        if loss <= 1.05 * first.loss:
             filler = Filler(own, model)
     return Imputation(filler, completion, units, alpha, path, min(rank, completion.matrix.rank))

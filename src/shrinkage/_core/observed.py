@@ -1,12 +1,13 @@
 """Matrices with gaps, as CSR arrays that store exactly the observed cells, zeros included."""
 
+import operator
 from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from shrinkage._core.arrays import Array, Host, spans
-from shrinkage._core.resources import parallel_map
+from shrinkage._core.resources import parallel_map, parallel_reduce
 
 Cells: TypeAlias = sparse.csr_array
 
@@ -80,6 +81,16 @@ def row_grams(cells: Cells, rows: slice, factors: Host) -> Host:
 
 def gram_blocks(rows: int, rank: int) -> list[slice]:
     return spans(rows, min(2**19 // max(rank, 1) ** 2, max(rows // 4, 64)))
+
+
+def overlaps(cells: Cells, left: Host, right: Host) -> Host:
+    """The inner products, over the stored cells, of the k matrices leftₖ rightₖᵀ: k × k."""
+    right = np.ascontiguousarray(right)
+
+    def work(rows: slice) -> Host:
+        return np.einsum("ik,il,ikl->kl", left[rows], left[rows], row_grams(cells, rows, right))
+
+    return parallel_reduce(work, operator.add, gram_blocks(*left.shape))
 
 
 def ridge_rows(cells: Cells, factors: Host, penalty: float) -> Host:

@@ -56,6 +56,15 @@ class Trial:
         return float(np.mean(self.errors(model, scores) ** 2))
 
 
+@dataclass(frozen=True)
+class Start:
+    """A first fit to a trial: `mean` + the centred `matrix`, and its held-out `loss`."""
+
+    matrix: LowRank
+    mean: Host
+    loss: float
+
+
 def _best_shrinkage(trial: Trial, mean: Host, scatter: Host, guess: float) -> Covariance:
     """Walk downhill on the held-out loss, by factors of 3."""
     best = Covariance.of(mean, scatter, guess)
@@ -78,17 +87,16 @@ def _shrunk_step(model: Covariance, Z: Host, known: Host) -> tuple[Host, Host]:
     return mean, (vectors * np.maximum(values, 0)) @ vectors.T
 
 
-def refine_covariance(
-    trial: Trial, cells: Cells, start: LowRank, mean: Host, noise: float
-) -> tuple[Covariance, float]:
+def refine_covariance(trial: Trial, cells: Cells, start: Start) -> tuple[Covariance, float]:
     """The model of all the `cells`, and its held-out loss. `start` fills the trial's gaps."""
     Z, known = spread_out(trial.shown)
-    filled = np.where(known, Z, mean + start.left @ (start.right * start.values).T)
+    matrix = start.matrix
+    filled = np.where(known, Z, start.mean + matrix.left @ (matrix.right * matrix.values).T)
     mean = filled.mean(axis=0)
     few = slice(0, None, -(-trial.hidden.nnz // 12_000))
     quick = Trial(trial.shown[few], trial.hidden[few])
     quick = quick if quick.hidden.nnz else trial
-    guess = max(noise / 3, LEAST_SHRINKAGE)
+    guess = max(start.loss / 3, LEAST_SHRINKAGE)
     model = _best_shrinkage(quick, mean, gram(filled - mean) / len(Z), guess)
     least = quick.loss(model)
     for _ in range(_MOST_STEPS):
@@ -132,12 +140,11 @@ def _factor_step(model: Factors, columns: Cells, scores: Host, doubt: Host) -> F
     return Factors(solved[:, rank], solved[:, :rank], np.maximum(noise, LEAST_SHRINKAGE))
 
 
-def refine_factors(
-    trial: Trial, cells: Cells, start: LowRank, mean: Host, noise: float
-) -> tuple[Factors, float]:
-    """As `refine_covariance`, with as many factors as `start` has."""
-    loadings = start.right * start.values / np.sqrt(len(start.left))
-    model = Factors(mean, loadings, np.full(len(mean), max(noise, LEAST_SHRINKAGE)))
+def fit_factors(trial: Trial, start: Start, rank: int) -> tuple[Factors, float]:
+    """A model of the shown cells from the start's leading directions, and its held-out loss."""
+    matrix, noise = start.matrix, max(start.loss, LEAST_SHRINKAGE)
+    loadings = matrix.right[:, :rank] * matrix.values[:rank] / np.sqrt(len(matrix.left))
+    model = Factors(start.mean, loadings, np.full(len(start.mean), noise))
     columns, best, least = Cells(trial.shown.T), model, np.inf
     for step in range(_MOST_STEPS):
         posterior = model.posterior(trial.shown)
@@ -147,7 +154,12 @@ def refine_factors(
         if gain < _PROGRESS and step >= 3:
             break
         model = _factor_step(model, columns, *posterior)
-    columns = Cells(cells.T)
+    return best, least
+
+
+def refine_factors(trial: Trial, cells: Cells, start: Start, rank: int) -> tuple[Factors, float]:
+    """As `refine_covariance`, with at most `rank` factors."""
+    (best, least), columns = fit_factors(trial, start, rank), Cells(cells.T)
     for _ in range(2):
         best = _factor_step(best, columns, *best.posterior(cells))
     return best, least

@@ -55,7 +55,7 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     ----------
     alpha_, center_, scale_, certificate_, n_iter_, notes_, and path_ after a search.
     rank_ : int
-        The number of directions that help to predict held-out cells.
+        The fewest directions that predict held-out cells about as well as any number.
     """
 
     def __init__(
