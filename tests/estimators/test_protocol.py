@@ -21,7 +21,12 @@ SINGLE = [
     shrinkage.KernelRidge(),
     shrinkage.KernelRidgeClassifier(),
 ]
-ALL = [*SINGLE, shrinkage.TableRegressor("quick"), shrinkage.TableClassifier("quick")]
+REFITTING = [
+    shrinkage.PrincipalComponentRegression(),
+    shrinkage.LowRankRegression(),
+    shrinkage.GroupLasso(),
+]
+ALL = [*SINGLE, *REFITTING, shrinkage.TableRegressor("quick"), shrinkage.TableClassifier("quick")]
 
 
 def each(models):

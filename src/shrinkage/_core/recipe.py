@@ -18,6 +18,7 @@ from shrinkage._core.polynomial import fit_polynomial
 from shrinkage._core.resources import parallel_map
 from shrinkage._core.ridge import RidgeFit, fit_ridge
 from shrinkage._core.rows import Rows
+from shrinkage._core.search import SizedPath
 from shrinkage._core.selection import Path, Request
 
 _STRETCH_ROWS = 600
@@ -64,7 +65,7 @@ class Candidate:
     predictor: Predictor
     residuals: Host
     certificate: Certificate | None = None
-    path: Path | None = None
+    path: Path | SizedPath | None = None
 
 
 def _residuals(fit: RidgeFit | KernelFit) -> Host:
@@ -79,7 +80,7 @@ def constant(task: Task) -> Candidate:
     return Candidate("constant", LinearMember(coef, fit.intercept), _residuals(fit))
 
 
-def _judged(task: Task, residuals: Host, of_part: Callable[[Part], Host]) -> Host:
+def judged(task: Task, residuals: Host, of_part: Callable[[Part], Host]) -> Host:
     """`of_part` tunes outside a part and gives the residuals of its folds, or else of all rows."""
     residuals = residuals.copy()
     for part in task.parts:
@@ -99,7 +100,7 @@ def linear(task: Task) -> Candidate:
 
     member, residuals = (
         LinearMember(fit.coef, fit.intercept),
-        _judged(task, _residuals(fit), of_part),
+        judged(task, _residuals(fit), of_part),
     )
     return Candidate("ridge", member, residuals, fit.certificate, fit.choice.path)
 
@@ -118,7 +119,7 @@ def polynomial(task: Task) -> Candidate:
     member = PolynomialMember(basis, LinearMember(fit.coef, fit.intercept))
     name, residuals = (
         f"polynomial of degree {basis.powers.max()}",
-        _judged(task, _residuals(fit), of_part),
+        judged(task, _residuals(fit), of_part),
     )
     return Candidate(name, member, residuals, fit.certificate, fit.choice.path)
 
@@ -176,5 +177,5 @@ def _kernel_candidate(task: Task, name: str, samples: list[Host], evaluations: i
 
     model = fit(*tuned(learned, task.folds), task.folds)
     member = KernelMember(model.posterior.problem.anchors, model.dual, model.intercept)
-    residuals = _judged(task, _residuals(model), of_part)
+    residuals = judged(task, _residuals(model), of_part)
     return Candidate(f"{name} kernel", member, residuals, model.certificate)

@@ -71,7 +71,8 @@ class LinearAutoencoder(Reducer):
         fit = fit_autoencoder(rows, request, rank_cap(self.rank), folds, scale)
         rank, nothing = len(fit.decoder), np.zeros((1, X.shape[1]))
         self._mean, self._n_features_out = fit.mean, max(rank, 1)
-        self._encoder, self._decoder = (fit.encoder, fit.decoder) if rank else (nothing.T, nothing)
+        self._encoder: Host = fit.encoder if rank else nothing.T
+        self._decoder: Host = fit.decoder if rank else nothing
         self.mean_, self.encoder_, self.decoder_ = (
             part.astype(X.dtype, copy=False) for part in (fit.mean, fit.encoder, fit.decoder)
         )

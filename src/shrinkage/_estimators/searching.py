@@ -80,6 +80,7 @@ class SearchingRegressor(MultiOutputMixin, RegressorMixin, LeastSquares):
 
     scale: bool
     random_state: Any
+    path_: Any
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """A search holds out `cv`'s folds, else whole `groups`, else five random folds."""

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from shrinkage._core import recipe
+from shrinkage._core import recipe, recipe_refits
 from shrinkage._core.arrays import Host
 from shrinkage._core.members import LinearMember
 from shrinkage._core.recipe import Candidate, Task
@@ -12,7 +12,14 @@ from shrinkage._estimators.table import TableModel
 from shrinkage._estimators.table_classifier import TableClassifier
 from shrinkage._estimators.table_regressor import TableRegressor
 
-MODELS = ("ridge", "kernel-ridge", "polynomial")
+_RECIPES = {
+    "ridge": recipe.linear,
+    "polynomial": recipe.polynomial,
+    "principal-component": recipe_refits.components,
+    "low-rank": recipe_refits.low_rank,
+    "group-lasso": recipe_refits.group_lasso,
+}
+MODELS = (*_RECIPES, "kernel-ridge")
 
 
 class SingleModel(TableModel):
@@ -25,7 +32,7 @@ class SingleModel(TableModel):
     def _candidates(self, task: Task, constant: Candidate) -> list[Candidate]:
         if settings.one_of("model", self.model, MODELS) == "kernel-ridge":
             return recipe.kernels(task, replace(recipe.EFFORTS[self.effort], kernels=("gaussian",)))
-        return [recipe.linear(task) if self.model == "ridge" else recipe.polynomial(task)]
+        return [_RECIPES[self.model](task)]
 
     def _uses_ranks(self) -> bool:
         """Coefficients should be those of the columns as given."""

@@ -1,0 +1,63 @@
+"""Candidates for a table model that have no leave-one-out formula, and are refitted on folds."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from shrinkage._core import component_regression, penalised
+from shrinkage._core.arrays import Host
+from shrinkage._core.cross_fit import Part
+from shrinkage._core.folds import Fold, HeldOut
+from shrinkage._core.group_lasso import GroupProblem
+from shrinkage._core.members import LinearMember
+from shrinkage._core.nuclear import NuclearProblem
+from shrinkage._core.recipe import Candidate, Task, judged
+from shrinkage._core.search import few_folds, random_folds
+
+Fit = TypeVar("Fit", component_regression.ComponentFit, penalised.PenalisedFit)
+
+
+def components(task: Task) -> Candidate:
+    return _candidate(
+        task,
+        "principal component regression",
+        partial(component_regression.fit_components, task.rows, None),
+        partial(component_regression.held_out, task.rows),
+    )
+
+
+def low_rank(task: Task) -> Candidate:
+    return _penalised(task, "low-rank regression", NuclearProblem)
+
+
+def group_lasso(task: Task) -> Candidate:
+    """The categories of one column are kept or dropped together."""
+    return _penalised(task, "group lasso", partial(GroupProblem, groups=task.ties))
+
+
+def _penalised(task: Task, name: str, penalty: penalised.Penalty) -> Candidate:
+    tune = partial(penalised.fit_penalised, task.rows, penalty, penalised.Settings())
+    return _candidate(task, name, tune, partial(penalised.held_out, task.rows, penalty))
+
+
+def _candidate(
+    task: Task,
+    name: str,
+    tune: Callable[[Sequence[Fold]], Fit],
+    held_out: Callable[[Fit, Sequence[Fold]], HeldOut],
+) -> Candidate:
+    task.announce(f"Fitting {name}")
+    folds = few_folds(task.folds or random_folds(len(task.rows), task.seed))
+    fit = tune(folds)
+    held = held_out(fit, folds)
+    residuals = held.residuals if task.folds else held.residuals[np.argsort(held.positions)]
+
+    def of_part(part: Part) -> Host:
+        if not (part.inside and part.outside):
+            return residuals
+        return held_out(tune(few_folds(part.outside)), few_folds(part.inside)).residuals
+
+    member = LinearMember(fit.coef, fit.intercept)
+    return Candidate(name, member, judged(task, residuals, of_part), fit.certificate, fit.path)
