@@ -6,6 +6,7 @@ is ‖·‖²/2τ. The dual maximises ⟨Y, X⟩ − h*(Y) with σ_max(Y) ≤ 1,
 
 import math
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 import numpy as np
 
@@ -106,21 +107,29 @@ def _assemble(solver: Solver, wide: bool, tol: float) -> Split:
     values, right = solver.spectrum
     rank = int(xp.count_nonzero(values > threshold))
     values, right = values[:rank], right[:, :rank]
-    bound, shrink = solver.lower_bound(exact=True)
+    bound, shrink = solver.lower_bound()
     to_left, from_left = right / values, (right * (values - threshold)).T
 
-    def parts(block: Block) -> tuple[list[Array], float, float]:
-        left = as_float64(block.A) @ to_left
-        low_rank = left @ from_left
-        residual = block.seen(block.exact_rows() - low_rank)
-        small = clip(residual, solver.cut)
-        sparse = residual - small
-        arrays = unit * low_rank, unit * sparse, shrink * as_float64(block.dual), left
-        typed = [xp.astype(array, dtype, copy=False) for array in arrays]
-        return typed, total(xp.abs(sparse)), total(small * small)
+    ends = list(accumulate(block.A.shape[0] for block in solver.blocks))
+    low_rank, sparse, dual, left = (
+        xp.empty((ends[-1], width), dtype=dtype, device=first.A.device)
+        for width in [first.A.shape[1]] * 3 + [rank]
+    )
 
-    arrays, spikes, noise = zip(*parallel_map(parts, solver.blocks), strict=True)
-    low_rank, sparse, dual, left = (xp.concat(column) for column in zip(*arrays, strict=True))
+    def fill(position: int) -> tuple[float, float]:
+        block = solver.blocks[position]
+        rows = slice(ends[position] - block.A.shape[0], ends[position])
+        codes = as_float64(block.A) @ to_left
+        fitted = codes @ from_left
+        residual = block.seen(block.exact_rows() - fitted)
+        small = clip(residual, solver.cut)
+        spiky = residual - small
+        parts = unit * fitted, unit * spiky, shrink * as_float64(block.dual), codes
+        for whole, part in zip((low_rank, sparse, dual, left), parts, strict=True):
+            whole[rows, :] = xp.astype(part, dtype, copy=False)
+        return total(xp.abs(spiky)), total(small * small)
+
+    spikes, noise = zip(*parallel_map(fill, range(len(ends))), strict=True)
     objective = (
         total(values - threshold) + penalty.sparsity * sum(spikes) + penalty.noise_cost(sum(noise))
     )
@@ -139,4 +148,4 @@ def _signed(components: Array) -> Array:
     """Each row with its largest entry positive, so that signs do not depend on the solver."""
     xp = namespace(components)
     flipped = xp.max(components, axis=1) < -xp.min(components, axis=1)
-    return xp.where(flipped[:, None], -components, components)
+    return components * (1 - 2 * xp.astype(flipped, components.dtype))[:, None]

@@ -5,11 +5,12 @@ whose singular values are thresholded at t. The threshold removes W = AP, for an
 leaves L = A − W. At the solution W = tY.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from shrinkage._core.arrays import Array, as_float64, namespace, on_host
+from shrinkage._core.arrays import Array, Host, as_float64, namespace, on_host
 from shrinkage._core.linalg import gram, triangular_factor
 
 # How far out a wild cell lies does not change L, but could overflow float32.
@@ -74,9 +75,18 @@ class Block:
         """AᵀA, or R of A = QR. In float32 the first singular value would drown the small ones."""
         return (triangular_factor if triangular else gram)(as_float64(self.A))
 
-    def advance(self, P: Array, step: Step, keep_dual: bool) -> np.ndarray:
+    def deflated_summary(self, axis: Host) -> Host:
+        """The Gram matrix of [A − a axisᵀ, a], with a = A axis.
+
+        With A's leading axis set apart like this, float32 is often precise enough.
+        """
+        from shrinkage._core import pursuit_compiled
+
+        return as_float64(gram(pursuit_compiled.deflated(self.A, axis)))
+
+    def advance(self, removal: Callable[[Array], Array], step: Step, keep_dual: bool) -> Host:
         """The first half of a step. It returns `Sums`, for the Y that `step.gain` would give."""
-        W = self.A @ P
+        W = removal(self.A)
         if keep_dual:  # W/t meets the spectral constraint, and is a better start than Y.
             self.dual = self.seen(clip(W / step.threshold, step.sparsity))
         if on_host(W):
@@ -108,6 +118,11 @@ class Block:
         else:
             self.Y = self.seen(clip(gain * (self.X - self.A), sparsity))
             self.A = self.A + reach * self.Y
+
+    def trim_dual(self, axes: Array, excess: Array, sparsity: float) -> None:
+        """Take the share `excess` off the kept dual estimate along each of the orthonormal axes."""
+        axes, excess = (self.xp.astype(part, self.dual.dtype) for part in (axes, excess))
+        self.dual = self.seen(clip(self.dual - (self.dual @ axes * excess) @ axes.T, sparsity))
 
     def dual_summary(self, exact: bool) -> tuple[Array, float]:
         """DᵀD and ⟨D, X⟩ for the kept dual estimate D."""

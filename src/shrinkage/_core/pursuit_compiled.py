@@ -53,3 +53,18 @@ def settle(X: Host, observed: Host | None, A: Host, Y: Host, step: Host) -> None
             new = min(max(gain * (X[i, j] - A[i, j]), -sparsity), sparsity) if seen else zero
             Y[i, j] = new
             A[i, j] += reach * new
+
+
+@compiled
+def deflated(A: Host, axis: Host) -> Host:
+    """[A − a axisᵀ, a], for a = A axis."""
+    rows, width = A.shape
+    out = np.empty((rows, width + 1), A.dtype)
+    for i in range(rows):
+        along = axis[0] - axis[0]
+        for j in range(width):
+            along += A[i, j] * axis[j]
+        for j in range(width):
+            out[i, j] = A[i, j] - along * axis[j]
+        out[i, width] = along
+    return out

@@ -3,17 +3,19 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from shrinkage._core.arrays import EPS, TINY, Array, precision_of
+from shrinkage._core.arrays import EPS, TINY, Array, on_host, precision_of
 from shrinkage._core.linalg import eigh, svd, triangular_factor
 from shrinkage._core.pursuit_block import Block, Step, Sums, total
 from shrinkage._core.resources import parallel_map, parallel_reduce
 
 _RELAXATION = 1.6
 _CHECK_EVERY = 25
+_MOST_REPAIRS = 2
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class Solver:
         self.softness = penalty.softness
         self._tame_cost = penalty.sparsity * sum(block.tame_size for block in blocks)
         self._sweep(lambda block: None, triangular=False)
-        self.threshold = 0.5 * float(self.xp.mean(self.spectrum[0]))
+        self.threshold = 1.5 * float(self.xp.mean(self.spectrum[0]))
 
     @property
     def cut(self) -> float:
@@ -67,25 +69,44 @@ class Solver:
             check = self.iterations >= min(due, max_iter - 1)
             progress = self._step(tol, check)
             if check:
-                gap = 1 - self.lower_bound(exact=False)[0] / progress.objective
+                gap = self._gap(progress.objective, tol)
                 if (error := max(gap, progress.slack)) <= tol:
-                    return
-                promising = progress.motion * max(tol / error, 0.1)
+                    break
+                promising = progress.motion * max(math.sqrt(tol / error), 0.1)
                 due = self.iterations + _CHECK_EVERY
             elif progress.motion <= promising:
                 due = self.iterations
+        if self._deflated:  # The answer and its certificate need the spectrum in full precision.
+            self._sweep(lambda block: None, triangular=False)
+
+    def _gap(self, objective: float, tol: float) -> float:
+        """Of the kept dual estimate, which is first repaired if that could bring it within `tol`.
+
+        Only a few of its singular values exceed 1. Cutting those loses less than scaling them all.
+        """
+        for repairs in range(_MOST_REPAIRS + 1):
+            product, worth = self._dual_summary(exact=False)
+            squares, right = eigh(product)
+            gap = 1 - self._bound(squares, worth)[0] / objective
+            at_best = 1 - self._bound(self.xp.clip(squares, max=1.0), worth)[0] / objective
+            if gap <= tol or at_best > tol or repairs == _MOST_REPAIRS:
+                break
+            first = squares.shape[0] - int(self.xp.count_nonzero(squares > 1))
+            # Clipping the cells again undoes part of the cut, so it goes half as far again.
+            excess = 1.5 * (1 - 1 / self.xp.sqrt(squares[first:]))
+            trim = partial(Block.trim_dual, axes=right[:, first:], excess=excess)
+            parallel_map(partial(trim, sparsity=self.penalty.sparsity), self.blocks)
+        return gap
 
     def _step(self, tol: float, keep_dual: bool) -> Progress:
-        xp, penalty, threshold = self.xp, self.penalty, self.threshold
-        values, right = self.spectrum
-        largest = float(values[0])
+        penalty, threshold = self.penalty, self.threshold
+        largest = float(self.spectrum[0][0])
         if precision_of(self.blocks[0].A) * largest > tol * threshold:
             self.raise_precision()
-        removed = threshold / xp.clip(values, min=threshold)
-        P = xp.astype((right * removed) @ right.T, self.blocks[0].A.dtype)
+        removal = self._removal()
         gain = 1 / (threshold + self.softness)
         step = Step(penalty.sparsity, threshold, _RELAXATION, gain, self.cut)
-        parts = parallel_map(lambda block: block.advance(P, step, keep_dual), self.blocks)
+        parts = parallel_map(lambda block: block.advance(removal, step, keep_dual), self.blocks)
         sums = Sums(*np.sum(parts, axis=0).tolist())
         progress = self._progress(sums)
         if penalty.radius < math.inf:
@@ -94,9 +115,34 @@ class Solver:
         gain = 1 / (threshold + self.softness)
         # Through a Gram matrix, singular values near t have a relative error of about ε(σ₁/t)².
         triangular = EPS * largest**2 > min(1e-6, tol / 100) * following**2
-        self._sweep(lambda b: b.settle(penalty.sparsity, gain, threshold + following), triangular)
+
+        def settle(block: Block) -> None:
+            block.settle(penalty.sparsity, gain, threshold + following)
+
+        if not triangular and self._can_deflate(tol * following**2):
+            self._sweep_deflated(settle)
+        else:
+            self._sweep(settle, triangular)
         self.threshold, self.iterations = following, self.iterations + 1
         return progress
+
+    def _removal(self) -> Callable[[Array], Array]:
+        """A ↦ AP. While the rank is low, it is cheaper to form L from two thin factors."""
+        xp, dtype, (values, right) = self.xp, self.blocks[0].A.dtype, self.spectrum
+        removed = self.threshold / xp.clip(values, min=self.threshold)
+        rank = int(xp.count_nonzero(values > self.threshold))
+        if rank > 0.4 * values.shape[0]:
+            P = xp.astype((right * removed) @ right.T, dtype)
+            return lambda A: A @ P
+        axes = xp.astype(right[:, :rank], dtype)
+        back = xp.astype((right[:, :rank] * (removed[:rank] - 1)).T, dtype)
+
+        def removal(A: Array) -> Array:
+            W = (A @ axes) @ back
+            W += A
+            return W
+
+        return removal
 
     def _progress(self, sums: Sums) -> Progress:
         penalty = self.penalty
@@ -118,7 +164,7 @@ class Solver:
         lengths = math.sqrt((sums.primal_move + EPS**2) / (sums.dual_move + EPS**2))
         errors = (progress.motion + EPS) / (10 * progress.slack + EPS)
         limit = 1 + 15 / (15 + self.iterations)
-        return float(min(max((lengths * errors) ** 0.15, 1 / limit), limit))
+        return float(min(max((lengths * errors) ** 0.2, 1 / limit), limit))
 
     def _softness_within_radius(self, sums: Sums) -> float:
         """μ‖Z‖ acts like ‖Z‖²/2τ for the τ that makes ‖Y‖ = μ. This is a Newton step towards it."""
@@ -128,7 +174,7 @@ class Solver:
 
     def _sweep(self, update: Callable[[Block], None], triangular: bool) -> None:
         """Update each block, and factorise the new A."""
-        xp = self.xp
+        xp, self._deflated = self.xp, False
 
         def summarise(block: Block) -> Array:
             update(block)
@@ -141,19 +187,46 @@ class Solver:
         if triangular:
             self.spectrum = svd(summary)[1:]
         else:
-            squares, right = eigh(summary)
-            self.spectrum = xp.flip(xp.sqrt(xp.clip(squares, min=0.0))), xp.flip(right, axis=1)
+            self._factorise(summary)
 
-    def lower_bound(self, exact: bool) -> tuple[float, float]:
+    def _can_deflate(self, allowed: float) -> bool:
+        """Whether float32 gives σ² to within `allowed`, once the leading axis is set apart."""
+        A, values = self.blocks[0].A, self.spectrum[0]
+        if not on_host(A) or A.dtype != np.float32 or values.shape[0] < 2:
+            return False
+        return precision_of(A) * float(values[1]) ** 2 < allowed
+
+    def _sweep_deflated(self, update: Callable[[Block], None]) -> None:
+        """`_sweep` with the products in float32, which takes half as long."""
+        axis, self._deflated = self.spectrum[1][:, 0].astype(np.float32), True
+
+        def summarise(block: Block) -> Array:
+            update(block)
+            return block.deflated_summary(axis)
+
+        restore = np.vstack([np.eye(len(axis)), axis])
+        self._factorise(restore.T @ parallel_reduce(summarise, np.add, self.blocks) @ restore)
+
+    def _factorise(self, product: Array) -> None:
+        xp, (squares, right) = self.xp, eigh(product)
+        self.spectrum = xp.flip(xp.sqrt(xp.clip(squares, min=0.0))), xp.flip(right, axis=1)
+
+    def lower_bound(self) -> tuple[float, float]:
         """The dual objective at cD, for the kept estimate D, and the c that makes it feasible."""
-        product, worth = parallel_reduce(
+        product, worth = self._dual_summary(exact=True)
+        return self._bound(self.xp.linalg.eigvalsh(product), worth)
+
+    def _dual_summary(self, exact: bool) -> tuple[Array, float]:
+        return parallel_reduce(
             lambda block: block.dual_summary(exact),
             lambda one, other: (one[0] + other[0], one[1] + other[1]),
             self.blocks,
         )
-        linalg = self.xp.linalg
-        size, largest = float(linalg.trace(product)), float(linalg.eigvalsh(product)[-1])
-        shrink = 1 / max(1.0, math.sqrt(max(largest, 0.0)), math.sqrt(size) / self.penalty.radius)
+
+    def _bound(self, squares: Array, worth: float) -> tuple[float, float]:
+        """`lower_bound`, from the ascending eigenvalues of DᵀD and from ⟨D, X⟩."""
+        size, largest = total(squares), float(squares[-1])
+        shrink = 1 / math.sqrt(max(1.0, largest, size / self.penalty.radius**2))
         # The margin keeps the point feasible when it is rounded.
         shrink *= 1 - 2 * max(
             precision_of(self.blocks[0].dual), precision_of(self.blocks[0].source)
