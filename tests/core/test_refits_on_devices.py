@@ -1,0 +1,43 @@
+"""The models that refit on folds, on a device that refuses any mixing with host arrays."""
+
+from functools import partial
+
+import array_api_strict as xp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from shrinkage._core.arrays import to_host
+from shrinkage._core.component_regression import fit_components
+from shrinkage._core.group_lasso import GroupProblem
+from shrinkage._core.linear_autoencoder import fit_autoencoder
+from shrinkage._core.nuclear import NuclearProblem
+from shrinkage._core.penalised import Settings, fit_penalised
+from shrinkage._core.rows import Rows
+from shrinkage._core.search import random_folds
+
+DEVICE = xp.Device("device1")
+SETTINGS, FOLDS = Settings(alphas=np.array([1e3, 5.0])), random_folds(10, 0)[:1]
+
+
+def grouped(rows):
+    penalty = partial(GroupProblem, groups=np.arange(rows.X.shape[1]) // 2)
+    return fit_penalised(rows, penalty, SETTINGS, FOLDS).dual
+
+
+RESULTS = {
+    "components": lambda rows: fit_components(rows, None, FOLDS).coef,
+    "nuclear": lambda rows: fit_penalised(rows, NuclearProblem, SETTINGS, FOLDS).dual,
+    "grouped": grouped,
+    "autoencoder": lambda rows: fit_autoencoder(rows, SETTINGS, None, FOLDS).dual,
+}
+
+
+@pytest.mark.parametrize("name", RESULTS)
+@pytest.mark.parametrize("shape", [(30, 4), (10, 24)])
+def test_a_device_gives_the_hosts_result(rng, shape, name):
+    X = rng.standard_normal(shape) + rng.standard_normal((shape[0], 1))
+    arrays = X, X[:, :3] + 0.2 * rng.standard_normal((len(X), 3)), rng.uniform(0.5, 2, len(X))
+    result = RESULTS[name](Rows(*(xp.asarray(array, device=DEVICE) for array in arrays)))
+    assert result.device == DEVICE
+    assert_allclose(to_host(result), RESULTS[name](Rows(*arrays)), atol=1e-7)
