@@ -6,6 +6,7 @@ import numpy as np
 from pyrpca import rpca_pcp_ialm
 
 from benchmarks.harness import data_file, heading, measure, once, race_heading, race_row, row
+from shrinkage import RobustPCA
 from shrinkage._core.pursuit import pursue
 
 
@@ -27,12 +28,14 @@ def planted() -> None:
 def escalator() -> None:
     X = np.load(data_file("video/escalator.npz"))["frames"].reshape(200, -1).astype(float)
     ours = measure(partial(pursue, X, noise=0))
+    whole = measure(partial(RobustPCA(noise=0, center=False).fit, X))
     # The peer is faster with frames as columns. A corner of the clip warms it up.
     peer = partial(rpca_pcp_ialm, sparsity_factor=1 / np.sqrt(X.shape[1]), verbose=False)
     peer(X.T[:1000])
     theirs = once(partial(peer, X.T))
     race_heading("Robust PCA")
     race_row("escalator, 200 × 20,800, exact split", ours, "pyrpca", theirs, 12)
+    race_row("the same by RobustPCA, which also scores every cell", whole, "pyrpca", theirs, 12)
     heading("Robust PCA of escalator: the answers", "Solver", "Objective", "Above the lower bound")
     bound = ours.result.certificate.lower_bound
     for name, low_rank in (("shrinkage", ours.result.low_rank), ("pyrpca", theirs.result[0].T)):

@@ -155,11 +155,11 @@ def test_a_camera_knocked_between_two_pieces_draws_a_warning(plant, monkeypatch)
         BackgroundModel().fit(plant(42, size=(72, 96), shifts=shifts).frames)
 
 
-@pytest.mark.parametrize("colour", [False, True])
-def test_a_saved_model_splits_a_new_clip_in_new_light(plant, tmp_path, colour):
+@pytest.mark.parametrize(("colour", "light"), [(False, "passing shadow"), (True, "fading")])
+def test_a_saved_model_splits_a_new_clip_in_new_light(plant, tmp_path, colour, light):
     model = BackgroundModel().fit(plant(colour=colour).frames)
     save(model, tmp_path / "model.npz")
-    new = plant(colour=colour, seed=1, light=LIGHTS["fading"])
+    new = plant(colour=colour, seed=1, light=LIGHTS[light])
     layers = stacked(load(tmp_path / "model.npz").split(new.frames))
     assert_recovered(new, layers)
     assert np.array_equal(layers.background, stacked(model.split(new.frames)).background)

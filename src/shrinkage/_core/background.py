@@ -18,6 +18,7 @@ from shrinkage._core.resources import parallel_map
 
 SOLVED_VALUES = 21_000
 _MOST_PICTURES = 24
+_ROUGH_TOL = 1e-2
 # A covered pixel counts for almost nothing, yet enough to settle one that is never uncovered.
 _COVERED_WEIGHT = 1e-3
 
@@ -31,7 +32,7 @@ class Background:
     pictures: Host
 
     def at(self, position: int) -> Host:
-        return self.offset + np.einsum("k,k...->...", self.courses[position], self.pictures)
+        return self.offset + np.tensordot(self.courses[position], self.pictures, 1)
 
 
 class Margin(NamedTuple):
@@ -47,7 +48,7 @@ def most_pictures(shape: tuple[int, ...]) -> int:
 
 
 def find_background(frames: Sequence[Host], tol: float) -> tuple[Background, Margin, Certificate]:
-    """The background, how far frames stray from it, and the worse certificate of the two solves."""
+    """The background, how far frames stray from it, and the certificate of its robust PCA."""
     size = cell_size(frames[0].shape, SOLVED_VALUES)
     small = np.stack(parallel_map(lambda frame: reduced(frame, size), frames))
     offset = float(small.min())  # Under a large offset, any flat background would pass `tol`.
@@ -55,13 +56,12 @@ def find_background(frames: Sequence[Host], tol: float) -> tuple[Background, Mar
     contrast = float(np.quantile(small.max(axis=(1, 2, 3)), 0.5))
     X = small.reshape(len(frames), -1)
 
-    first = pursue(X, tol=tol)
-    # The foreground leaves ghosts in that solution. With it taken out as gaps, they fade.
-    gaps = _covered(small, first, contrast)
+    # A rough solution locates the foreground. With that taken out as gaps, its ghosts fade.
+    gaps = _covered(small, pursue(X, tol=max(tol, _ROUGH_TOL)), contrast)
     gaps &= gaps.mean(axis=0) < 0.9
     gaps &= gaps.mean(axis=(1, 2), keepdims=True) < 0.9
     observed = np.broadcast_to(~gaps[..., None], small.shape).reshape(X.shape)
-    split = pursue(X, observed, tol=tol) if gaps.any() else first
+    split = pursue(X, observed, tol=tol)
 
     rank = min(len(split.values), most_pictures(frames[0].shape))
     values = split.values[:rank].astype(float)
@@ -76,8 +76,8 @@ def find_background(frames: Sequence[Host], tol: float) -> tuple[Background, Mar
     threshold = thresholds(errors, contrast)
     if frames[0].dtype.kind != "f":
         threshold = np.maximum(threshold, 1)  # Less may be rounding.
-    worse = max(first.certificate, split.certificate, key=lambda certificate: certificate.gap)
-    return background, Margin(float(np.median(errors[:, ::3, ::3])), threshold), worse
+    margin = Margin(float(np.median(errors[:, ::3, ::3])), threshold)
+    return background, margin, split.certificate
 
 
 def _covered(small: Host, split: Split, contrast: float) -> Host:

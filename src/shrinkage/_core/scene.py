@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
+from numpy.polynomial.legendre import legvander
 
 from shrinkage._core.arrays import TINY, Host, spans
 from shrinkage._core.background import SOLVED_VALUES, Background, Margin, most_pictures
@@ -11,11 +13,12 @@ from shrinkage._core.frames import cell_size, difference, reduced
 from shrinkage._core.linalg import eigh, gram
 
 _REWEIGHTINGS = 8
+_LIGHT_DEGREE = 4
 
 
 @dataclass(frozen=True)
 class Scene:
-    """Backgrounds are a constant plus a mix of `pictures` (rank × H × W × C, strongest first).
+    """Backgrounds mix a constant, the relit view and `pictures` (rank × H × W × C, main first).
 
     `typical` and `threshold` are those of `Margin`, averaged over the `frames` seen.
     """
@@ -24,6 +27,11 @@ class Scene:
     typical: float
     threshold: Host
     frames: int
+
+    @property
+    def view(self) -> Host:
+        """The scene in its usual light, up to brightness and contrast."""
+        return np.abs(self.pictures[:1]).sum(axis=0)  # A blank scene has no pictures.
 
 
 def remember(scene: Scene | None, background: Background, margin: Margin, frames: int) -> Scene:
@@ -42,11 +50,24 @@ def remember(scene: Scene | None, background: Background, margin: Margin, frames
     return Scene(pictures, typical, threshold, scene.frames + frames)
 
 
+def _light_terms(height: int, width: int) -> tuple[Host, Host]:
+    """The two factors (terms × H, terms × W) of each polynomial that light may vary by."""
+    rows, columns = (legvander(np.linspace(-1, 1, side), _LIGHT_DEGREE) for side in (height, width))
+    degrees = np.add.outer(range(_LIGHT_DEGREE + 1), range(_LIGHT_DEGREE + 1))
+    down, across = np.nonzero((degrees > 0) & (degrees <= _LIGHT_DEGREE))
+    return rows.T[down].astype(np.float32), columns.T[across].astype(np.float32)
+
+
 def background_finder(scene: Scene) -> Callable[[Host], Host]:
     """A function from any one frame to its background, by robust regression on the pictures."""
     shape = scene.pictures.shape[1:]
     size = cell_size(shape, SOLVED_VALUES // 2)
-    small = [reduced(picture, size) for picture in (np.ones(shape, np.float32), *scene.pictures)]
+    view, (down, across) = scene.view, _light_terms(*shape[:2])
+    # The same scene under uneven light, which the learnt clip may never have shown.
+    relit = (view * np.outer(*term)[..., None] for term in zip(down, across, strict=True))
+    plain = chain([np.ones(shape, np.float32)], relit, scene.pictures)
+    small = [reduced(picture, size) for picture in plain]
+    first = 1 + len(down)
     basis = np.array(small, dtype=float).reshape(len(small), -1)
     lengths = np.maximum(np.linalg.norm(basis, axis=1), TINY)
     basis /= lengths[:, None]
@@ -58,14 +79,15 @@ def background_finder(scene: Scene) -> Callable[[Host], Host]:
         weighted, mix = basis, np.zeros(len(basis))
         for step in range(_REWEIGHTINGS):
             # The first steps use the strongest pictures only, which cannot imitate an object.
-            used = slice(4 if step < 3 else None)
+            used = slice(first + 3 if step < 3 else None)
             product = weighted[used] @ basis[used].T + ridge[used, used]
             mix[used] = np.linalg.solve(product, weighted[used] @ target.ravel())
             errors = difference(target, (mix @ basis).reshape(target.shape)) / scale
             weights = 1 / (1 + (errors / max(1.0, 2 * float(np.median(errors)))) ** 2) ** 2
             weighted = basis * np.repeat(weights.ravel(), shape[2])
         mix = (mix / lengths).astype(np.float32)
-        return mix[0] + np.einsum("k,k...->...", mix[1:], scene.pictures)
+        light = (down.T * mix[1:first]) @ across
+        return mix[0] + light[..., None] * view + np.tensordot(mix[first:], scene.pictures, 1)
 
     return find
 

@@ -188,7 +188,7 @@ def _worst(certificates: list[Certificate], shape: tuple[int, ...]) -> Certifica
 
 def _warn_if_unfamiliar(scene: Scene, layers: Layers, position: int) -> bool:
     frame, background = np.atleast_3d(layers.frame, layers.background)
-    if has_moved(frame, background):
+    if has_moved(frame, scene.view):
         cause = "The camera has moved"
     elif is_unfamiliar(scene, frame, background):
         cause = "Most of the picture differs from the learnt scene"
