@@ -99,3 +99,26 @@ def test_on_a_device(rng, monkeypatch, shape, noise, keep):
             result = getattr(fit.subspace, method)(rows.X)
             assert result.device == DEVICE
             assert_allclose(to_host(result), getattr(expected.subspace, method)(X), 0.01, 1e-4)
+
+
+@pytest.mark.parametrize("decay", [0.01, 3])
+@pytest.mark.parametrize("unit", [1, 1e-25, 1e25])
+def test_many_float32_rows_keep_their_digits(rng, decay, unit):
+    """Float32 products serve a slowly falling spectrum, and give way on any other."""
+    deviations = np.exp(-decay * np.arange(256).clip(max=3 / decay**0.5))
+    rotation = np.linalg.qr(rng.standard_normal((256, 256)))[0]
+    X = (rng.standard_normal((17_000, 256), np.float32) * deviations) @ rotation
+    X, weights = (unit * (X + 100)).astype(np.float32), rng.uniform(0.5, 2, len(X))
+    found = fit_pca(unlabelled(X, weights), Keep(3)).subspace
+    covariance = np.cov(X.astype(float).T, aweights=weights, bias=True)
+    assert_allclose(found.values, np.linalg.eigvalsh(covariance)[:-4:-1] * weights.sum(), rtol=1e-6)
+
+
+def test_faint_and_dependent_columns_among_constant_ones(rng):
+    X = np.zeros((3000, 300))
+    X[:, :40] = rng.standard_normal((3000, 40)) * np.logspace(0, -7, 40)
+    X[:, 40], X[:, 41] = X[:, 30] + X[:, 31], 1e9
+    found = fit_pca(unlabelled(X, None), Keep(300)).subspace
+    singular = np.linalg.svd(X - X.mean(axis=0), compute_uv=False)
+    assert found.rank == 40
+    assert_allclose(found.values[:40], singular[:40] ** 2, rtol=1e-7)

@@ -21,7 +21,7 @@ from shrinkage._core.krylov import (
     orthonormal_beside,
 )
 from shrinkage._core.noise_floor import Shape, signal_rank, uneven_floor_start
-from shrinkage._core.principal_axes import Axes, exact_axes, leading_axes, summary_axes
+from shrinkage._core.principal_axes import Axes, exact_axes, leading_axes, rough_axes, summary_axes
 from shrinkage._core.resources import require_memory
 from shrinkage._core.rows import Rows
 from shrinkage._core.subspace import Subspace
@@ -87,7 +87,12 @@ def find_axes(rows: Rows, keep: Keep, scale: bool, seed: int) -> Axes:
     block = (keep.count or MOST_AUTOMATIC // 8) + SPARE_VECTORS
     step_cost = (4 * block + 100) * cells + 400 * block**2 * order
     steps = int((cells * order + 12 * order**3) / step_cost)
-    exact = partial(exact_axes, rows, scale, suffice=keep.is_settled)
+
+    def exact() -> Axes:
+        small = rows.X.shape[1] <= EXACT_ORDER
+        rough = rough_axes(rows, keep.count) if keep.count and small and not scale else None
+        return rough or exact_axes(rows, scale, suffice=keep.is_settled)
+
     if order <= EXACT_ORDER and (keep.count is None or order < 512 or steps < 12):
         return exact()
 

@@ -11,6 +11,7 @@ from scipy import sparse
 from shrinkage._core.arrays import (
     Array,
     Host,
+    as_float64,
     full,
     like,
     namespace,
@@ -25,10 +26,13 @@ from shrinkage._core.linalg import eigh, gram
 from shrinkage._core.resources import parallel_map, parallel_reduce
 from shrinkage._core.rows import Centred, Rows, centre_on
 from shrinkage._core.summaries import Moments, Totals, Triangle, centred
-from shrinkage._core.varying import moments_of
+from shrinkage._core.varying import moments_of, rough_moments_of
 
 # Whether the caller can do without the digits of the values past the first `strong`.
 Suffice: TypeAlias = Callable[[Host, int], bool]
+
+_MOST_EXPOSURE = 100
+_ROUGH_SPREAD = 3e-3
 
 
 @dataclass(frozen=True)
@@ -112,6 +116,30 @@ def _sum_over_blocks(rows: Rows, totals: Totals, term: Callable[[Centred], Array
     return parallel_reduce(of_block, operator.add, row_blocks(len(rows), rows.X.shape[1], fewest))
 
 
+def _gram_along(rows: Rows, totals: Totals, directions: Array) -> Array:
+    """(Z directions)ᵀ(Z directions), from the rows."""
+    xp, X = namespace(directions), rows.X
+    offset = bool(xp.any((totals.x_magnitudes**2 > 16 * totals.x_squares) & (totals.x_squares > 0)))
+    if offset or sparse.issparse(X):
+        return _sum_over_blocks(rows, totals, lambda Z: gram(Z.times(directions)))
+    centre = totals.x_mean @ directions
+
+    def of_block(block: slice) -> Array:  # With no offset to cancel, centring the products will do.
+        part = rows[block]
+        return centre_on(as_float64(part.X) @ directions, centre, part.weights).column_gram()
+
+    return parallel_reduce(of_block, operator.add, row_blocks(*X.shape))
+
+
+def rough_axes(rows: Rows, count: int) -> Axes | None:
+    """From float32 products, if they leave the first `count` values and the next five digits."""
+    if count >= rows.X.shape[1] // 2 or (moments := rough_moments_of(rows)) is None:
+        return None
+    axes = _tall(rows, moments, moments.totals.multipliers(False), lambda values, strong: True)
+    values = axes.values
+    return axes if count < len(values) and values[count] > _ROUGH_SPREAD * values[0] else None
+
+
 def _tall(rows: Rows, moments: Moments, multipliers: Array, suffice: Suffice) -> Axes:
     xp, totals = namespace(multipliers), moments.totals
     varies = to_host(multipliers) > 0
@@ -125,7 +153,12 @@ def _tall(rows: Rows, moments: Moments, multipliers: Array, suffice: Suffice) ->
 
     def gram_within(weak: Array) -> Array:
         directions = multipliers[:, None] * weak
-        return _sum_over_blocks(rows, totals, lambda Z: gram(Z.times(directions)))
+        # Rounding in ZᵀZ follows the columns' norms, so directions in faint columns have escaped.
+        within = directions.T @ moments.xx @ directions
+        exposure = xp.max(xp.sqrt(totals.x_squares) @ xp.abs(directions)) ** 2
+        if float(exposure) < _MOST_EXPOSURE * float(xp.max(xp.linalg.diagonal(within))):
+            return within
+        return _gram_along(rows, totals, directions)
 
     values, vectors = _look_again(values, vectors, gram_within, suffice)
     values = values[: _resolved(values, totals)]
