@@ -12,7 +12,7 @@ from scipy.optimize import nnls
 
 from shrinkage._core.arrays import TINY, Host
 from shrinkage._core.completion import Completion, LowRank, certified
-from shrinkage._core.linalg import eigh, svd
+from shrinkage._core.linalg import eigh, gram, svd
 from shrinkage._core.observed import Cells, overlaps, ridge_rows
 
 _NEW_DIRECTIONS = 12
@@ -53,7 +53,7 @@ def spectral_norm(matrix: Cells, rng: np.random.Generator, accuracy: float) -> f
 
 
 def _ahead(factors: Host, earlier: Host, momentum: float) -> Host:
-    """Factors B carried further from the earlier ones, along BBᵀ, in which the problem is convex."""
+    """Factors B carried on from the earlier ones along BBᵀ, in which the problem is convex."""
     if not (momentum and factors.size):
         return factors
     both, rank = np.hstack([factors, earlier]), factors.shape[1]
@@ -61,6 +61,16 @@ def _ahead(factors: Host, earlier: Host, momentum: float) -> Host:
     weights = np.where(np.arange(both.shape[1]) < rank, 1 + momentum, -momentum)
     values, turn = (part[..., -rank:] for part in eigh((triangle * weights) @ triangle.T))
     return basis @ (turn[:, values > 0] * np.sqrt(values[values > 0]))
+
+
+def _leading(residual: Cells, guesses: Host, count: int) -> LowRank:
+    """The residual's leading triplets, by one block Krylov step from guessed right vectors.
+
+    They mix L's directions with others, and it is the mixtures that ridge steps are slow to find.
+    """
+    basis = np.linalg.qr(np.hstack([guesses, residual.T @ (residual @ guesses)]))[0]
+    right = basis @ eigh(gram(residual @ basis))[1][:, -count:]
+    return LowRank.of_product(residual @ right, right)
 
 
 class SparseSolver:
@@ -126,9 +136,12 @@ class SparseSolver:
                 new = self._outside(residual, matrix, min(room + 1, side - matrix.rank))
             crowded = np.count_nonzero(new.values > alpha) > room
             last = step == max_iter or (crowded and step > self.patience)
+            count = max(int(np.count_nonzero(new.values > alpha)), _NEW_DIRECTIONS)
+            mixed = _leading(residual, np.hstack([matrix.right, new.right]), count)
+            if count <= room:  # Otherwise L's own directions would be dropped for the mixtures.
+                new = mixed
             # Lanczos is dear, so it waits until a cheap lower bound on the norm allows success.
-            inside = svd(residual @ matrix.right)[1] if matrix.rank else np.zeros(0)
-            norm = float(np.concatenate([inside, new.values]).max(initial=0))
+            norm = float(mixed.values.max(initial=0))
             result = certified(matrix, x, residual.data, norm, alpha, tol, step)
             if result.certificate.converged or last:
                 norm = max(norm, spectral_norm(residual, self.rng, tol / 4))
