@@ -178,3 +178,16 @@ def test_help_imports_nothing_heavy():
     run = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "predict" in run.stdout
     assert "numpy" not in run.stderr
+
+
+@pytest.mark.parametrize(
+    "name", ["PrincipalComponentRegression", "LowRankRegression", "GroupLasso"]
+)
+def test_predict_and_report_take_a_model_without_intervals(cli, rng, name):
+    X = pd.DataFrame(rng.standard_normal((60, 4)), columns=list("abcd"))
+    model = getattr(shrinkage, name)().fit(X, X.to_numpy() @ rng.standard_normal((4, 2)))
+    shrinkage.save(model, "model.npz")
+    shrinkage.report(model, "page.html")
+    X.to_csv("new.csv", index=False)
+    assert "lower" not in cli("predict model.npz new.csv --out out.csv").stdout
+    np.testing.assert_allclose(pd.read_csv("out.csv"), model.predict(X), atol=1e-9)

@@ -9,7 +9,7 @@ from PIL import Image
 
 import shrinkage
 
-MODELS = ["pca", "robust"]
+MODELS = ["pca", "robust", "linear-autoencoder"]
 
 
 @pytest.fixture
@@ -47,6 +47,23 @@ def test_pca_codes_are_those_of_the_singular_value_decomposition(cli, spectra):
     left, values, _ = np.linalg.svd(spectra - spectra.mean(), full_matrices=False)
     np.testing.assert_allclose(codes.iloc[:, 1:].abs(), abs(left * values)[:, :2], atol=1e-9)
     assert codes["sample"][7] == "007"
+
+
+def test_the_linear_autoencoder_is_capped_and_certified(cli, spectra):
+    line = "reduce spectra.csv --model linear-autoencoder --components 2 --json"
+    facts = json.loads(cli(line).stdout)
+    assert (facts["model"], facts["components"]) == ("LinearAutoencoder", 2)
+    assert facts["gap"] > 0.1, "a cap that binds must show"
+    assert "rank" in Path("spectra_reduce/report.html").read_text().split("Proof of the fit")[1]
+
+
+def test_a_refitted_model_forgets_its_first_file(cli, spectra):
+    cli("reduce spectra.csv --out run")
+    narrow = spectra.iloc[:, :10]
+    model = shrinkage.load("run/model.npz").fit(narrow)
+    shrinkage.save(model, "again.npz")
+    codes = pd.read_csv(io.StringIO(cli("predict again.npz spectra.csv").stdout))
+    np.testing.assert_allclose(codes, model.transform(narrow), atol=1e-9)
 
 
 def test_a_columns_unit_does_not_change_the_codes(cli, spectra):

@@ -1,13 +1,16 @@
 import errno
+import json
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
+from typer.testing import CliRunner
 
 from shrinkage import InputError, Ridge, load
 from shrinkage._app import clean_frames
 from shrinkage._app.clean_frames import clean_clip, predict_clip
+from shrinkage._app.cli import app
 from shrinkage._estimators import background
 
 LAYERS = ["background", "foreground", "mask"]
@@ -156,3 +159,19 @@ def test_failures_leave_the_earlier_output_whole(plant, film, album, monkeypatch
     file = third if form == "video" else third / "shot25.png"
     file.write_bytes(file.read_bytes()[: file.stat().st_size * 4 // 5])
     fails(InputError, third)
+
+
+def test_from_the_command_line(plant, film, watch):
+    def run(line, status=0):
+        result = CliRunner().invoke(app, line, catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result
+
+    new = plant(4, colour=True, seed=1)
+    film(Path("monday.mp4"), plant(colour=True).frames)
+    film(Path("tuesday.mp4"), new.frames)
+    assert json.loads(run("clean monday.mp4 --out monday --json").stdout)["frames"] == 30
+    run("predict monday/model.npz tuesday.mp4")
+    assert new.f_measure(watch("tuesday_predict/mask.mp4", "gray")) > 0.8
+    Path("broken.mp4").write_text("not a video")
+    assert "broken.mp4 cannot be read" in run("clean broken.mp4", status=2).stderr

@@ -1,7 +1,6 @@
 """`shrinkage clean` and `shrinkage predict` for a video file or a folder of images."""
 
 import math
-import os
 import time
 import warnings
 from collections.abc import Iterator, Mapping
@@ -50,7 +49,7 @@ def _separate(
 ) -> Outcome:
     started, learning = time.perf_counter(), command == "clean"
     clip = open_clip(path)
-    source = Source(Path(os.path.abspath(clip.path)))  # Then "." has a name too.
+    source = Source(clip.path)
     folder = source.folder(out, command, [*extras, "report.html"])
     names = [layer + clip.suffix for layer in Layers._fields[1:]]
     for name in names:
@@ -69,7 +68,7 @@ def _separate(
         notes = [*warned, *clip.notes, *clip.output_notes]
         found = Findings(model, learning, np.array(shares), samples)
         announcer()("Writing the report")
-        report = partial(write_page, page(found, source.path.name, notes))
+        report = partial(write_page, page(found, source.name, notes))
         names += [file.name for file in write_folder(drafts, {**extras, "report.html": report})]
     seconds = {"seconds": round(time.perf_counter() - started, 2)}
     return Outcome(sentences(found), facts(found) | seconds, notes, [folder / n for n in names])

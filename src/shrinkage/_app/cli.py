@@ -60,7 +60,12 @@ def fit(
     target: Annotated[list[str], Option(metavar="COL", help="The column to predict.")],
     out: Folder = None,
     model: Annotated[
-        str, Option(metavar="NAME", help="A blend (auto), or ridge, kernel-ridge or polynomial.")
+        str,
+        Option(
+            metavar="NAME",
+            help="A blend (auto), or ridge, kernel-ridge, polynomial, principal-component, "
+            "low-rank or group-lasso.",
+        ),
     ] = "auto",
     task: Annotated[
         Literal["auto", "regression", "classification"],

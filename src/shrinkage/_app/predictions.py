@@ -20,14 +20,16 @@ def predictions(model: Any, frame: pd.DataFrame, coverage: float) -> pd.DataFram
     inputs = model_inputs(model, frame)
     require_complete(model, inputs, "fit")
     X = as_fitted(model, inputs.to_numpy())
-    doubt = model.predict_proba(X) if is_classifier(model) else model.predict_interval(X, coverage)
+    doubt = model.predict_proba(X) if is_classifier(model) else ()
+    if hasattr(model, "predict_interval"):
+        doubt = model.predict_interval(X, coverage)
     return pd.DataFrame(_named(model, model.predict(X), doubt))
 
 
 def summary(model: Any, results: pd.DataFrame, coverage: float) -> tuple[list[str], dict[str, Any]]:
     facts = {"rows": len(results)}
     sentences = [f"Predicted {counted(len(results), 'row')}."]
-    if not is_classifier(model):
+    if hasattr(model, "predict_interval"):
         sentences[0] += f" About {100 * coverage:g}% of true values lie between lower and upper."
     if "unusual" in results:
         facts["unusual"] = count = int(results["unusual"].sum())
@@ -40,7 +42,7 @@ def summary(model: Any, results: pd.DataFrame, coverage: float) -> tuple[list[st
 
 
 def _named(model: Any, predicted: Host, doubt: Any) -> dict[str, Host]:
-    """`doubt` is the class probabilities, or the lower and upper bounds."""
+    """`doubt` is the class probabilities, or the lower and upper bounds if there are any."""
     if is_classifier(model):
         names = [f"probability_{label}" for label in model.classes_]
         return {"prediction": predicted} | dict(zip(names, doubt.T, strict=True))
@@ -49,5 +51,5 @@ def _named(model: Any, predicted: Host, doubt: Any) -> dict[str, Host]:
     return {
         kind if len(targets) == 1 else f"{kind}_{target}": array[:, position]
         for position, target in enumerate(targets)
-        for kind, array in zip(("prediction", "lower", "upper"), arrays, strict=True)
+        for kind, array in zip(("prediction", "lower", "upper"), arrays, strict=False)
     }

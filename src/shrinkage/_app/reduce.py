@@ -22,6 +22,7 @@ from shrinkage._cells.headers import counted
 from shrinkage._errors import InputError
 from shrinkage._estimators.imputer import LowRankImputer
 from shrinkage._estimators.intake import Intake
+from shrinkage._estimators.linear_autoencoder import LinearAutoencoder
 from shrinkage._estimators.pca import PCA
 from shrinkage._estimators.robust_pca import RobustPCA
 from shrinkage._io.atomic import write_folder
@@ -65,6 +66,8 @@ class Method:
             )
         if self.model == "robust":
             return RobustPCA(scale=scale)
+        if self.model == "linear-autoencoder":
+            return LinearAutoencoder(rank=count, scale=scale)
         return PCA(count or wish or "auto", scale=scale)
 
 

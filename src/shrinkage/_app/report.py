@@ -42,6 +42,9 @@ def describe(model: Any, data_name: str | None = None) -> Page:
 
 
 def proof(certificate: Certificate, subject: str = "The fit") -> Section:
+    if certificate.problem and not certificate.converged:
+        text = f"The relative gap to the dual bound is {certificate.gap:.0e}, short of the aim. "
+        return Section("Proof of the fit", f"{text}The problem: {certificate.problem}.")
     text = (
         f"{subject} solves a convex problem, whose dual bounds the best possible value. The "
         f"relative gap to that bound is at most {max(certificate.gap, 1e-16):.0e}"

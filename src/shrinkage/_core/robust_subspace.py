@@ -10,6 +10,9 @@ from shrinkage._core.completion import LowRank
 from shrinkage._core.linalg import svd
 from shrinkage._core.pursuit import Split
 
+# Along a direction that the dual nearly admits, L can be several times the gap from the optimum.
+_FLATNESS = 5
+
 
 def exact_directions(split: Split, centred: bool) -> Host:
     """L's own, less the weakest, whose total the duality gap cannot tell from zero.
@@ -21,7 +24,7 @@ def exact_directions(split: Split, centred: bool) -> Host:
         left = as_float64(split.low_rank @ split.components.T)
         matrix = LowRank.of_product(left - left.mean(axis=0), right)
         values, right = matrix.values, matrix.right
-    doubt = max(split.certificate.gap, 1e-6) * split.certificate.objective
+    doubt = _FLATNESS * max(split.certificate.gap, 1e-6) * split.certificate.objective
     kept = np.cumsum(values[::-1])[::-1] > doubt
     return right[:, kept] * values[kept]
 

@@ -15,7 +15,8 @@ from shrinkage._core.observed import column_sums, observed_cells, spread_out
 from shrinkage._core.resources import require_memory
 from shrinkage._errors import DataWarning, InputError
 from shrinkage._estimators import settings
-from shrinkage._estimators.gaps import WITH_GAPS, empty_columns_note, forget, warn_if_short
+from shrinkage._estimators.fitting import forget, warn_if_short
+from shrinkage._estimators.gaps import WITH_GAPS, empty_columns_note
 
 
 def _positions(name: str, values: Any, count: int) -> Host:

@@ -16,6 +16,7 @@ from shrinkage._core.rows import Rows
 from shrinkage._core.selection import Choice, Request
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
+from shrinkage._estimators.fitting import forget
 from shrinkage._estimators.validation_folds import make_folds
 
 FLOATS = [np.float64, np.float32]
@@ -48,7 +49,7 @@ class LeastSquares(BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit, holding out `cv`'s folds, else whole `groups`, else one row at a time."""
-        self._forget()
+        forget(self)
         X, y = self._training_data(X, y, reset=True)
         weights = self._weigh(y, settings.row_weights(sample_weight, len(y)))
         kept = np.arange(len(y)) if weights is None else settings.weighted_positions(weights)
@@ -65,11 +66,6 @@ class LeastSquares(BaseEstimator):
         self.loo_residuals_ = self._shaped(residuals, X.dtype)
         self._learn_from(rows, choice.held_out)
         return self
-
-    def _forget(self) -> None:
-        """A fit must not leave results of an earlier one behind, even if it fails."""
-        for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
-            delattr(self, name)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "certificate_")

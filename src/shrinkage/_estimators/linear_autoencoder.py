@@ -10,6 +10,7 @@ from shrinkage._core.linear_autoencoder import fit_autoencoder
 from shrinkage._core.resources import require_memory
 from shrinkage._core.subspace import codes_of, squared_misses
 from shrinkage._estimators import settings
+from shrinkage._estimators.fitting import forget
 from shrinkage._estimators.pca import Reducer
 from shrinkage._estimators.searching import (
     every_row,
@@ -61,7 +62,7 @@ class LinearAutoencoder(Reducer):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
         """A search holds out `cv`'s folds, else whole `groups`, else five random folds."""
-        self._forget()
+        forget(self)
         X, request = self._read(X, reset=True), strength(self.alpha, self.alphas)
         count, scale = X.shape[0], settings.flag("scale", self.scale)
         rows, kept = weighted_rows(X, np.empty((count, 0)), sample_weight, self.fit_intercept)

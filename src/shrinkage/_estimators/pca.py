@@ -18,6 +18,7 @@ from shrinkage._core.rows import Rows
 from shrinkage._core.summaries import Triangle
 from shrinkage._errors import DataWarning, InputError
 from shrinkage._estimators import settings
+from shrinkage._estimators.fitting import forget
 from shrinkage._estimators.least_squares import FLOATS
 
 
@@ -34,10 +35,6 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
-
-    def _forget(self) -> None:
-        for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
-            delattr(self, name)
 
     def _read(self, X: Any, reset: bool) -> Any:
         if not reset:
@@ -92,7 +89,7 @@ class PCA(Reducer):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        self._forget()
+        forget(self)
         X = self._read(X, reset=True)
         rows = _weighted_rows(X, settings.row_weights(sample_weight, X.shape[0]))
         self._heaviest = float(rows.all_weights.max())

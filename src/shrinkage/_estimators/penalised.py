@@ -15,13 +15,8 @@ from shrinkage._core.penalised import PenalisedFit, Penalty, fit_penalised
 from shrinkage._core.rows import Rows
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
-from shrinkage._estimators.searching import (
-    SearchingRegressor,
-    every_row,
-    rank_cap,
-    strength,
-    warn_if_short,
-)
+from shrinkage._estimators.fitting import warn_if_short
+from shrinkage._estimators.searching import SearchingRegressor, every_row, rank_cap, strength
 
 
 class PenalisedRegressor(SearchingRegressor):
@@ -45,7 +40,9 @@ class PenalisedRegressor(SearchingRegressor):
             self.path_ = fit.path
         self._describe(fit, dtype)
         self.certificate_ = fit.certificate
-        warn_if_short(fit.certificate, fit.solution.settled, fit.solution.capped)
+        # A cap leaves a gap that no solver could close, so there only an unfinished descent warns.
+        if not (fit.solution.capped and fit.solution.settled):
+            warn_if_short(fit.certificate, "Raise max_iter, tol or alpha, or use scale=True.", 4)
         return fit.coef, fit.intercept
 
     def _penalty(self) -> Penalty:

@@ -16,7 +16,8 @@ from shrinkage._core.robust_subspace import exact_directions, orthonormal_rows, 
 from shrinkage._core.tails import Margins
 from shrinkage._errors import DataWarning, InputError
 from shrinkage._estimators import settings
-from shrinkage._estimators.gaps import WITH_GAPS, empty_columns_note, forget, warn_if_short
+from shrinkage._estimators.fitting import forget, warn_if_short
+from shrinkage._estimators.gaps import WITH_GAPS, empty_columns_note
 from shrinkage._progress import announcer
 
 

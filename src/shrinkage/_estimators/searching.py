@@ -1,23 +1,21 @@
 """What the linear models that refit on folds have in common."""
 
-import warnings
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import MultiOutputMixin, RegressorMixin
-from sklearn.exceptions import ConvergenceWarning
 
 from shrinkage._core import ridge
 from shrinkage._core.arrays import Host
-from shrinkage._core.certificate import Certificate
 from shrinkage._core.folds import Fold
 from shrinkage._core.penalised import Settings
 from shrinkage._core.rows import Rows
 from shrinkage._core.search import few_folds, random_folds
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
+from shrinkage._estimators.fitting import forget
 from shrinkage._estimators.least_squares import LeastSquares
 from shrinkage._estimators.validation_folds import make_folds
 
@@ -64,17 +62,6 @@ def every_row(values: Host, kept: Host, count: int, dtype: Any) -> Host:
     return result
 
 
-def warn_if_short(certificate: Certificate, settled: bool, capped: bool) -> None:
-    """A cap leaves a gap that no solver could close, so there only an unfinished descent warns."""
-    if not (settled if capped else certificate.converged):
-        warnings.warn(
-            f"The fit stopped after {certificate.iterations} iterations with a duality gap of "
-            f"{certificate.gap:.1e}. Raise max_iter, tol or alpha, or use scale=True.",
-            ConvergenceWarning,
-            stacklevel=4,
-        )
-
-
 class SearchingRegressor(MultiOutputMixin, RegressorMixin, LeastSquares):
     """A subclass gives `_searches`, and `_fit`, which returns the coefficients and intercept."""
 
@@ -84,7 +71,7 @@ class SearchingRegressor(MultiOutputMixin, RegressorMixin, LeastSquares):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """A search holds out `cv`'s folds, else whole `groups`, else five random folds."""
-        self._forget()
+        forget(self)
         X, y = self._training_data(X, y, reset=True)
         if sparse.issparse(y) or y.dtype.kind in "US":
             raise InputError("y must be a dense array of numbers. For labels, use a classifier.")

@@ -1,0 +1,25 @@
+"""What every estimator does before a fit and after it."""
+
+import warnings
+
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+
+from shrinkage._core.certificate import Certificate
+
+
+def forget(model: BaseEstimator) -> None:
+    """A fit must not leave results of an earlier one behind, even if it fails."""
+    for name in list(vars(model)):
+        if name == "_intake" or (name.endswith("_") and name[0] != "_"):
+            delattr(model, name)
+
+
+def warn_if_short(certificate: Certificate, remedy: str, stacklevel: int = 3) -> None:
+    if not certificate.converged:
+        warnings.warn(
+            f"The solver stopped after {certificate.iterations:,} iterations at a duality gap of "
+            f"{certificate.gap:.1e}, so this fit may be short of the optimum. {remedy}",
+            ConvergenceWarning,
+            stacklevel=stacklevel,
+        )
