@@ -1,4 +1,4 @@
-"""PCA beside scikit-learn's, and the penalised linear models beside their peers."""
+"""PCA beside scikit-learn's."""
 
 from functools import partial
 
@@ -48,7 +48,11 @@ def accuracy() -> None:
     left, right = (np.linalg.qr(rng.standard_normal((size, 11)))[0] for size in (2000, 11))
     X = (left * np.logspace(0, -10, 11)) @ right
     found = [np.abs(kind(11, whiten=True).fit_transform(X).std(0, ddof=1) - 1) for kind in kinds]
-    row("σ from 1 to 1e-10, whitened: worst |deviation − 1|", 0, *(f"{f.max():.0e}" for f in found))
+    row(
+        "σ from 1 to 1e-10, whitened: worst error of a deviation",
+        0,
+        *(f"{f.max():.0e}" for f in found),
+    )
 
 
 def run() -> None:

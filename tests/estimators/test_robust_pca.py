@@ -285,3 +285,14 @@ def test_labelled_odd_rows_score_high(data_dir):
         X, y = map(np.load(path).get, "Xy")
         areas.append(roc_auc_score(y, RobustPCA().fit(X).outlier_score(X)))
     assert np.mean(areas) >= 0.95
+
+
+def test_an_exact_split_scores_the_cells_as_they_were_when_fitted(rng, tmp_path):
+    errors = spikes(rng, (200, 30), 0.02)
+    X = low_rank(rng, errors.shape, 2) + errors
+    model = RobustPCA(noise=0, center=False).fit(X)
+    X[:] = 0
+    shrinkage.save(model, tmp_path / "model.npz")
+    for each in (model, shrinkage.load(tmp_path / "model.npz")):
+        assert_array_equal(each.outliers_, errors != 0)
+    assert not hasattr(RobustPCA(), "outliers_")

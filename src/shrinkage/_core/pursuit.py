@@ -139,13 +139,6 @@ def _assemble(solver: Solver, wide: bool, tol: float) -> Split:
     )
     if wide:
         low_rank, sparse, dual = low_rank.T, sparse.T, dual.T
-    components = _signed((left if wide else xp.astype(right, dtype)).T)
+    components = (left if wide else xp.astype(right, dtype)).T
     values = xp.astype(unit * (values - threshold), dtype)
     return Split(low_rank, sparse, dual, values, components, certificate)
-
-
-def _signed(components: Array) -> Array:
-    """Each row with its largest entry positive, so that signs do not depend on the solver."""
-    xp = namespace(components)
-    flipped = xp.max(components, axis=1) < -xp.min(components, axis=1)
-    return components * (1 - 2 * xp.astype(flipped, components.dtype))[:, None]

@@ -1,4 +1,4 @@
-"""The directions that robust PCA reports. Each set is columns × rank, longer where stronger."""
+"""The directions that robust PCA reports. Each set is columns × rank."""
 
 import math
 
@@ -8,6 +8,7 @@ from shrinkage._core.arrays import Host, as_float64
 from shrinkage._core.cleaning_fit import Cleaning
 from shrinkage._core.completion import LowRank
 from shrinkage._core.linalg import svd
+from shrinkage._core.pca import signs
 from shrinkage._core.pursuit import Split
 
 # Along a direction that the dual nearly admits, L can be several times the gap from the optimum.
@@ -15,7 +16,7 @@ _FLATNESS = 5
 
 
 def exact_directions(split: Split, centred: bool) -> Host:
-    """L's own, less the weakest, whose total the duality gap cannot tell from zero.
+    """L's own orthonormal ones, less the weakest, whose total the duality gap cannot tell from zero.
 
     Medians lie off the rows' subspace, so after centring by them L's mean is not a direction.
     """
@@ -26,7 +27,7 @@ def exact_directions(split: Split, centred: bool) -> Host:
         values, right = matrix.values, matrix.right
     doubt = _FLATNESS * max(split.certificate.gap, 1e-6) * split.certificate.objective
     kept = np.cumsum(values[::-1])[::-1] > doubt
-    return right[:, kept] * values[kept]
+    return right[:, kept]
 
 
 def with_origin(cleaning: Cleaning, rows: int) -> Host:
@@ -40,9 +41,10 @@ def with_origin(cleaning: Cleaning, rows: int) -> Host:
     return both @ turn[:, :rank]
 
 
-def orthonormal_rows(directions: Host, spare: Host) -> Host:
+def orthonormal_rows(directions: Host, spare: Host, already: bool) -> Host:
     """At least one, taken from `spare` if need be, each with its largest entry positive."""
     if not directions.shape[1]:
         directions = spare[:1].T if len(spare) else np.eye(len(directions), 1)
-    rows = svd(as_float64(directions))[0].T
-    return np.where((rows.max(axis=1) < -rows.min(axis=1))[:, None], -rows, rows)
+    directions = as_float64(directions)
+    rows = (directions if already else svd(directions)[0]).T
+    return rows * signs(rows)[:, None]

@@ -90,7 +90,7 @@ class DenseCentred:
         return self.matrix @ other
 
     def transposed_times(self, other: Array) -> Array:
-        return self.matrix.T @ other
+        return (other.T @ self.matrix).T  # Callers go on to work along the results' columns.
 
     def column_gram(self) -> Array:
         return gram(self.matrix)

@@ -1,6 +1,7 @@
 """Robust PCA: the convex split, and the cleaning of cells and rows that starts from it."""
 
 import warnings
+from functools import cache, partial
 from typing import Any, Self
 
 import numpy as np
@@ -16,23 +17,10 @@ from shrinkage._core.robust_subspace import exact_directions, orthonormal_rows, 
 from shrinkage._core.tails import Margins
 from shrinkage._errors import DataWarning, InputError
 from shrinkage._estimators import settings
+from shrinkage._estimators.cell_scoring import DeferredScoring, Scoring, cleaned
 from shrinkage._estimators.fitting import forget, warn_if_short
 from shrinkage._estimators.gaps import WITH_GAPS, empty_columns_note
 from shrinkage._progress import announcer
-
-
-def _weakness_note(recall: float) -> list[str]:
-    if recall >= 2 / 3:
-        return []
-    return [
-        "The columns are too weakly related for cleaning to work well: in a trial, only "
-        f"{recall:.0%} of the cells shifted by two deviations were found. Expect only gross "
-        "errors to be flagged, and replacements to be rough."
-    ]
-
-
-def _cleaned(X: Host, verdict: Verdict) -> Host:
-    return np.where(verdict.cell_flags | np.isnan(X), verdict.expected, X)
 
 
 class RobustPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -62,7 +50,8 @@ class RobustPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         The directions that stand above the noise, as orthonormal rows.
     cell_scores_, outliers_, cleaned_ : rows × columns
         Each cell's error in deviations, whether that is above 4, and X with such cells and gaps
-        replaced by their predictions from the rest of the row.
+        replaced by their predictions from the rest of the row. With `noise=0` these are worked
+        out on first use.
     """
 
     def __init__(
@@ -91,7 +80,7 @@ class RobustPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "cleaned_")
+        return hasattr(self, "components_")
 
     @property
     def _n_features_out(self) -> int:
@@ -108,40 +97,73 @@ class RobustPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     def fit(self, X: Any, y: Any = None) -> Self:
         forget(self)
-        options, seed, announce = self._solver_options(), self.random_state, announcer()
+        options, seed, announce = (
+            self._solver_options(),
+            settings.seed(self.random_state),
+            announcer(),
+        )
         center, scale = settings.flag("center", self.center), settings.flag("scale", self.scale)
         X = validate_data(self, X, order="C", **WITH_GAPS)
-        gaps, margins = np.isnan(X), Margins.of(X)
-        notes = empty_columns_note(self, gaps.all(axis=0))
-        self.center_ = (margins.median if center else np.zeros(X.shape[1])).astype(X.dtype)
-        self.scale_ = (margins.deviation if scale else np.ones(X.shape[1])).astype(X.dtype)
+        gaps, exact, width = np.isnan(X), options["noise"] == 0, X.shape[1]
+        self._gap_notes = empty_columns_note(self, gaps.all(axis=0))
+        for note in self._gap_notes:
+            warnings.warn(note, DataWarning, stacklevel=2)
+        margins = cache(partial(Margins.of, X))
+        self.center_ = (margins().median if center else np.zeros(width)).astype(X.dtype)
+        self.scale_ = (margins().deviation if scale else np.ones(width)).astype(X.dtype)
+        self._centred = center
 
         announce("Splitting the structure from the errors")
-        solved = np.where(gaps, 0, (X - self.center_) / self.scale_)
-        split = pursue(solved, ~gaps if gaps.any() else None, **options)
-        self.low_rank_ = split.low_rank * self.scale_ + self.center_
-        self.sparse_, self.dual_ = split.sparse * self.scale_, split.dual
+        solved = (X - self.center_) / self.scale_ if center or scale else X
+        if gaps.any():
+            split = pursue(np.where(gaps, 0, solved), ~gaps, **options)
+        else:
+            split = pursue(solved, **options)
+        self.low_rank_, self.sparse_, self.dual_ = split.low_rank, split.sparse, split.dual
+        if center or scale:
+            self.low_rank_ = self.low_rank_ * self.scale_ + self.center_
+            self.sparse_ *= self.scale_
         self.certificate_, self.n_iter_ = split.certificate, split.certificate.iterations
         warn_if_short(self.certificate_, "Raise max_iter or tol.")
 
-        announce("Scoring cells and rows")
-        cleaning = fit_cleaning(X, self.low_rank_, margins, settings.seed(seed))
-        self._cleaner = cleaning.cleaner
-        self._origin = cleaning.origin if center else np.zeros(X.shape[1])
-        if options["noise"] == 0:
+        self._scoring: Scoring | DeferredScoring
+        if exact:
+            self._scoring = DeferredScoring(X.copy(), self.low_rank_, seed)
             directions = exact_directions(split, center)
         else:
+            announce("Scoring cells and rows")
+            cleaning = fit_cleaning(X, self.low_rank_, margins(), seed)
+            self._scoring = Scoring.of(X, cleaning)
             directions = cleaning.directions if center else with_origin(cleaning, len(X))
             directions = directions / self.scale_[:, None]
         self.rank_ = directions.shape[1]
-        self.components_ = orthonormal_rows(directions, split.components).astype(X.dtype)
-        self.notes_ = notes + _weakness_note(cleaning.recall)
-        verdict = self._cleaner.judge(X)
-        self.cell_scores_, self.outliers_ = verdict.cell_scores, verdict.cell_flags
-        self.cleaned_ = _cleaned(X, verdict)
-        for note in self.notes_:
-            warnings.warn(note, DataWarning, stacklevel=2)
+        self.components_ = orthonormal_rows(directions, split.components, exact).astype(X.dtype)
         return self
+
+    @property
+    def _scored(self) -> Scoring:
+        check_is_fitted(self)
+        return self._scoring if isinstance(self._scoring, Scoring) else self._scoring.done
+
+    @property
+    def cell_scores_(self) -> Host:
+        return self._scored.cell_scores
+
+    @property
+    def outliers_(self) -> Host:
+        return self._scored.outliers
+
+    @property
+    def cleaned_(self) -> Host:
+        return self._scored.cleaned
+
+    @property
+    def notes_(self) -> list[str]:
+        return self._scored.notes + self._gap_notes
+
+    @property
+    def _origin(self) -> Host | float:
+        return self._scored.origin if self._centred else 0.0
 
     def _new_rows(self, X: Any) -> Host:
         check_is_fitted(self)
@@ -149,12 +171,12 @@ class RobustPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     def _verdict(self, X: Any) -> Verdict:
         """Every cell's expected value, score and flag, and every row's score and flag."""
-        return self._cleaner.judge(self._new_rows(X))
+        return self._scored.cleaner.judge(self._new_rows(X))
 
     def clean(self, X: Any) -> Host:
         """A copy of any rows with their flagged cells and gaps replaced, and the rest untouched."""
         X = self._new_rows(X)
-        return _cleaned(X, self._cleaner.judge(X))
+        return cleaned(X, self._scored.cleaner.judge(X))
 
     def outlier_score(self, X: Any) -> Host:
         """Each row's distance from the usual rows, bad cells included. Above 4 is an outlier."""
@@ -162,9 +184,9 @@ class RobustPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     def transform(self, X: Any) -> Host:
         """The cleaned rows' coordinates along `components_`."""
-        cleaned = self.clean(X)
-        codes = ((cleaned - self._origin) / self.scale_) @ self.components_.T
-        return codes.astype(cleaned.dtype, copy=False)
+        rows = self.clean(X)
+        codes = ((rows - self._origin) / self.scale_) @ self.components_.T
+        return codes.astype(rows.dtype, copy=False)
 
     def inverse_transform(self, X: Any) -> Host:
         check_is_fitted(self)

@@ -11,6 +11,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 
 from shrinkage._errors import InputError
+from shrinkage._estimators.cell_scoring import DeferredScoring
 from shrinkage._io.model_types import is_storable, stored_class
 
 
@@ -35,6 +36,8 @@ class Packer:
         self._names: dict[int, str] = {}
 
     def pack(self, value: Any) -> Any:
+        if isinstance(value, DeferredScoring):
+            value = value.done
         if is_storable(type(value)):
             fields = {name: self.pack(item) for name, item in _fields(value).items()}
             return {"object": [type(value).__name__, fields]}

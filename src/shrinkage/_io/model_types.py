@@ -33,6 +33,7 @@ _MODULES = {
     "_core.summaries": ["Totals", "Triangle"],
     "_core.tails": ["Margins"],
     "_estimators.background": ["BackgroundModel"],
+    "_estimators.cell_scoring": ["Scoring"],
     "_estimators.component_regression": ["PrincipalComponentRegression"],
     "_estimators.encoder": ["Encoder", "Input"],
     "_estimators.features": ["Categories", "Quantity", "Words"],
