@@ -16,7 +16,7 @@ _FLATNESS = 5
 
 
 def exact_directions(split: Split, centred: bool) -> Host:
-    """L's own orthonormal ones, less the weakest, whose total the duality gap cannot tell from zero.
+    """L's own, orthonormal, less the weakest, whose total the duality gap cannot tell from zero.
 
     Medians lie off the rows' subspace, so after centring by them L's mean is not a direction.
     """

@@ -41,7 +41,8 @@ def _is_broad(rows: Rows) -> bool:
 
 def _by_blocks(rows: Rows, dtype: type) -> Moments:
     blocks = spans(len(rows), max(_BLOCK_ROWS, 4 * rows.X.shape[1]))
-    return parallel_reduce(lambda block: _of_block(rows[block], dtype), Moments.merge, blocks)
+    merge = np.errstate(over="ignore", invalid="ignore")(Moments.merge)
+    return parallel_reduce(lambda block: _of_block(rows[block], dtype), merge, blocks)
 
 
 def _varying(X: Host) -> Host:
