@@ -251,3 +251,15 @@ def test_bad_input_is_refused(rng):
     ]:
         with pytest.raises(InputError, match=message):
             model.predict_cells(rows, columns)
+
+
+def test_a_large_sparse_search_stops_before_the_crowd_of_noise_directions(rng):
+    X = sparse.random_array((3000, 2000), density=0.015, format="coo", rng=rng)
+    left, right = (rng.standard_normal((size, 2)) for size in X.shape)
+    X.data = np.sum(left[X.row] * right[X.col], axis=1) + 0.5 * rng.standard_normal(X.nnz)
+    model = LowRankImputer().fit(X)
+    rows, columns = rng.integers(X.shape, size=(5000, 2)).T
+    assert model.alpha_ > 0.5 * np.sqrt(0.015) * (np.sqrt(3000) + np.sqrt(2000))
+    assert model.alpha_ == model.path_.alphas[model.path_.loss.argmin()]
+    truth = np.sum(left[rows] * right[columns], axis=1)
+    assert np.std(model.predict_cells(rows, columns) - truth) < 0.22

@@ -25,6 +25,9 @@ class CompletionPath:
     loss: Host
     norm: Host
 
+    def first(self, count: int) -> "CompletionPath":
+        return CompletionPath(self.alphas[:count], self.loss[:count], self.norm[:count])
+
 
 def hold_out(cells: Cells, rng: np.random.Generator) -> Trial:
     """Hide a tenth of the cells, or 200,000 of them, but never all of a column."""
@@ -47,10 +50,11 @@ def _levelled_off(losses: list[float], widened: bool) -> bool:
 
 def search(
     solver: DenseSolver | SparseSolver, trial: Trial, alphas: Host | None, ratio: float
-) -> tuple[CompletionPath, LowRank]:
-    """The path and its best fit. A strength for all the cells is `ratio` times the trial's."""
+) -> tuple[CompletionPath, list[LowRank]]:
+    """The path and its fits. A strength for all the cells is `ratio` times the trial's."""
     announce = announcer()
-    matrix = best = LowRank.zero(trial.shown.shape)
+    matrix = LowRank.zero(trial.shown.shape)
+    fits: list[LowRank] = []
     tried: list[float] = []
     losses: list[float] = []
     norms: list[float] = []
@@ -69,14 +73,13 @@ def search(
             break
         widened, matrix = result.matrix.rank > matrix.rank, result.matrix
         loss = float(np.sum(matrix.residual(trial.hidden).data ** 2) / max(trial.hidden.nnz, 1))
-        if loss < min(losses, default=np.inf):
-            best = matrix
+        fits.append(matrix)
         tried.append(alpha)
         losses.append(loss)
         norms.append(float(matrix.values.sum()))
         if crowded or (automatic and _levelled_off(losses, widened)):
             break
-    return CompletionPath(np.array(tried), np.array(losses), np.array(norms)), best
+    return CompletionPath(np.array(tried), np.array(losses), np.array(norms)), fits
 
 
 def _crowded(result: Completion) -> bool:

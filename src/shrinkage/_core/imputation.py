@@ -127,6 +127,20 @@ def _solver(cells: Cells, dense: bool, seed: int, final: bool) -> DenseSolver | 
     return SparseSolver(cells, min(affordable, *cells.shape), seed, patience=0)
 
 
+def _is_limited(solver: DenseSolver | SparseSolver) -> bool:
+    return isinstance(solver, SparseSolver) and solver.most < min(solver.cells.shape)
+
+
+def _steps_before_noise(fits: list[LowRank], helpful: int) -> int:
+    """How much of the path adds only `helpful` directions.
+
+    Past it lies a crowd of noise directions. They are very slow to settle in a large matrix, and
+    the refinement would discard them.
+    """
+    enough = min(fit.rank for fit in fits if fit.rank >= helpful)
+    return next((step for step, fit in enumerate(fits) if step and fit.rank > enough), len(fits))
+
+
 def _standard_start(trial: Trial, fit: LowRank, units: Units) -> tuple[Trial, Start]:
     """The trial and its convex fit, both in `units`."""
     errors = fit.residual(trial.hidden).data / units.scale[trial.hidden.indices]
@@ -168,7 +182,15 @@ def fit_imputation(raw: Cells, dense: bool, options: Options) -> Imputation:
     # Singular values of noise, which α must match, grow as the root of the number of cells.
     ratio = math.sqrt(cells.nnz / trial.shown.nnz)
     alphas = options.alphas
-    path, best = search(_solver(trial.shown, dense, options.seed, False), trial, alphas, ratio)
+    solver = _solver(trial.shown, dense, options.seed, False)
+    path, fits = search(solver, trial, alphas, ratio)
+    remaining = plain if scaled else own
+    trial, first = _standard_start(trial, fits[path.loss.argmin()], remaining)
+    helpful = helpful_directions(trial, first)
+    if options.refine and alphas is None and _is_limited(solver):
+        path = path.first(_steps_before_noise(fits, helpful))
+    best = fits[path.loss.argmin()]
+    del fits, solver
     growth = math.sqrt(rows / sample.shape[0])
     path = replace(path, norm=growth * path.norm)
     alpha = options.alpha or float(path.alphas[path.loss.argmin()])
@@ -181,9 +203,6 @@ def fit_imputation(raw: Cells, dense: bool, options: Options) -> Imputation:
     solver = _solver(cells, dense, options.seed, True)
     completion = solver.solve(alpha, start, options.tol, options.max_iter)
     del solver
-    remaining = plain if scaled else own
-    trial, first = _standard_start(trial, best, remaining)
-    helpful = helpful_directions(trial, first)
     rank = supported_rank(trial, first, helpful)
     convex = Factors(np.zeros(width), completion.matrix.factors, np.full(width, alpha))
     filler = Filler(units, convex)
