@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 from shrinkage import DataWarning, InputError, TableClassifier, TableRegressor, read_table
+from shrinkage._core import kernel_ridge
 
 pytestmark = pytest.mark.filterwarnings("ignore::shrinkage.DataWarning")
 
@@ -138,6 +139,15 @@ def test_units_of_inputs_and_targets_do_not_matter(rng):
     predictions = TableRegressor("quick").fit(moved, Y * [1e6, 1] + 1000).predict(moved)
     expected = TableRegressor("quick").fit(X, Y).predict(X)
     assert_allclose((predictions - 1000) / [1e6, 1], expected, atol=1e-3)
+
+
+def test_a_noiseless_target_needs_no_eigenproblem(rng, monkeypatch):
+    # Both limits are scaled so that 200 rows stand for 20,000.
+    monkeypatch.setattr(kernel_ridge, "_WEAKEST_CHOLESKY", 100 * kernel_ridge._WEAKEST_CHOLESKY)
+    monkeypatch.setattr(kernel_ridge, "LARGEST_EIGENPROBLEM", 100)
+    X = rng.uniform(-1, 1, (300, 2))
+    y = np.sin(3 * X[:, 0]) * X[:, 1]
+    assert rmse(TableRegressor().fit(X[:200], y[:200]).predict(X[200:]) - y[200:]) < 0.002
 
 
 def test_constant_target(rng):

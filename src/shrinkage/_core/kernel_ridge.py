@@ -35,6 +35,11 @@ from shrinkage._errors import InputError
 _WEAKEST_CHOLESKY = 1e5 * EPS
 
 
+def weakest_quick_strength(rows: Rows) -> float:
+    """A strength that Cholesky still takes with a radial kernel, whose diagonal is 1."""
+    return 2 * _WEAKEST_CHOLESKY * rows.total_weight
+
+
 @dataclass(frozen=True)
 class KernelProblem:
     """Training rows and the anchors made from them."""

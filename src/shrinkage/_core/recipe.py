@@ -11,7 +11,12 @@ from shrinkage._core.certificate import Certificate
 from shrinkage._core.cross_fit import Part
 from shrinkage._core.evidence import Hyperparameters
 from shrinkage._core.folds import Fold
-from shrinkage._core.kernel_ridge import KernelFit, KernelProblem, fit_kernel_ridge
+from shrinkage._core.kernel_ridge import (
+    KernelFit,
+    KernelProblem,
+    fit_kernel_ridge,
+    weakest_quick_strength,
+)
 from shrinkage._core.kernels import Kernel
 from shrinkage._core.members import KernelMember, LinearMember, PolynomialMember, Predictor
 from shrinkage._core.polynomial import fit_polynomial
@@ -160,6 +165,7 @@ def _kernel_candidate(task: Task, name: str, samples: list[Host], evaluations: i
             sample = bandwidths.sample_blocks(len(rows), 1, _STRETCH_ROWS, rng)[0]
             kernel, request = Kernel(name, chosen.bandwidth), Request(folds=tuning)
             stretch, alpha = bandwidths.stretch_by_held_out_loss(rows, kernel, request, sample, 1)
+        alpha = max(alpha, weakest_quick_strength(rows))
         return KernelProblem.of(rows, Kernel(name, chosen.bandwidth * stretch)), alpha
 
     def fit(problem: KernelProblem, alpha: float, folds: Sequence[Fold] | None) -> KernelFit:
