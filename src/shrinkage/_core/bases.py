@@ -170,7 +170,7 @@ def diagonalise(matrix: Array, Y: Array, constant: Array | None) -> tuple[Spectr
     xp = namespace(matrix)
     diagonal = xp.abs(xp.linalg.diagonal(matrix))
     require_finite(diagonal)
-    trace, marker = float(xp.sum(diagonal)), float(xp.max(diagonal)) or 1.0
+    trace, marker = float(xp.sum(diagonal)) or 1.0, float(xp.max(diagonal)) or 1.0
     if constant is not None:
         unit = constant / xp.linalg.vector_norm(constant)
         pull = matrix @ unit

@@ -19,6 +19,7 @@ from shrinkage._core.arrays import (
     take,
     to_host,
 )
+from shrinkage._core.banded_search import search_band
 from shrinkage._core.bases import StoredBasis, diagonalise
 from shrinkage._core.certificate import Certificate, certify
 from shrinkage._core.cholesky import KernelInverse
@@ -33,6 +34,9 @@ from shrinkage._errors import InputError
 
 # Below this share of K's trace, a strength is too weak for Cholesky to keep enough digits.
 _WEAKEST_CHOLESKY = 1e5 * EPS
+# With fewer rows or more targets, diagonalising is as quick as the band.
+_FEWEST_BAND_ROWS = 2000
+_MOST_BAND_TARGETS = 32
 
 
 def weakest_quick_strength(rows: Rows) -> float:
@@ -173,15 +177,16 @@ class _Solution:
 
 
 def fit_kernel_ridge(problem: KernelProblem, request: Request) -> KernelFit:
-    count = len(problem.rows)
-    require_room(count, request)
-    solution = None
-    if _one_strength(request) and count > 1:
-        assert request.alpha is not None
-        try:
+    rows, solution = problem.rows, None
+    require_room(rows, request)
+    try:
+        if _one_strength(request) and len(rows) > 1:
+            assert request.alpha is not None
             solution = _at_one_strength(problem, request.alpha, request)
-        except NotPositiveDefiniteError:
-            require_room(count, Request(folds=request.folds))
+        elif _suits_band(rows, request):
+            solution = _along_the_band(problem, request)
+    except NotPositiveDefiniteError:
+        _require_room(len(rows), request, in_place=False)
     return _finish(problem, solution or _along_the_path(problem, request))
 
 
@@ -195,14 +200,23 @@ def _one_strength(request: Request) -> bool:
     return request.alpha is not None and request.alpha.min() == request.alpha.max() > 0
 
 
-def require_room(count: int, request: Request) -> None:
-    """Cholesky works within K. Diagonalising it takes four more arrays of its size."""
-    copies = (1.15 if _one_strength(request) else 5) + bool(request.folds)
+def _suits_band(rows: Rows, request: Request) -> bool:
+    plain = request.is_search and request.criterion == "loo" and not request.folds
+    return plain and len(rows) >= _FEWEST_BAND_ROWS and rows.Y.shape[1] <= _MOST_BAND_TARGETS
+
+
+def require_room(rows: Rows, request: Request) -> None:
+    _require_room(len(rows), request, _one_strength(request) or _suits_band(rows, request))
+
+
+def _require_room(count: int, request: Request, in_place: bool) -> None:
+    """Cholesky and the band work within K. Diagonalising it takes four more arrays of its size."""
+    copies = (1.15 if in_place else 5) + bool(request.folds)
     remedy = "Fit a sample of the rows, or a linear model."
     require_memory(copies * count**2, f"An exact kernel fit on {count:,} rows", remedy)
-    if count > LARGEST_EIGENPROBLEM and not _one_strength(request):
+    if count > LARGEST_EIGENPROBLEM and not in_place:
         raise InputError(
-            f"A search takes at most {LARGEST_EIGENPROBLEM:,} rows, not {count:,}. {remedy}"
+            f"This search takes at most {LARGEST_EIGENPROBLEM:,} rows, not {count:,}. {remedy}"
         )
 
 
@@ -215,6 +229,17 @@ def _along_the_path(problem: KernelProblem, request: Request) -> _Solution:
     # prediction. At negligible strengths it would only amplify rounding.
     dual += basis.outside * reciprocal(strength, strength >= spectrum.floor / 2)
     return _Solution(dual, residual, choice, spectrum.residual_freedom(alpha))
+
+
+def _along_the_band(problem: KernelProblem, request: Request) -> _Solution:
+    matrix = problem.weighted_matrix()
+    xp = namespace(matrix)
+    weakest = _WEAKEST_CHOLESKY * float(xp.sum(xp.linalg.diagonal(matrix)))
+    if weakest <= 0 or (request.alphas is not None and request.alphas.min() <= weakest):
+        raise NotPositiveDefiniteError
+    Y = problem.centred_targets()
+    choice, dual, freedom = search_band(matrix, problem.rows, Y, request, weakest)
+    return _Solution(dual, like(choice.alpha, Y) * dual, choice, freedom)
 
 
 def _at_one_strength(problem: KernelProblem, alpha: Host, request: Request) -> _Solution:

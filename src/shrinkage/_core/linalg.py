@@ -100,16 +100,21 @@ def _tiles(size: int) -> list[slice]:
 
 
 def _cholesky_tile_inverse(tile: Array) -> Array:
-    xp = namespace(tile)
     if tile.shape[0] > 64:
         return invert_cholesky(tile, spans(tile.shape[0], max(48, tile.shape[0] // 4 + 1)))
+    return small_cholesky_inverse(tile)
+
+
+def small_cholesky_inverse(matrix: Array) -> Array:
+    """L⁻¹ for a positive definite matrix LLᵀ, or for each of a stack."""
+    xp = namespace(matrix)
     try:
-        factor = xp.linalg.cholesky(tile)
+        factor = xp.linalg.cholesky(matrix)
     except (np.linalg.LinAlgError, RuntimeError) as error:
         raise NotPositiveDefiniteError from error
     if not bool(xp.all(xp.isfinite(factor))):  # CuPy reports failure as NaN.
         raise NotPositiveDefiniteError
-    return xp.linalg.inv(factor.T).T  # LU of an upper triangle is back substitution.
+    return xp.linalg.inv(factor.mT).mT  # LU of an upper triangle is back substitution.
 
 
 def invert_cholesky(matrix: Array, tiles: list[slice] | None = None) -> Array:

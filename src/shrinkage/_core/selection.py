@@ -25,6 +25,10 @@ class Request:
     max_norm: float | None = None
     degrees_of_freedom: float | None = None
 
+    @property
+    def is_search(self) -> bool:
+        return self.alpha is None and self.max_norm is None and self.degrees_of_freedom is None
+
 
 @dataclass(frozen=True)
 class Path:
@@ -101,7 +105,7 @@ def choose(
     scorer = folds and FoldScorer(rows, spectrum, basis, refit, refit_cost, folds)
     positions = held_out_positions(folds) if folds else np.arange(count)
     residuals = None
-    if (folds or request.criterion == "loo") and _is_search(request):
+    if (folds or request.criterion == "loo") and request.is_search:
         alphas = _grid(spectrum, request, per_decade=5)
         # Keeping every strength's residuals saves a second pass, if they are small beside X.
         cells = len(positions) * len(alphas) * spectrum.targets
@@ -122,7 +126,3 @@ def choose(
     if residuals is None:
         residuals = scorer.residuals(choice.alpha) if scorer else loo
     return Choice(choice.alpha, choice.path, loo, HeldOut(positions, residuals))
-
-
-def _is_search(request: Request) -> bool:
-    return request.alpha is None and request.max_norm is None and request.degrees_of_freedom is None

@@ -63,7 +63,7 @@ class KernelModel(LeastSquares):
 
     def _solve(self, rows: Rows, request: Request, kept: Host, count: int) -> Choice:
         settings.one_of("solver", self.solver, ("auto", "exact"))
-        require_room(len(rows), request)
+        require_room(rows, request)
         kernel = self._make_kernel(rows, request)
         # The model keeps its rows, and must not change when the caller's arrays do.
         weights = None if rows.weights is None else rows.weights.copy()
