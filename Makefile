@@ -6,8 +6,9 @@ PYTHON ?= python3
 demo: .venv-demo/ready
 	.venv-demo/bin/shrinkage demo
 
+# The timeout stops one worker's idle BLAS threads from spinning on the other's core.
 test: .venv-dev/ready
-	.venv-dev/bin/pytest
+	OPENBLAS_THREAD_TIMEOUT=4 .venv-dev/bin/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv-dev/ready
 	.venv-dev/bin/ruff check .
