@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shrinkage._core.arrays import EPS, Array, Host, namespace, to_host
+from shrinkage._core.arrays import EPS, Array, Host, column_squares, namespace, spans, to_host
 from shrinkage._core.banded import Band
 from shrinkage._core.folds import HeldOut
 from shrinkage._core.rows import Rows
-from shrinkage._core.selection import Choice, Path, Request
+from shrinkage._core.selection import Choice, Path, Request, best_positions
 
 _PER_DECADE = 5
 # Strengths this many decades above the trace leave only the intercept.
@@ -24,18 +24,16 @@ class Trial:
     dual: Array
     diagonal: Array
 
-    def residuals(self) -> Array:
-        return self.dual / self.diagonal[:, None]
-
     def squares(self) -> Host:
-        return to_host(namespace(self.dual).sum(self.residuals() ** 2, axis=0))
+        return to_host(column_squares(self.dual / self.diagonal[:, None]))
 
 
 def _trials(band: Band, rows: Rows, Y: Array, alphas: Host) -> dict[float, Trial]:
     xp, roots, trials = namespace(Y), rows.root_weights, {}
-    for batch in np.array_split(alphas, -(-len(alphas) // _MOST_AT_ONCE)):
-        products, diagonals = band.solve(batch, xp.concat([Y, roots[:, None]], axis=1))
-        for k, alpha in enumerate(batch):
+    right = xp.concat([Y, roots[:, None]], axis=1)
+    for batch in spans(len(alphas), _MOST_AT_ONCE):
+        products, diagonals = band.solve(alphas[batch], right)
+        for k, alpha in enumerate(alphas[batch]):
             dual, pull, diagonal = products[k, :, :-1], products[k, :, -1], diagonals[k, :]
             if rows.intercept:
                 share = pull / (pull @ roots)
@@ -44,9 +42,8 @@ def _trials(band: Band, rows: Rows, Y: Array, alphas: Host) -> dict[float, Trial
     return trials
 
 
-def _losses(trials: dict[float, Trial], alphas: Host, per_target: bool) -> Host:
-    squares = np.stack([trials[alpha].squares() for alpha in alphas])
-    return squares if per_target else squares.mean(axis=1)
+def _losses(trials: dict[float, Trial], alphas: Host) -> Host:
+    return np.stack([trials[alpha].squares() for alpha in alphas])
 
 
 def _squared_norms(trials: dict[float, Trial], alphas: Host, Y: Array, trace: float) -> Host:
@@ -69,20 +66,19 @@ def _own_grid(
     lowest = math.floor(_PER_DECADE * math.log10(weakest / trace)) + 1
     grid = trace * 10 ** (np.arange(lowest, _PER_DECADE * _DECADES_ABOVE + 1) / _PER_DECADE)
     trials = _trials(band, rows, Y, grid[::_PER_DECADE])
-    best = _PER_DECADE * _losses(trials, grid[::_PER_DECADE], per_target).argmin(axis=0)
+    best = _PER_DECADE * best_positions(_losses(trials, grid[::_PER_DECADE]), per_target)
     distance = np.abs(np.arange(len(grid))[:, None] - best).min(axis=1)
     return trials | _trials(band, rows, Y, grid[(distance > 0) & (distance < _PER_DECADE)])
 
 
 def search_band(
-    matrix: Array, rows: Rows, Y: Array, request: Request, weakest: float
+    matrix: Array, rows: Rows, Y: Array, request: Request, weakest: float, trace: float
 ) -> tuple[Choice, Array, Host]:
     """The choice, its dual coefficients and its residual degrees of freedom.
 
     `matrix` is √w K √w, and is overwritten. Y is weighted and centred.
     """
     xp, per_target = namespace(Y), request.per_target
-    trace = float(xp.sum(xp.linalg.diagonal(matrix)))
     band = Band.of(matrix)
     if request.alphas is None:
         trials = _own_grid(band, rows, Y, weakest, trace, per_target)
@@ -91,13 +87,13 @@ def search_band(
         alphas = request.alphas
         trials = _trials(band, rows, Y, alphas)
 
-    loss = _losses(trials, alphas, per_target) / rows.total_weight
+    loss = _losses(trials, alphas) / rows.total_weight
     spare = alphas * [float(xp.sum(trials[alpha].diagonal)) for alpha in alphas]
     norms = _squared_norms(trials, alphas, Y, trace)
     freedom = np.maximum(len(rows) - rows.intercept - spare, 0)
-    path = Path(alphas, loss, freedom, np.sqrt(norms if per_target else norms.sum(axis=1)))
+    path = Path.of(alphas, loss, freedom, norms, per_target)
 
-    best = np.resize(loss.argmin(axis=0), Y.shape[1])
+    best = best_positions(loss, per_target)
     chosen = [trials[alpha] for alpha in alphas[best]]
     dual = xp.stack([trial.dual[:, t] for t, trial in enumerate(chosen)], axis=1)
     loo = dual / xp.stack([trial.diagonal * rows.root_weights for trial in chosen], axis=1)

@@ -234,11 +234,12 @@ def _along_the_path(problem: KernelProblem, request: Request) -> _Solution:
 def _along_the_band(problem: KernelProblem, request: Request) -> _Solution:
     matrix = problem.weighted_matrix()
     xp = namespace(matrix)
-    weakest = _WEAKEST_CHOLESKY * float(xp.sum(xp.linalg.diagonal(matrix)))
+    trace = float(xp.sum(xp.linalg.diagonal(matrix)))
+    weakest = _WEAKEST_CHOLESKY * trace
     if weakest <= 0 or (request.alphas is not None and request.alphas.min() <= weakest):
         raise NotPositiveDefiniteError
     Y = problem.centred_targets()
-    choice, dual, freedom = search_band(matrix, problem.rows, Y, request, weakest)
+    choice, dual, freedom = search_band(matrix, problem.rows, Y, request, weakest, trace)
     return _Solution(dual, like(choice.alpha, Y) * dual, choice, freedom)
 
 

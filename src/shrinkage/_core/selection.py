@@ -39,6 +39,15 @@ class Path:
     degrees_of_freedom: Host
     norm: Host
 
+    @classmethod
+    def of(
+        cls, alphas: Host, loss: Host, freedom: Host, squared_norms: Host, per_target: bool
+    ) -> "Path":
+        """From each target's loss and squared norm (k × t)."""
+        if not per_target:
+            loss, squared_norms = loss.mean(axis=1), squared_norms.sum(axis=1)
+        return cls(alphas, loss, freedom, np.sqrt(squared_norms))
+
 
 @dataclass(frozen=True)
 class Choice:
@@ -65,13 +74,14 @@ def _grid(spectrum: Spectrum, request: Request, per_decade: int) -> Host:
     return spectrum.grid(per_decade) if request.alphas is None else request.alphas
 
 
+def best_positions(loss: Host, per_target: bool) -> Host:
+    """Each target's position among the strengths, from the loss of each at each (k × t)."""
+    return np.resize(np.argmin(loss if per_target else loss.mean(axis=1), axis=0), loss.shape[1])
+
+
 def _best(spectrum: Spectrum, alphas: Host, loss: Host, per_target: bool) -> tuple[Host, Path]:
-    """Each target's position in `alphas`, and the path."""
-    norms = spectrum.squared_norms(alphas)
-    if not per_target:
-        loss, norms = loss.mean(axis=1), norms.sum(axis=1)
-    best = np.resize(np.argmin(loss, axis=0), spectrum.targets)
-    return best, Path(alphas, loss, spectrum.degrees_of_freedom(alphas), np.sqrt(norms))
+    freedom, norms = spectrum.degrees_of_freedom(alphas), spectrum.squared_norms(alphas)
+    return best_positions(loss, per_target), Path.of(alphas, loss, freedom, norms, per_target)
 
 
 def choose_from_spectrum(spectrum: Spectrum, request: Request, count: int, weight: float) -> Choice:
