@@ -48,24 +48,14 @@ def sample_blocks(count: int, blocks: int, size: int, rng: np.random.Generator) 
     return [np.sort(order[start : start + size]) for start in starts]
 
 
-def per_feature(
-    rows: Rows,
-    name: str,
-    samples: Sequence[Host],
-    start: Host,
-    ties: Host | None = None,
-    evaluations: int = 30,
-) -> Hyperparameters:
+def per_feature(rows: Rows, name: str, samples: Sequence[Host], start: Host) -> Hyperparameters:
     origin = rows.X[0, :]
     blocks = [replace(rows[sample], X=rows[sample].X - origin) for sample in samples]
-    ties = np.arange(len(start)) if ties is None else ties
-    return learn_bandwidths(blocks, RADIAL[name], start, ties, evaluations)
+    return learn_bandwidths(blocks, RADIAL[name], start)
 
 
-def stretch_by_held_out_loss(
-    rows: Rows, kernel: Kernel, request: Request, sample: Host, halvings: int = 2
-) -> tuple[float, float]:
-    """The multiple of the kernel's bandwidths, and the strength, that do best on a sample."""
+def stretch_by_held_out_loss(rows: Rows, kernel: Kernel, request: Request, sample: Host) -> float:
+    """The multiple of the kernel's bandwidths that does best on a sample."""
     folds: Sequence[Fold] | None = None
     if request.folds:
         folds = restrict(request.folds, sample, len(rows)) or None
@@ -74,17 +64,15 @@ def stretch_by_held_out_loss(
     request = Request(alphas=alphas, folds=folds, per_target=request.per_target)
 
     @cache
-    def trial(step: float) -> tuple[float, float]:
+    def trial(step: float) -> float:
         scaled = replace(kernel, bandwidth=kernel.bandwidth * 2**step)
         choice = search(KernelProblem.of(rows, scaled), request)[0]
-        loss = 0.0 if choice.path is None else choice.path.loss.min(axis=0).mean()
-        return float(loss), float(np.median(choice.alpha))
+        return 0.0 if choice.path is None else float(choice.path.loss.min(axis=0).mean())
 
-    step = _descend(lambda step: trial(step)[0], halvings)
-    return 2**step, trial(step)[1]
+    return 2 ** _descend(trial)
 
 
-def _descend(loss: Callable[[float], float], halvings: int) -> float:
+def _descend(loss: Callable[[float], float]) -> float:
     """A minimum near 0: walk downhill in steps of 2, then look between the steps."""
 
     def best_of(steps: Sequence[float], current: float) -> float:
@@ -95,6 +83,6 @@ def _descend(loss: Callable[[float], float], halvings: int) -> float:
     step = best_of([-4.0, -2.0, 2.0], 0.0)
     while abs(step) < _WIDEST_STEP and (moved := best_of([step - 2, step + 2], step)) != step:
         step = moved
-    for stride in 0.5 ** np.arange(halvings):
+    for stride in (1.0, 0.5):
         step = best_of([step - stride, step + stride], step)
     return step

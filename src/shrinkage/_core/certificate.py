@@ -1,5 +1,6 @@
 """The proof that comes with every convex fit."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from shrinkage._core.arrays import TINY
@@ -23,6 +24,11 @@ class Certificate:
     iterations: int
     converged: bool
     problem: str = "exact"
+
+
+def worst(certificates: Iterable[Certificate]) -> Certificate:
+    """The widest gap, among those that missed their tolerance if any did."""
+    return max(certificates, key=lambda certificate: (not certificate.converged, certificate.gap))
 
 
 def relative_gap(objective: float, lower_bound: float, baseline: float) -> float:

@@ -11,6 +11,8 @@ from shrinkage._core.folds import Fold, held_out_positions
 _PARTS = 3
 # With fewer rows or folds than this for each tuned setting, tuning overfits noticeably.
 _EVIDENCE_PER_SETTING = 50
+_MOST_JUDGED = 50_000
+_FEW_FOLDS = 12
 
 
 @dataclass(frozen=True)
@@ -22,25 +24,45 @@ class Part:
 
     judged: Host
     rows: Host
-    inside: list[Fold] | None = None
-    outside: list[Fold] | None = None
+    inside: Sequence[Fold] | None = None
+    outside: Sequence[Fold] | None = None
 
 
-def parts(
-    count: int, folds: Sequence[Fold] | None, bandwidths: int, rng: np.random.Generator
-) -> list[Part]:
-    """None if there is evidence enough to tune on everything, or too little to spare any."""
-    scarce = count < _EVIDENCE_PER_SETTING * bandwidths
+def is_scarce(count: int, folds: Sequence[Fold] | None, settings: int) -> bool:
+    return count < _EVIDENCE_PER_SETTING * settings or 0 < len(folds or []) < _EVIDENCE_PER_SETTING
+
+
+def thirds(count: int, folds: Sequence[Fold] | None, rng: np.random.Generator) -> list[Part]:
+    """Parts that between them judge every row, or none if there are too few rows to spare any."""
+    numbers = np.arange(len(folds)) % _PARTS if folds else rng.permutation(count) % _PARTS
+    return _usable([_part(count, folds, numbers == k) for k in np.unique(numbers)])
+
+
+def one_part(count: int, folds: Sequence[Fold] | None, rng: np.random.Generator) -> list[Part]:
+    """A quarter of the rows or folds. Of few folds, half, among them the last."""
     if not folds:
-        numbers = rng.permutation(count) % _PARTS
-        found = [Part(numbers == k, np.flatnonzero(numbers != k)) for k in range(_PARTS)]
-    else:
-        scarce |= len(folds) < _EVIDENCE_PER_SETTING
-        numbers = np.repeat(np.arange(len(folds)) % _PARTS, [len(fold.test) for fold in folds])
-        found = []
-        for k in range(min(_PARTS, len(folds))):
-            inside = list(folds[k::_PARTS])
-            outside = [fold for position, fold in enumerate(folds) if position % _PARTS != k]
-            rows = np.delete(np.arange(count), held_out_positions(inside))
-            found.append(Part(numbers == k, rows, inside, outside))
-    return found if scarce and len(found) > 1 and all(len(p.rows) > 5 for p in found) else []
+        return _usable([_part(count, folds, rng.permutation(count) < min(count / 4, _MOST_JUDGED))])
+    every = 2 if len(folds) < _FEW_FOLDS else 4
+    return _usable([_part(count, folds, np.arange(len(folds))[::-1] % every == 0)])
+
+
+def judged_shares(parts: Sequence[Part]) -> list[Host]:
+    """Marks on the judged residuals, in shares, each to be blended with the others' weights."""
+    if len(parts) != 1:
+        return [part.judged for part in parts]
+    sizes = [len(fold.test) for fold in parts[0].inside or []]
+    count = int(parts[0].judged.sum())
+    units = np.repeat(np.arange(len(sizes)), sizes) if len(sizes) > 1 else np.arange(count)
+    return [units % _PARTS == k for k in np.unique(units % _PARTS)]
+
+
+def _part(count: int, folds: Sequence[Fold] | None, chosen: Host) -> Part:
+    if not folds:
+        return Part(chosen, np.flatnonzero(~chosen))
+    inside, outside = ([folds[k] for k in np.flatnonzero(side)] for side in (chosen, ~chosen))
+    rows = np.delete(np.arange(count), held_out_positions(inside))
+    return Part(np.repeat(chosen, [len(fold.test) for fold in folds]), rows, inside, outside)
+
+
+def _usable(parts: list[Part]) -> list[Part]:
+    return parts if all(len(part.rows) > 5 and part.outside != [] for part in parts) else []

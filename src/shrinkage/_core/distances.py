@@ -20,12 +20,13 @@ def pairwise(S: Array, T: Array, power: int) -> Array:
             return _expanded(S, T, s_squares, t_squares)
         if on_host(S):
             return cdist(S, T, "sqeuclidean")
-    distances = full((S.shape[0], T.shape[0]), 0, S)
     if on_host(S):
         from shrinkage._core.compiled import city_block
 
+        distances = np.empty((len(S), len(T)), S.dtype)
         city_block(np.ascontiguousarray(S), np.ascontiguousarray(T.T), distances)
         return distances
+    distances = full((S.shape[0], T.shape[0]), 0, S)
     for j in range(S.shape[1]):
         distances += abs(S[:, j, None] - T[:, j]) ** power
     return distances

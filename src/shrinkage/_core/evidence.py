@@ -26,6 +26,7 @@ from shrinkage._core.rows import Rows
 PRIOR_DEVIATION = 1.0
 _LOG_ALPHA_BOUNDS = (math.log(1e-7), math.log(1e3))
 _LOG_BANDWIDTH_REACH = 7.0
+_EVALUATIONS = 30
 # From this many rows float32 halves the time, and from this strength it has digits enough.
 _SINGLE_ROWS = 400
 _SINGLE_ALPHA = 3e-3
@@ -82,14 +83,8 @@ def negative_log_evidence(
     return targets * value / 2, targets * by_bandwidth / 2, targets * by_alpha / 2
 
 
-def learn_bandwidths(
-    blocks: Sequence[Rows], radial: Radial, start: Host, ties: Host, evaluations: int = 30
-) -> Hyperparameters:
-    """Rescale the bandwidths `start` to suit independent blocks of centred rows.
-
-    Columns with the same number in `ties` are rescaled together.
-    """
-    groups = int(ties.max()) + 1
+def learn_bandwidths(blocks: Sequence[Rows], radial: Radial, start: Host) -> Hyperparameters:
+    """Rescale the bandwidths `start` to suit independent blocks of centred rows."""
     total = sum(len(block) for block in blocks)
     unit = sum(block.total_weight for block in blocks) / total
     blocks = [Rows(as_float64(b.X), b.Y, b.weights, b.intercept) for b in blocks]
@@ -99,7 +94,7 @@ def learn_bandwidths(
 
     def unpack(variables: Host) -> Hyperparameters:
         logs = variables[1] + variables[2:]
-        return Hyperparameters(start * np.exp(logs[ties]), unit * math.exp(variables[0]))
+        return Hyperparameters(start * np.exp(logs), unit * math.exp(variables[0]))
 
     def objective(variables: Host) -> tuple[float, Host]:
         trial, offsets = unpack(variables), variables[2:]
@@ -107,18 +102,17 @@ def learn_bandwidths(
             lambda block: negative_log_evidence(block, radial, trial.bandwidth, trial.alpha), blocks
         )
         value, by_bandwidth, by_alpha = (sum(terms) for terms in zip(*parts, strict=True))
-        by_group = np.bincount(ties, by_bandwidth, groups)
         value += offsets @ offsets / (2 * PRIOR_DEVIATION**2)
-        gradient = np.r_[by_alpha, by_group.sum(), by_group + offsets / PRIOR_DEVIATION**2]
+        gradient = np.r_[by_alpha, by_bandwidth.sum(), by_bandwidth + offsets / PRIOR_DEVIATION**2]
         return value / size, gradient / size
 
     reach = (-_LOG_BANDWIDTH_REACH, _LOG_BANDWIDTH_REACH)
     result = minimize(
         objective,
-        np.r_[math.log(0.05), np.zeros(groups + 1)],
+        np.r_[math.log(0.05), np.zeros(len(start) + 1)],
         jac=True,
         method="L-BFGS-B",
-        bounds=[_LOG_ALPHA_BOUNDS] + [reach] * (groups + 1),
-        options={"maxfun": evaluations - 1, "maxcor": 20, "ftol": 1e-5, "gtol": 1e-6},
+        bounds=[_LOG_ALPHA_BOUNDS] + [reach] * (len(start) + 1),
+        options={"maxfun": _EVALUATIONS - 1, "maxcor": 20, "ftol": 1e-5, "gtol": 1e-6},
     )
     return unpack(result.x)

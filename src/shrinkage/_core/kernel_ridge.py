@@ -24,9 +24,9 @@ from shrinkage._core.bases import StoredBasis, diagonalise
 from shrinkage._core.certificate import Certificate, certify
 from shrinkage._core.cholesky import KernelInverse
 from shrinkage._core.folds import Fold, FoldPath, HeldOut, held_out_positions, refit_path
-from shrinkage._core.kernels import Anchors, Kernel
+from shrinkage._core.kernels import Anchors, Expansion, Kernel
 from shrinkage._core.linalg import LARGEST_EIGENPROBLEM, NotPositiveDefiniteError, require_finite
-from shrinkage._core.resources import require_memory
+from shrinkage._core.resources import require_memory, spare_numbers
 from shrinkage._core.rows import Rows
 from shrinkage._core.selection import Choice, Request, choose
 from shrinkage._core.spectrum import Spectrum
@@ -37,6 +37,7 @@ _WEAKEST_CHOLESKY = 1e5 * EPS
 # With fewer rows or more targets, diagonalising is as quick as the band.
 _FEWEST_BAND_ROWS = 2000
 _MOST_BAND_TARGETS = 32
+_DIAGONALISED_SHARE = 0.7
 
 
 def weakest_quick_strength(rows: Rows) -> float:
@@ -165,6 +166,10 @@ class KernelFit:
     certificate: Certificate
     posterior: KernelPosterior
 
+    @property
+    def expansion(self) -> Expansion:
+        return Expansion(self.posterior.problem.anchors, self.dual, self.intercept)
+
 
 @dataclass(frozen=True)
 class _Solution:
@@ -205,15 +210,31 @@ def _suits_band(rows: Rows, request: Request) -> bool:
     return plain and len(rows) >= _FEWEST_BAND_ROWS and rows.Y.shape[1] <= _MOST_BAND_TARGETS
 
 
+def _in_place(rows: Rows, request: Request) -> bool:
+    return _one_strength(request) or _suits_band(rows, request)
+
+
+def _numbers(count: int, request: Request, in_place: bool) -> float:
+    """Cholesky and the band work within K. Diagonalising it takes four more arrays of its size."""
+    return ((1.15 if in_place else 5) + bool(request.folds)) * count**2
+
+
+def suits_exact(rows: Rows, request: Request, most_rows: int) -> bool:
+    """Whether an exact fit has memory enough, and takes no longer than on `most_rows` in place."""
+    in_place = _in_place(rows, request)
+    quick = len(rows) <= most_rows * (1 if in_place else _DIAGONALISED_SHARE)
+    return quick and _numbers(len(rows), request, in_place) < 0.8 * spare_numbers()
+
+
 def require_room(rows: Rows, request: Request) -> None:
-    _require_room(len(rows), request, _one_strength(request) or _suits_band(rows, request))
+    _require_room(len(rows), request, _in_place(rows, request))
 
 
 def _require_room(count: int, request: Request, in_place: bool) -> None:
-    """Cholesky and the band work within K. Diagonalising it takes four more arrays of its size."""
-    copies = (1.15 if in_place else 5) + bool(request.folds)
-    remedy = "Fit a sample of the rows, or a linear model."
-    require_memory(copies * count**2, f"An exact kernel fit on {count:,} rows", remedy)
+    remedy = 'Use solver="auto", which never holds the matrix of a large table.'
+    require_memory(
+        _numbers(count, request, in_place), f"An exact kernel fit on {count:,} rows", remedy
+    )
     if count > LARGEST_EIGENPROBLEM and not in_place:
         raise InputError(
             f"This search takes at most {LARGEST_EIGENPROBLEM:,} rows, not {count:,}. {remedy}"

@@ -1,6 +1,6 @@
 """The one family of kernels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -101,6 +101,12 @@ class Kernel:
             )
         return as_float64(values) + like(0.0, S)
 
+    def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        """In parallel, unless the kernel is the user's function, which need not be thread-safe."""
+        if callable(self.function):
+            return [function(item) for item in items]
+        return parallel_map(function, items)
+
 
 @dataclass(frozen=True)
 class Anchors:
@@ -118,27 +124,37 @@ class Anchors:
     def __getitem__(self, index: Index) -> "Anchors":
         return Anchors(self.kernel, take(self.points, index))
 
-    def _block(self, X: Array, block: slice) -> Array:
+    def block(self, X: Array, block: slice) -> Array:
         if self.kernel.function == "precomputed":
             return as_float64(take(X[block, :], self.points, axis=1))
         return self.kernel.between(self.kernel.prepare(X[block, :]), self.points)
 
     def _each_block(self, X: Array, function: Callable[[slice], Any]) -> list[Any]:
         blocks = row_blocks(X.shape[0], len(self), fewest=max(32, min(2 * X.shape[1], 512)))
-        if callable(self.kernel.function):  # The user's function need not be thread-safe.
-            return [function(block) for block in blocks]
-        return parallel_map(function, blocks)
+        return self.kernel.map(function, blocks)
 
     def matrix(self, X: Array) -> Array:
         """K(X, anchors), built in cache-sized strips."""
         result = full((X.shape[0], len(self)), 0, X)
 
         def fill(block: slice) -> None:
-            result[block, :] = self._block(X, block)
+            result[block, :] = self.block(X, block)
 
         self._each_block(X, fill)
         return result
 
     def expand(self, X: Array, coef: Array) -> Array:
         """K(X, anchors) coef, without holding K."""
-        return namespace(coef).concat(self._each_block(X, lambda b: self._block(X, b) @ coef))
+        return namespace(coef).concat(self._each_block(X, lambda b: self.block(X, b) @ coef))
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """The function intercept + K(X, anchors) dual."""
+
+    anchors: Anchors
+    dual: Array
+    intercept: Array
+
+    def predict(self, X: Array) -> Array:
+        return self.anchors.expand(X, self.dual) + self.intercept

@@ -96,13 +96,19 @@ def triangular_factor(matrix: Array) -> Array:
 
 def _tiles(size: int) -> list[slice]:
     """Small enough that most of the work is matrix products, large enough that those are fast."""
-    return spans(size, min(512, max(32, size // 7 + 1)))
+    return spans(size, min(512, max(64, size // 7 + 1)))
 
 
 def _cholesky_tile_inverse(tile: Array) -> Array:
     if tile.shape[0] > 64:
         return invert_cholesky(tile, spans(tile.shape[0], max(48, tile.shape[0] // 4 + 1)))
-    return small_cholesky_inverse(tile)
+    if not on_host(tile):
+        return small_cholesky_inverse(tile)
+    factorise, invert = scipy.linalg.get_lapack_funcs(("potrf", "trtri"), (tile,))
+    factor, failed = factorise(tile, lower=True)
+    if failed or not np.isfinite(factor.diagonal()).all():
+        raise NotPositiveDefiniteError
+    return invert(factor, lower=True, overwrite_c=True)[0]
 
 
 def small_cholesky_inverse(matrix: Array) -> Array:

@@ -1,56 +1,28 @@
-"""The table model's recipe: which models are fitted to a standardised table, and how."""
+"""What the table model's candidates are given and give back, and the linear ones among them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from shrinkage._core import bandwidths
 from shrinkage._core.arrays import Host
 from shrinkage._core.certificate import Certificate
 from shrinkage._core.cross_fit import Part
-from shrinkage._core.evidence import Hyperparameters
 from shrinkage._core.folds import Fold
-from shrinkage._core.kernel_ridge import (
-    KernelFit,
-    KernelProblem,
-    fit_kernel_ridge,
-    weakest_quick_strength,
-)
-from shrinkage._core.kernels import Kernel
-from shrinkage._core.members import KernelMember, LinearMember, PolynomialMember, Predictor
+from shrinkage._core.members import LinearMember, PolynomialMember, Predictor
 from shrinkage._core.polynomial import fit_polynomial
-from shrinkage._core.resources import parallel_map
 from shrinkage._core.ridge import RidgeFit, fit_ridge
 from shrinkage._core.rows import Rows
 from shrinkage._core.search import SizedPath
 from shrinkage._core.selection import Path, Request
-
-_STRETCH_ROWS = 600
-
-
-@dataclass(frozen=True)
-class Effort:
-    """Bandwidths are learned on `blocks` samples of `block_rows`, in `evaluations` steps."""
-
-    kernels: tuple[str, ...]
-    blocks: int
-    block_rows: int
-    evaluations: int
-
-
-EFFORTS = {
-    "quick": Effort(("laplacian", "gaussian"), 2, 500, 15),
-    "normal": Effort(("laplacian", "exponential", "gaussian"), 2, 1000, 30),
-    "thorough": Effort(("laplacian", "exponential", "matern", "gaussian"), 4, 1500, 50),
-}
 
 
 @dataclass(frozen=True)
 class Task:
     """Standardised rows, and what is known about their features.
 
-    Features with the same number in `ties` share a bandwidth. Kernels ignore those not `local`.
+    Features with the same number in `ties` share a scale. Kernels ignore those not `local`.
+    With `classes`, the targets are class indicators.
     """
 
     rows: Rows
@@ -58,22 +30,28 @@ class Task:
     parts: Sequence[Part]
     ties: Host
     local: Host
+    classes: bool
     seed: int
     announce: Callable[[str], None]
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A fitted model and its held-out residuals, in the order of the task's folds."""
+    """A fitted model and its held-out residuals, in the order of the task's folds.
+
+    Residuals outside the task's parts are not to be used. `sketch` is a cheaper stand-in for the
+    model, good enough to weigh the columns with.
+    """
 
     name: str
     predictor: Predictor
     residuals: Host
     certificate: Certificate | None = None
     path: Path | SizedPath | None = None
+    sketch: Predictor | None = None
 
 
-def _residuals(fit: RidgeFit | KernelFit) -> Host:
+def _residuals(fit: RidgeFit) -> Host:
     assert fit.choice.held_out is not None
     return fit.choice.held_out.residuals
 
@@ -127,61 +105,3 @@ def polynomial(task: Task) -> Candidate:
         judged(task, _residuals(fit), of_part),
     )
     return Candidate(name, member, residuals, fit.certificate, fit.choice.path)
-
-
-def kernels(task: Task, effort: Effort) -> list[Candidate]:
-    rng = np.random.default_rng(task.seed)
-    samples = bandwidths.sample_blocks(len(task.rows), effort.blocks, effort.block_rows, rng)
-
-    def candidate(name: str) -> Candidate:
-        return _kernel_candidate(task, name, samples, effort.evaluations)
-
-    # Several samples keep the cores busy within one kernel's work; a single sample cannot.
-    if len(samples) > 1:
-        return [candidate(name) for name in effort.kernels]
-    return parallel_map(candidate, effort.kernels)
-
-
-def _learn(task: Task, name: str, samples: list[Host], evaluations: int) -> Hyperparameters:
-    task.announce(f"Learning the bandwidths of the {name} kernel")
-    rows = task.rows
-    # One-hot columns of one category count as a single column, and are not stretched when rare.
-    deviations = bandwidths.spreads(rows) * task.local
-    start = np.where(task.local, bandwidths.natural_bandwidth(deviations, name), np.inf)
-    return bandwidths.per_feature(rows, name, samples, start, task.ties, evaluations)
-
-
-def _kernel_candidate(task: Task, name: str, samples: list[Host], evaluations: int) -> Candidate:
-    rows, learned = task.rows, _learn(task, name, samples, evaluations)
-
-    def tuned(
-        chosen: Hyperparameters, tuning: Sequence[Fold] | None
-    ) -> tuple[KernelProblem, float]:
-        task.announce(f"Fitting the {name} kernel")
-        stretch, alpha = 1.0, chosen.alpha
-        if tuning:
-            # The marginal likelihood takes rows as independent, so the folds have the last word.
-            rng = np.random.default_rng(task.seed)
-            sample = bandwidths.sample_blocks(len(rows), 1, _STRETCH_ROWS, rng)[0]
-            kernel, request = Kernel(name, chosen.bandwidth), Request(folds=tuning)
-            stretch, alpha = bandwidths.stretch_by_held_out_loss(rows, kernel, request, sample, 1)
-        alpha = max(alpha, weakest_quick_strength(rows))
-        return KernelProblem.of(rows, Kernel(name, chosen.bandwidth * stretch)), alpha
-
-    def fit(problem: KernelProblem, alpha: float, folds: Sequence[Fold] | None) -> KernelFit:
-        return fit_kernel_ridge(problem, Request(np.full(rows.Y.shape[1], alpha), folds=folds))
-
-    def of_part(part: Part) -> Host:
-        # Bandwidths from samples of a larger table have not seen most of its rows.
-        chosen = learned if len(samples) > 1 else _learn(task, name, [part.rows], evaluations)
-        if chosen is learned and not part.outside:
-            return _residuals(model)
-        problem, alpha = tuned(chosen, part.outside)
-        if part.inside and (len(part.inside) <= 2 or part.inside[0].train is not None):
-            return np.vstack([problem.refit_residuals(fold, alpha) for fold in part.inside])
-        return _residuals(fit(problem, alpha, part.inside))
-
-    model = fit(*tuned(learned, task.folds), task.folds)
-    member = KernelMember(model.posterior.problem.anchors, model.dual, model.intercept)
-    residuals = judged(task, _residuals(model), of_part)
-    return Candidate(f"{name} kernel", member, residuals, model.certificate)

@@ -55,9 +55,14 @@ def parallel_reduce(
     return reduce(merge, parallel_map(lambda s: reduce(merge, map(function, items[s])), shares))
 
 
+def spare_numbers() -> int:
+    """How many more float64 numbers memory can hold."""
+    return int(psutil.virtual_memory().available) // 8
+
+
 def require_memory(numbers: float, job: str, remedy: str) -> None:
     """Refuse, before it starts, a job that holds more float64 numbers than memory can."""
-    needed, available = 8 * numbers, psutil.virtual_memory().available
+    needed, available = 8 * numbers, 8 * spare_numbers()
     if needed > available:
         raise InputError(
             f"{job} needs {needed / 1e9:,.1f} GB of memory and {available / 1e9:,.1f} GB is free. "

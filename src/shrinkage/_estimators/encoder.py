@@ -10,11 +10,19 @@ import pandas as pd
 from shrinkage._cells.columns import Column, Spelling, interpret
 from shrinkage._cells.headers import Headers, counted, listed
 from shrinkage._core.arrays import EPS, Host
+from shrinkage._core.level_effects import History
 from shrinkage._core.linalg import require_finite
 from shrinkage._core.resources import require_memory
+from shrinkage._core.spectra import Channels, find_channels
 from shrinkage._errors import InputError
 from shrinkage._estimators import screening
-from shrinkage._estimators.features import Categories, Encoding, Quantity
+from shrinkage._estimators.features import (
+    MANY_CATEGORIES,
+    Categories,
+    Encoding,
+    ManyCategories,
+    Quantity,
+)
 
 
 @dataclass(frozen=True)
@@ -46,17 +54,24 @@ class Encoder:
     scales: Host
 
     @classmethod
-    def fit(cls, columns: Mapping[str, Column], with_ranks: bool) -> tuple["Encoder", Encoded]:
-        inputs, notes = [], []
+    def fit(
+        cls, columns: Mapping[str, Column], history: History | None
+    ) -> tuple["Encoder", Encoded]:
+        """With a `history`, columns of many categories are described by their targets."""
+        inputs, notes, ready = [], [], {}
         left_out: dict[str, list[str]] = {}
         for name, column in columns.items():
             is_text = column.spelling.kind == "text"
-            choice = screening.choose_encoding(
-                name, column.values, is_text, len(columns), with_ranks
-            )
+            choice = screening.choose_encoding(name, column.values, is_text, len(columns))
             if isinstance(choice, str):
                 left_out.setdefault(choice, []).append(name)
                 continue
+            if (
+                history
+                and isinstance(choice, Categories)
+                and column.values.nunique() > MANY_CATEGORIES
+            ):
+                choice, ready[name] = ManyCategories.of(column.values, history)
             inputs.append(Input(name, column.spelling, choice))
             if isinstance(choice, Categories) and not choice.complete:
                 notes.append(
@@ -69,7 +84,7 @@ class Encoder:
         ]
         if not inputs:
             raise InputError(" ".join(["No column is left to learn from.", *notes]))
-        matrix = _features(inputs, [columns[item.name].values for item in inputs])
+        matrix = _features(inputs, [columns[item.name].values for item in inputs], ready)
         means = matrix.mean(axis=0)
         matrix -= means
         scales = np.sqrt(np.einsum("ij,ij->j", matrix, matrix) / len(matrix))
@@ -77,9 +92,9 @@ class Encoder:
         scales = np.where(scales > 8 * EPS * np.abs(means), scales, 1.0)
         encoder = cls(tuple(inputs), means, scales)
         for item, group in zip(inputs, encoder.groups(), strict=True):
-            if isinstance(item.encoding, Categories):
+            if isinstance(item.encoding, Categories | ManyCategories):
                 # Any two categories are equally far apart, however rare they are.
-                scales[group] = 2**-0.5
+                scales[group[: len(item.encoding.parts()[0])]] = 2**-0.5
         matrix /= scales
         return encoder, Encoded(matrix, np.zeros(len(matrix), bool), notes)
 
@@ -94,7 +109,7 @@ class Encoder:
             column = interpret(item.name, cells, known=item.spelling)
             columns.append(column.values)
             notes += column.notes
-            if isinstance(item.encoding, Categories):
+            if isinstance(item.encoding, Categories | ManyCategories):
                 new = item.encoding.unseen(column.values)
                 unseen |= new
                 if new.any():
@@ -102,7 +117,7 @@ class Encoder:
                         f"Column {item.name!r}: {listed(column.values[new].unique().tolist())} did "
                         f"not occur in training ({counted(int(new.sum()), 'row')})."
                     )
-        matrix = _features(list(self.inputs), columns)
+        matrix = _features(list(self.inputs), columns, {})
         matrix -= self.means
         matrix /= self.scales
         return Encoded(matrix, unseen, notes)
@@ -118,7 +133,7 @@ class Encoder:
         return np.split(np.arange(sum(widths)), np.cumsum(widths)[:-1])
 
     def ties(self) -> Host:
-        """A number for each feature; features with the same number share a bandwidth."""
+        """A number for each feature; features with the same number share a scale."""
         widths = [len(part) for item in self.inputs for part in item.encoding.parts()]
         return np.repeat(np.arange(len(widths)), widths)
 
@@ -131,6 +146,14 @@ class Encoder:
             follows &= np.count_nonzero(steps, axis=0) > 1
         return follows
 
+    def spectrum(self, matrix: Host) -> Channels | None:
+        """The longest run of columns that reads as one curve, if there is one."""
+        pairs = zip(self.inputs, self.groups(), strict=True)
+        numbers = np.array(
+            [group[0] for item, group in pairs if item.spelling.kind == "number"], int
+        )
+        return find_channels(matrix, numbers, self.means, self.scales)
+
     def dates(self) -> Host:
         """The features that are dates themselves."""
         is_date = np.zeros(len(self.means), bool)
@@ -139,9 +162,15 @@ class Encoder:
         return is_date
 
 
-def _features(inputs: list[Input], columns: list[pd.Series]) -> Host:
+def _features(inputs: list[Input], columns: list[pd.Series], ready: Mapping[str, Host]) -> Host:
     count, width = len(columns[0]), sum(len(item.feature_names) for item in inputs)
     job = f"A table of {count:,} rows and {width:,} features"
     require_memory(2 * count * width, job, "Use fewer rows at a time, or fewer columns.")
     pairs = zip(inputs, columns, strict=True)
-    return np.hstack([item.encoding.features(values) for item, values in pairs], dtype=np.float64)
+    return np.hstack(
+        [
+            ready[item.name] if item.name in ready else item.encoding.features(values)
+            for item, values in pairs
+        ],
+        dtype=np.float64,
+    )

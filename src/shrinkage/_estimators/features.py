@@ -9,10 +9,13 @@ import pandas as pd
 
 from shrinkage._cells.text import fold
 from shrinkage._core.arrays import Host
+from shrinkage._core.level_effects import History
 
-_SKEWED = 1.5
-_RANK_KNOTS = 33
 MOST_CATEGORIES = 200
+# With more categories than this, each is also described by its rows' targets.
+MANY_CATEGORIES = 20
+# Beside such a description, only this many need an indicator of their own.
+_MOST_INDICATORS = 40
 _MOST_WORDS = 60
 # Each cycle's period, and the span of data, in days, from which it can be told from a trend.
 _CYCLES = {"day": (1.0, 2.0), "week": (7.0, 21.0), "year": (365.2425, 540.0)}
@@ -28,34 +31,24 @@ def numeric(values: pd.Series) -> Host:
 
 @dataclass(frozen=True)
 class Quantity:
-    """A number or a date: its value and, where they help, its rank, its cycles and a gap mark."""
+    """A number or a date: its value and, where they help, its cycles and a gap mark."""
 
     fill: float
     marks_gaps: bool
-    knots: tuple[float, ...] = ()
-    ranks: tuple[float, ...] = ()
     cycles: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, values: pd.Series, with_ranks: bool) -> "Quantity":
+    def of(cls, values: pd.Series) -> "Quantity":
         numbers = numeric(values)
         present = np.sort(numbers[~np.isnan(numbers)])
         fill, marks_gaps = float(present[len(present) // 2]), len(present) < len(numbers)
         if values.dtype.kind == "M":
             return cls(fill, marks_gaps, cycles=_cycles(present))
-        centred = present - present.mean()
-        centred /= np.abs(centred).max() or 1.0
-        if not with_ranks or abs(np.mean(centred**3)) <= _SKEWED * np.mean(centred**2) ** 1.5:
-            return cls(fill, marks_gaps)
-        knots = np.unique(present[np.linspace(0, len(present) - 1, _RANK_KNOTS).astype(int)])
-        ranks = np.searchsorted(present, knots) + np.searchsorted(present, knots, side="right")
-        if len(np.unique(present)) < 3:
-            return cls(fill, marks_gaps)
-        return cls(fill, marks_gaps, tuple(knots.tolist()), tuple((ranks / 2).tolist()))
+        return cls(fill, marks_gaps)
 
     def parts(self) -> list[list[str]]:
-        """The features' name endings, in groups that share one bandwidth."""
-        parts = [[""]] + [[" (rank)"]] * bool(self.knots)
+        """The features' name endings, in groups that share one scale."""
+        parts = [[""]]
         parts += [
             [f" (time of {cycle}, {wave})" for wave in ("sine", "cosine")] for cycle in self.cycles
         ]
@@ -66,8 +59,6 @@ class Quantity:
         gaps = np.isnan(numbers)
         numbers = np.where(gaps, self.fill, numbers)
         features = [numbers]
-        if self.knots:
-            features.append(np.interp(numbers, self.knots, self.ranks))
         for cycle in self.cycles:
             angle = 2 * np.pi * (numbers / _CYCLES[cycle][0] % 1)
             features += [np.sin(angle) * ~gaps, np.cos(angle) * ~gaps]
@@ -96,11 +87,11 @@ class Categories:
     complete: bool
 
     @classmethod
-    def of(cls, values: pd.Series) -> "Categories":
+    def of(cls, values: pd.Series, most: int = MOST_CATEGORIES) -> "Categories":
         counts = sorted(values.fillna("").value_counts().items(), key=lambda c: (-c[1], fold(c[0])))
         # In a handful of rows even a single example is worth having.
         fewest = 1 if len(counts) <= 10 else 2
-        levels = [level for level, count in counts[:MOST_CATEGORIES] if count >= fewest]
+        levels = [level for level, count in counts[:most] if count >= fewest]
         return cls(tuple(sorted(levels, key=fold)), len(levels) == len(counts))
 
     def parts(self) -> list[list[str]]:
@@ -115,6 +106,44 @@ class Categories:
     def unseen(self, values: pd.Series) -> Host:
         """Rows whose category training never showed, as far as that is known."""
         return self.complete & values.notna().to_numpy() & ~self.features(values).any(axis=1)
+
+
+@dataclass(frozen=True)
+class ManyCategories:
+    """Indicators of the commonest categories and, for all of them, their effects on the targets.
+
+    `effects` has a row for each of `keys`, then one for an unseen category.
+    """
+
+    commonest: Categories
+    keys: tuple[str, ...]
+    effects: Host
+
+    @classmethod
+    def of(cls, values: pd.Series, history: History) -> tuple["ManyCategories", Host]:
+        """Also the training rows' features, in which no row sees its own target."""
+        codes, keys = _keys(values)
+        distinct, positions = np.unique(np.array(keys, object), return_inverse=True)
+        effects, own = history.effects(positions[codes], len(distinct))
+        commonest = Categories.of(values, _MOST_INDICATORS)
+        features = np.hstack([commonest.features(values), own])
+        return cls(commonest, tuple(distinct), effects), features
+
+    def parts(self) -> list[list[str]]:
+        names = [[f" (effect {k})"] for k in range(1, self.effects.shape[1])]
+        return [*self.commonest.parts(), *names, [" (frequency)"]]
+
+    def _positions(self, values: pd.Series) -> Host:
+        codes, keys = _keys(values)
+        return pd.Index(self.keys, object).get_indexer(pd.Index(keys, object))[codes]
+
+    def features(self, values: pd.Series) -> Host:
+        return np.hstack([self.commonest.features(values), self.effects[self._positions(values)]])
+
+    def unseen(self, values: pd.Series) -> Host:
+        """As for `Categories`: where training had lone examples, a new one is no surprise."""
+        repeated = not np.any(self.effects[:-1, -1] == np.log(2))
+        return repeated & (self._positions(values) < 0)
 
 
 def _words(key: str) -> set[str]:
@@ -144,4 +173,4 @@ class Words:
         return np.array(found)[codes]
 
 
-Encoding = Quantity | Categories | Words
+Encoding = Quantity | Categories | ManyCategories | Words

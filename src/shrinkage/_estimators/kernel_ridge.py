@@ -9,8 +9,15 @@ from sklearn.utils import Tags
 
 from shrinkage._core import bandwidths, kernels
 from shrinkage._core.arrays import Host, row_blocks
-from shrinkage._core.kernel_ridge import KernelProblem, fit_kernel_ridge, require_room
-from shrinkage._core.kernels import Kernel
+from shrinkage._core.kernel_ridge import (
+    KernelFit,
+    KernelProblem,
+    fit_kernel_ridge,
+    require_room,
+    suits_exact,
+)
+from shrinkage._core.kernels import Expansion, Kernel
+from shrinkage._core.large_kernel import Corrected, LargeFit, LocalPosterior, Plan, fit_large
 from shrinkage._core.resources import require_memory
 from shrinkage._core.rows import Rows
 from shrinkage._core.selection import Choice, Request
@@ -18,6 +25,10 @@ from shrinkage._errors import InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.least_squares import LeastSquares
 from shrinkage._estimators.outputs import Classification, Regression
+
+_SOLVERS = ("auto", "exact", "landmarks", "neighbourhoods")
+# An exact search on this many rows takes about a minute on two cores.
+_MOST_EXACT_ROWS = 12_000
 
 
 def _dense(X: Any) -> Host:
@@ -43,6 +54,7 @@ class KernelModel(LeastSquares):
     degree: int
     coef0: float
     solver: str
+    n_landmarks: Any
     random_state: Any
 
     @property
@@ -62,8 +74,7 @@ class KernelModel(LeastSquares):
         return X, y
 
     def _solve(self, rows: Rows, request: Request, kept: Host, count: int) -> Choice:
-        settings.one_of("solver", self.solver, ("auto", "exact"))
-        require_room(rows, request)
+        plan = self._plan(rows, request)
         kernel = self._make_kernel(rows, request)
         # The model keeps its rows, and must not change when the caller's arrays do.
         weights = None if rows.weights is None else rows.weights.copy()
@@ -71,19 +82,46 @@ class KernelModel(LeastSquares):
             rows.X if self._precomputed else rows.X.copy(), rows.Y.copy(), weights, rows.intercept
         )
         problem = KernelProblem.of(rows, kernel, kept)
-        fit = fit_kernel_ridge(problem, request)
-        self._anchors, self._dual, self._intercept = problem.anchors, fit.dual, fit.intercept
+        fit: KernelFit | LargeFit
+        self._model: Expansion | Corrected
+        if plan is None:
+            fit = fit_kernel_ridge(problem, request)
+            self._model = expansion = fit.expansion
+            self.solver_, choice = "exact", fit.choice
+        else:
+            fit = fit_large(problem, request, plan, settings.seed(self.random_state))
+            self._model, expansion, kept = fit.model, fit.trend, kept[fit.landmarks]
+            self.solver_ = "landmarks" if fit.model is fit.trend else "neighbourhoods"
+            assert fit.choice.held_out is not None
+            residuals = np.full(rows.Y.shape, np.nan)
+            residuals[fit.choice.held_out.positions] = fit.choice.held_out.residuals
+            choice = replace(fit.choice, loo_residuals=residuals)
         self._posterior = None if self._precomputed else fit.posterior
-        dual, intercept = np.zeros((count, fit.dual.shape[1])), fit.intercept
-        dual[kept] = fit.dual
+        dual, intercept = np.zeros((count, rows.Y.shape[1])), expansion.intercept
+        dual[kept] = expansion.dual
         if kernel.function == "linear" and kernel.origin is not None:
-            intercept = intercept - kernel.origin @ (problem.anchors.points.T @ fit.dual)
+            intercept = intercept - kernel.origin @ (expansion.anchors.points.T @ expansion.dual)
         self.dual_coef_ = self._shaped(dual, rows.X.dtype)
         self.intercept_ = self._shaped(intercept, rows.X.dtype)
         self.bandwidth_ = kernel.bandwidth if kernel.radial else None
-        self.solver_ = "exact"
         self.certificate_ = fit.certificate
-        return fit.choice
+        return choice
+
+    def _plan(self, rows: Rows, request: Request) -> Plan | None:
+        """None for the exact solver."""
+        solver = settings.one_of("solver", self.solver, _SOLVERS)
+        plan = Plan.for_width(rows.X.shape[1], solver)
+        if not settings.is_auto(self.n_landmarks):
+            plan = replace(plan, landmarks=settings.whole_number("n_landmarks", self.n_landmarks))
+        if self._precomputed and solver not in ("auto", "exact"):
+            raise InputError(
+                f"solver={solver!r} needs the rows themselves. Pass the kernel as a callable."
+            )
+        exact = solver == "auto" and suits_exact(rows, request, _MOST_EXACT_ROWS)
+        if exact or solver == "exact" or self._precomputed or len(rows) == 1:
+            require_room(rows, request)
+            return None
+        return plan
 
     def _make_kernel(self, rows: Rows, request: Request) -> Kernel:
         function = self.kernel
@@ -118,10 +156,10 @@ class KernelModel(LeastSquares):
             if not request.folds:
                 return bandwidth
         kernel = replace(kernel, bandwidth=bandwidth)
-        return bandwidth * bandwidths.stretch_by_held_out_loss(rows, kernel, request, samples[0])[0]
+        return bandwidth * bandwidths.stretch_by_held_out_loss(rows, kernel, request, samples[0])
 
     def _scores(self, X: Any) -> Host:
-        return self._anchors.expand(_dense(X), self._dual) + self._intercept
+        return self._model.predict(_dense(X))
 
     def _deviations(self, X: Any) -> Host:
         if self._posterior is None:
@@ -129,6 +167,8 @@ class KernelModel(LeastSquares):
                 "return_std needs k(x, x) for each new row, which a precomputed kernel does not "
                 "give. Use predict_interval, or pass the kernel as a callable."
             )
+        if isinstance(self._posterior, LocalPosterior):
+            return self._posterior.deviation(_dense(X), self._scores(X))
         return self._posterior.deviation(_dense(X))
 
 
@@ -147,14 +187,19 @@ class KernelRidge(Regression, KernelModel):
         marginal likelihood, which suits columns in different units.
     degree, coef0
         The polynomial kernel is (coef0 + s·t)^degree.
-    solver : "auto" or "exact"
+    solver : "auto", "exact", "landmarks" or "neighbourhoods"
+        "auto" is exact up to about 12,000 rows, memory allowing. The others never hold the n × n
+        matrix: "landmarks" expands the model on a sample of the rows, and "neighbourhoods" adds
+        exact local fits of what that leaves.
+    n_landmarks : "auto" or int
     random_state : int
-        Draws the rows on which bandwidths are learned.
+        Draws the landmarks, and the rows on which bandwidths are learned.
 
     Attributes
     ----------
     dual_coef_, intercept_, alpha_, bandwidth_, solver_, loo_residuals_, certificate_, and path_
-    after a search.
+    after a search. Beyond the exact solver, dual_coef_ and intercept_ are those of the landmarks,
+    and loo_residuals_ come from folds.
     """
 
     def __init__(
@@ -167,6 +212,7 @@ class KernelRidge(Regression, KernelModel):
         degree: int = 3,
         coef0: float = 1.0,
         solver: str = "auto",
+        n_landmarks: Any = "auto",
         cv: Any = None,
         per_target: bool = False,
         fit_intercept: bool = True,
@@ -179,6 +225,7 @@ class KernelRidge(Regression, KernelModel):
         self.degree = degree
         self.coef0 = coef0
         self.solver = solver
+        self.n_landmarks = n_landmarks
         self.cv = cv
         self.per_target = per_target
         self.fit_intercept = fit_intercept
@@ -201,6 +248,7 @@ class KernelRidgeClassifier(Classification, KernelModel):
         degree: int = 3,
         coef0: float = 1.0,
         solver: str = "auto",
+        n_landmarks: Any = "auto",
         cv: Any = None,
         per_target: bool = False,
         fit_intercept: bool = True,
@@ -214,6 +262,7 @@ class KernelRidgeClassifier(Classification, KernelModel):
         self.degree = degree
         self.coef0 = coef0
         self.solver = solver
+        self.n_landmarks = n_landmarks
         self.cv = cv
         self.per_target = per_target
         self.fit_intercept = fit_intercept

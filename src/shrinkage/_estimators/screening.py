@@ -53,9 +53,7 @@ def _numbers_the_rows(name: str, values: pd.Series, width: int) -> bool:
     return len(numbers) >= 20 and dense and not words & _AXIS_WORDS
 
 
-def choose_encoding(
-    name: str, values: pd.Series, is_text: bool, width: int, with_ranks: bool
-) -> Encoding | str:
+def choose_encoding(name: str, values: pd.Series, is_text: bool, width: int) -> Encoding | str:
     """The column's encoding, or the reason for leaving it out. The table has `width` columns."""
     cells = values.to_numpy()
     present = cells[~pd.isna(cells)]
@@ -66,7 +64,7 @@ def choose_encoding(
     if not is_text:
         if _numbers_the_rows(name, values, width):
             return "numbers the rows"
-        return Quantity.of(values, with_ranks)
+        return Quantity.of(values)
     distinct = pd.unique(present)
     if len(distinct) <= max(0.5 * len(present), min(10, len(present) - 1), 1):
         return Categories.of(values)
@@ -118,16 +116,22 @@ def copies_target(features: Host, Y: Host, classes: bool) -> bool:
     return bool(((x @ targets) ** 2 > (1 - 1e-6) * (x @ x) * (targets**2).sum(axis=0)).any())
 
 
-def serial_correlation(residuals: Host, Y: Host) -> float:
-    """The correlation of each row's residuals with the next row's, if beyond chance; else 0."""
+def serial_correlation(positions: Host, residuals: Host, Y: Host) -> float:
+    """The correlation of each row's residuals with the next row's, if beyond chance; else 0.
+
+    The residuals and targets are those of the rows at the ascending `positions`.
+    """
+    pairs = np.flatnonzero(np.diff(positions) == 1)
     centred, targets = residuals - residuals.mean(axis=0), Y - Y.mean(axis=0)
     # Residuals rise with the target, which proves nothing in a table that is merely sorted by it.
     centred -= targets @ np.linalg.lstsq(targets, centred)[0]
     total = np.sum(centred**2)
-    if total <= 1e-12 * np.sum(targets**2):
+    if total <= 1e-12 * np.sum(targets**2) or not len(pairs):
         return 0.0
-    correlation = float(np.sum(centred[1:] * centred[:-1]) / total)
-    return correlation if abs(correlation) > max(0.15, 3.5 / np.sqrt(len(residuals))) else 0.0
+    correlation = (
+        float(np.sum(centred[pairs] * centred[pairs + 1]) / total) * len(Y) / (len(pairs) + 1)
+    )
+    return correlation if abs(correlation) > max(0.15, 3.5 / np.sqrt(len(pairs))) else 0.0
 
 
 def _drifts(columns: Host) -> bool:
@@ -138,7 +142,9 @@ def _drifts(columns: Host) -> bool:
     return len(columns) >= 30 and bool((small & both_ways).any())
 
 
-def dependence_notes(columns: dict[str, Column], residuals: Host, X: Host, Y: Host) -> list[str]:
+def dependence_notes(
+    columns: dict[str, Column], judged: Host, residuals: Host, X: Host, Y: Host
+) -> list[str]:
     """Reasons to think that leaving out one row at a time flatters the model."""
     notes = [
         f"Column {name!r} looks like an identifier shared by several rows. If new rows will come "
@@ -150,7 +156,7 @@ def dependence_notes(columns: dict[str, Column], residuals: Host, X: Host, Y: Ho
         "If the rows are ordered in time or come in groups, the expected error is too low: name "
         "the column with --time or --group (time= or groups= in Python)."
     )
-    if correlation := serial_correlation(residuals, Y):
+    if correlation := serial_correlation(judged, residuals, Y[judged]):
         sign = f"Errors of neighbouring rows are correlated (autocorrelation {correlation:.2f})."
         notes.append(f"{sign} {remedy}")
     elif _drifts(Y) and _drifts(X):  # Copying its neighbours can leave a row's error uncorrelated.

@@ -3,10 +3,15 @@
 from dataclasses import replace
 from typing import Any
 
-from shrinkage._core import recipe, recipe_refits
+import numpy as np
+
+from shrinkage._core import cross_fit, recipe, recipe_refits
 from shrinkage._core.arrays import Host
+from shrinkage._core.cross_fit import Part
+from shrinkage._core.folds import Fold
 from shrinkage._core.members import LinearMember
 from shrinkage._core.recipe import Candidate, Task
+from shrinkage._core.recipe_kernels import SMOOTH, kernels
 from shrinkage._estimators import settings
 from shrinkage._estimators.table import TableModel
 from shrinkage._estimators.table_classifier import TableClassifier
@@ -31,12 +36,18 @@ class SingleModel(TableModel):
 
     def _candidates(self, task: Task, constant: Candidate) -> list[Candidate]:
         if settings.one_of("model", self.model, MODELS) == "kernel-ridge":
-            return recipe.kernels(task, replace(recipe.EFFORTS[self.effort], kernels=("gaussian",)))
+            return kernels(task, replace(self._effort, machines=(SMOOTH,)))
         return [_RECIPES[self.model](task)]
 
-    def _uses_ranks(self) -> bool:
+    def _derives_features(self) -> bool:
         """Coefficients should be those of the columns as given."""
         return self.model == "kernel-ridge"
+
+    def _parts(self, count: int, folds: list[Fold] | None, rng: np.random.Generator) -> list[Part]:
+        if self.model == "kernel-ridge":
+            return super()._parts(count, folds, rng)
+        scarce = cross_fit.is_scarce(count, folds, self._encoder.ties().max() + 1)
+        return cross_fit.thirds(count, folds, rng) if scarce else []
 
     def _coefficients(self) -> tuple[Host, Host] | None:
         """A linear model's coefficient for each feature, and its intercept, in the data's units."""
@@ -48,10 +59,6 @@ class SingleModel(TableModel):
         if isinstance(self, TableRegressor):
             return coef * self._target_scales, self._restore(intercept)
         return coef, intercept
-
-    def _check_size(self, count: int) -> None:
-        if self.model == "kernel-ridge":
-            super()._check_size(count)
 
 
 class SingleModelRegressor(SingleModel, TableRegressor):

@@ -13,12 +13,18 @@ from sklearn.utils.validation import check_is_fitted
 
 from shrinkage._cells.columns import interpret
 from shrinkage._cells.headers import Headers
-from shrinkage._core import cross_fit, recipe
+from shrinkage._core import cross_fit, recipe, recipe_spectra
 from shrinkage._core.arrays import Host
-from shrinkage._core.blend import Blend, blend_weights
+from shrinkage._core.blend import blend_weights
+from shrinkage._core.certificate import Certificate, worst
+from shrinkage._core.cross_fit import Part
 from shrinkage._core.folds import Fold, held_out_positions
+from shrinkage._core.importances import importances
+from shrinkage._core.level_effects import History
+from shrinkage._core.members import Blend, Fence, Mapped
 from shrinkage._core.novelty import Novelty
 from shrinkage._core.recipe import Candidate, Task
+from shrinkage._core.recipe_kernels import EFFORTS, Effort, kernels
 from shrinkage._core.rows import Rows
 from shrinkage._errors import DataWarning, InputError
 from shrinkage._estimators import screening, settings
@@ -35,9 +41,6 @@ from shrinkage._estimators.least_squares import warn_if_unproved
 from shrinkage._estimators.record import Member, Record
 from shrinkage._estimators.validation_folds import make_folds, per_row, time_folds
 from shrinkage._progress import announcer
-
-# Exact kernel fits cost n³: this many rows take a few minutes on two cores.
-MOST_ROWS = 25_000
 
 
 class TableModel(BaseEstimator):
@@ -65,7 +68,7 @@ class TableModel(BaseEstimator):
 
         With them, whole groups or later rows are held out, in tuning and in the reported error.
         """
-        settings.one_of("effort", self.effort, recipe.EFFORTS)
+        settings.one_of("effort", self.effort, EFFORTS)
         frame, notes = as_frame(X), list[str]()
         if y is None:
             raise InputError(
@@ -86,85 +89,95 @@ class TableModel(BaseEstimator):
         targets = self._read_targets(y, frame.index, notes)
         weights = settings.row_weights(sample_weight, len(frame))
         kept = usable_rows(targets, weights, notes)
-        self._check_size(len(kept))
         Y = self._encode_targets(targets.iloc[kept])
         columns = read_columns(frame if len(kept) == len(frame) else frame.iloc[kept], notes)
-        self._encoder, encoded = Encoder.fit(columns, self._uses_ranks())
+        moments = None if time is None else time_order(time, frame.index, kept)
+        codes = _group_codes(groups, len(targets), kept)
+        folds, method = self._folds(targets, codes, moments, kept)
+        weights = None if weights is None else weights[kept]
+        seed = settings.seed(self.random_state)
+        history = None
+        if self._derives_features():
+            history = History.of(
+                Y, weights, folds, moments, None if codes is None else codes[kept], seed
+            )
+        self._encoder, encoded = Encoder.fit(columns, history)
         notes += encoded.notes + self._leaks(encoded.matrix, Y)
 
-        moments = None if time is None else time_order(time, frame.index, kept)
-        folds, method = self._folds(targets, groups, moments, kept)
-        weights = None if weights is None else weights[kept]
         rows = Rows(encoded.matrix, Y, weights)
         local = ~self._encoder.trends(rows.X, moments)
-        seed, ties = settings.seed(self.random_state), self._encoder.ties()
-        parts = cross_fit.parts(len(rows), folds, ties.max() + 1, np.random.default_rng(seed))
-        task = Task(rows, folds, parts, ties, local, seed, announcer())
-        residuals = self._blend_members(task, method)
+        parts = self._parts(len(rows), folds, np.random.default_rng(seed))
+        task = Task(
+            rows, folds, parts, self._encoder.ties(), local, is_classifier(self), seed, announcer()
+        )
+        judged, residuals = self._blend_members(task, method)
         if method == "rows":
-            notes += screening.dependence_notes(columns, residuals, rows.X, Y)
+            notes += screening.dependence_notes(columns, judged, residuals, rows.X, Y)
         self.notes_ = notes
         _warn(notes)
         return self
 
-    def _blend_members(self, task: Task, method: str) -> Host:
-        """Fit, blend and describe the members. Returns the blend's held-out residuals."""
+    def _blend_members(self, task: Task, method: str) -> tuple[Host, Host]:
+        """Fit, blend and describe the members. Returns the judged rows and their residuals."""
         rows, rng = task.rows, np.random.default_rng(task.seed)
         positions = held_out_positions(task.folds) if task.folds else np.arange(len(rows))
+        judged = np.any([part.judged for part in task.parts] or [positions >= 0], axis=0)
+        positions = positions[judged]
         baseline, row_weights = recipe.constant(task), rows.all_weights[positions]
         candidates = self._candidates(task, baseline)
-        each = np.array([c.residuals for c in candidates])
+        each = np.array([c.residuals[judged] for c in candidates])
         weights = blend_weights(each, row_weights)
-        used = [(c, float(w)) for c, w in zip(candidates, weights, strict=True) if w > 0]
-        self._blend = Blend(tuple(c.predictor for c, _ in used), tuple(w for _, w in used))
+        used = [c for c, weight in zip(candidates, weights, strict=True) if weight > 0]
+        self._blend = Blend(tuple(c.predictor for c in used), tuple(weights[weights > 0].tolist()))
         residuals = np.tensordot(weights, each, 1)
-        for judged in (part.judged for part in task.parts):
-            unbiased = blend_weights(each[:, ~judged], row_weights[~judged])
-            residuals[judged] = np.tensordot(unbiased, each[:, judged], 1)
+        for some in cross_fit.judged_shares(task.parts):
+            unbiased = blend_weights(each[:, ~some], row_weights[~some])
+            residuals[some] = np.tensordot(unbiased, each[:, some], 1)
 
         task.announce("Weighing the columns")
-        shares = self._blend.importances(rows.X, self._encoder.groups(), rng)
+        sketch = Blend(tuple(c.sketch or c.predictor for c in used), self._blend.weights)
+        anchors = len(rows) if len(rows) <= self._effort.exact_rows else self._effort.plan.landmarks
+        shares = importances(sketch, rows.X, self._encoder.groups(), anchors, rng)
         by_name = {item.name: s for item, s in zip(self._encoder.inputs, shares, strict=True)}
         self.feature_importances_ = np.array([by_name.get(name, 0.0) for name in self._names])
         self._novelty = Novelty.of(rows.X, task.local & ~self._encoder.dates(), rng)
         self._path = next((c.path for c in candidates if c.path), None)
-        proofs = [replace(c.certificate, problem=c.name) for c in candidates if c.certificate]
-        self.certificate_ = max(proofs, key=lambda certificate: certificate.gap)
+        self.certificate_ = worst(
+            _named(c.certificate, c.name) for c in candidates if c.certificate
+        )
         warn_if_unproved(self.certificate_)
 
-        truth = rows.Y[positions]
+        truth, constant = rows.Y[positions], baseline.residuals[judged]
         counts = row_weights * (rows.repeats / rows.total_weight)
-        scores = Record(
-            method, len(rows), truth, truth - residuals, truth - baseline.residuals, counts
-        )
+        scores = Record(method, len(rows), truth, truth - residuals, truth - constant, counts)
         self._record = self._calibrate(scores)
         self.members_ = [
-            Member(c.name, float(w), self._loss(c.residuals, row_weights))
-            for c, w in zip(candidates, weights, strict=True)
+            Member(c.name, float(weight), self._loss(own, row_weights))
+            for c, weight, own in zip(candidates, weights, each, strict=True)
         ]
-        return residuals
+        return positions, residuals
+
+    @property
+    def _effort(self) -> Effort:
+        return EFFORTS[settings.one_of("effort", self.effort, EFFORTS)]
+
+    def _parts(self, count: int, folds: list[Fold] | None, rng: np.random.Generator) -> list[Part]:
+        split = cross_fit.thirds if count <= self._effort.averaged_rows else cross_fit.one_part
+        return split(count, folds, rng)
 
     def _candidates(self, task: Task, constant: Candidate) -> list[Candidate]:
-        return [*recipe.kernels(task, recipe.EFFORTS[self.effort]), recipe.linear(task), constant]
+        linear = recipe.linear(task)
+        linear = replace(linear, predictor=Mapped(Fence.around(task.rows.X), linear.predictor))
+        views = recipe_spectra.views(task, self._encoder.spectrum(task.rows.X), self._effort)
+        return [*kernels(task, self._effort), linear, *views, constant]
 
-    def _uses_ranks(self) -> bool:
+    def _derives_features(self) -> bool:
+        """Whether features may be derived from the targets."""
         return True
 
-    def _check_size(self, count: int) -> None:
-        if count > MOST_ROWS:
-            raise InputError(
-                f"The table has {count:,} rows, and kernel models take at most {MOST_ROWS:,}. "
-                "Fit a sample of them, or a linear model (--model ridge), which has no limit."
-            )
-
     def _folds(
-        self, targets: pd.DataFrame, groups: Any, moments: Host | None, kept: Host
+        self, targets: pd.DataFrame, codes: Host | None, moments: Host | None, kept: Host
     ) -> tuple[list[Fold] | None, str]:
-        codes = None
-        if groups is not None:
-            cells = one_per_row("groups", groups, len(targets)).iloc[kept]
-            codes = np.zeros(len(targets), int)
-            codes[kept] = per_row("groups", interpret("groups", cells).values, len(kept))
         if moments is not None:
             if not (self.cv is None or isinstance(self.cv, Integral)):
                 raise InputError("With time, cv can only be the number of periods to hold out.")
@@ -223,6 +236,19 @@ class TableModel(BaseEstimator):
 
     def _loss(self, residuals: Host, weights: Host) -> float:
         return float(np.average((residuals**2).mean(axis=1), weights=weights))
+
+
+def _group_codes(groups: Any, count: int, kept: Host) -> Host | None:
+    if groups is None:
+        return None
+    cells, codes = one_per_row("groups", groups, count).iloc[kept], np.zeros(count, int)
+    codes[kept] = per_row("groups", interpret("groups", cells).values, len(kept))
+    return codes
+
+
+def _named(certificate: Certificate, name: str) -> Certificate:
+    detail = "" if certificate.problem == "exact" else f": {certificate.problem}"
+    return replace(certificate, problem=name + detail)
 
 
 def _warn(notes: list[str]) -> None:

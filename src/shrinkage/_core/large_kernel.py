@@ -1,0 +1,188 @@
+"""Kernel ridge without the n × n matrix: landmarks, then neighbourhoods on what they leave."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from shrinkage._core import leave_one_out
+from shrinkage._core.arrays import Array, Host, namespace, take, to_host
+from shrinkage._core.certificate import Certificate, worst
+from shrinkage._core.folds import Fold, FoldScorer, HeldOut, held_out_positions, restrict
+from shrinkage._core.kernel_ridge import KernelProblem, fit_kernel_ridge
+from shrinkage._core.kernels import Expansion
+from shrinkage._core.landmarks import SAMPLE_PER_LANDMARK, LandmarkBasis, fit_landmarks
+from shrinkage._core.neighbourhoods import Patches, fit_patches, in_row_order
+from shrinkage._core.partition import Partition, partition
+from shrinkage._core.resources import require_memory
+from shrinkage._core.ridge import fit_ridge
+from shrinkage._core.search import few_folds, random_folds
+from shrinkage._core.selection import Choice, Path, Request, best_positions
+
+_TUNING_BLOCKS = 6
+_TUNING_ROWS = 1200
+# Neighbourhoods add nothing if the landmarks miss fewer degrees of freedom than this.
+_NEGLIGIBLE_FREEDOM = 10
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`solver` is "landmarks", "neighbourhoods", or "auto", which skips those if it can."""
+
+    landmarks: int
+    neighbourhood: int
+    solver: str = "auto"
+
+    @classmethod
+    def for_width(cls, columns: int, solver: str) -> "Plan":
+        """More columns need more of both, and make factorising a smaller part of the cost."""
+        return cls(min(max(2000, 5 * columns), 4000), min(max(1000, 5 * columns), 4000), solver)
+
+    def numbers(self, count: int, columns: int, fits: int) -> float:
+        """About how many are held at once; `fits` counts targets times folds."""
+        landmarks, size = min(self.landmarks, count), min(self.neighbourhood, count)
+        sample = min(count, SAMPLE_PER_LANDMARK * landmarks)
+        return max(2 * sample * landmarks + 4 * landmarks**2, 5 * size**2) + count * 3 * (
+            columns + fits
+        )
+
+
+@dataclass(frozen=True)
+class Corrected:
+    """A model on landmarks, plus each neighbourhood's correction to it."""
+
+    trend: Expansion
+    patches: Patches
+
+    def predict(self, X: Array) -> Array:
+        return self.trend.predict(X) + self.patches.predict(X)
+
+
+@dataclass(frozen=True)
+class LocalPosterior:
+    """The expected error of a prediction, under the exact posterior of its row's neighbourhood."""
+
+    problem: KernelProblem
+    partition: Partition
+    alpha: Host
+
+    def deviation(self, X: Array, predictions: Array) -> Array:
+        kernel = self.problem.anchors.kernel
+        routes = self.partition.route(to_host(kernel.prepare(X)))
+
+        def piece(route: tuple[int, Host]) -> Array:
+            local, points = self.problem[self.partition.members[route[0]]], take(X, route[1])
+            fit = fit_kernel_ridge(local, Request(self.alpha))
+            shift = fit.expansion.predict(points) - take(predictions, route[1])
+            return (fit.posterior.deviation(points) ** 2 + shift**2) ** 0.5
+
+        return in_row_order(kernel.map(piece, routes), [positions for _, positions in routes])
+
+
+@dataclass(frozen=True)
+class LargeFit:
+    """`trend` is the model on the `landmarks` alone, with held-out `trend_residuals`."""
+
+    model: Expansion | Corrected
+    trend: Expansion
+    landmarks: Host
+    trend_residuals: Array
+    choice: Choice
+    certificate: Certificate
+    posterior: LocalPosterior
+
+
+def fit_large(
+    problem: KernelProblem, request: Request, plan: Plan, seed: int, judged: Host | None = None
+) -> LargeFit:
+    """Without folds, held-out residuals are for the rows `judged`, or else for all, in order."""
+    rows, rng = problem.rows, np.random.default_rng(seed)
+    if request.folds:
+        folds = few_folds(request.folds)
+    else:
+        folds = random_folds(len(rows), seed) if judged is None else [Fold(judged)]
+    numbers = plan.numbers(*rows.X.shape, (1 + len(folds)) * rows.Y.shape[1])
+    require_memory(numbers, f"A kernel fit on {len(rows):,} rows", "Use fewer rows or targets.")
+    tree, cores = partition(to_host(problem.anchors.points), plan.neighbourhood, rng)
+    basis = LandmarkBasis.of(problem, plan.landmarks, rng)
+    radial = problem.anchors.kernel.radial is not None
+    local = plan.solver == "neighbourhoods" or (plan.solver == "auto" and radial)
+
+    if request.alpha is not None:
+        choice = Choice(request.alpha)
+    elif local:
+        choice = _tune_on_blocks(
+            problem, replace(request, folds=request.folds and folds), tree, rng
+        )
+    else:
+        sampled = replace(replace(rows, X=rows.Y)[basis.sample], X=basis.features)
+        within = restrict(folds, basis.sample, len(rows)) if request.folds else None
+        choice = fit_ridge(sampled, replace(request, folds=within or None)).choice
+    if local and plan.solver == "auto":
+        local = basis.unexplained() * rows.total_weight > _NEGLIGIBLE_FREEDOM * choice.alpha.min()
+
+    trend, landmarks = fit_landmarks(rows, basis, choice.alpha, folds), basis.positions
+    del basis
+    model: Expansion | Corrected = trend.expansion
+    remaining, certificate = trend.residuals[:, 1:, :], trend.certificate
+    if local:
+        patches, remaining, proof = fit_patches(
+            problem, (tree, cores), trend.residuals, choice.alpha, folds, not request.folds
+        )
+        name = f"{certificate.problem}, then {proof.problem}"
+        certificate = replace(worst([certificate, proof]), problem=name)
+        model = Corrected(trend.expansion, patches)
+
+    def held_out(residuals: Array) -> HeldOut:
+        pieces = [take(residuals[:, k, :], fold.test) for k, fold in enumerate(folds)]
+        if request.folds:
+            return HeldOut(held_out_positions(folds), namespace(residuals).concat(pieces))
+        tests = [fold.test for fold in folds]
+        return HeldOut(np.sort(np.concatenate(tests)), in_row_order(pieces, tests))
+
+    return LargeFit(
+        model,
+        trend.expansion,
+        landmarks,
+        held_out(trend.residuals[:, 1:, :]).residuals,
+        Choice(choice.alpha, choice.path, held_out=held_out(remaining)),
+        certificate,
+        LocalPosterior(problem, tree, choice.alpha),
+    )
+
+
+def _tune_on_blocks(
+    problem: KernelProblem, request: Request, tree: Partition, rng: np.random.Generator
+) -> Choice:
+    """One strength for some neighbourhoods and a random block, which sees the broad shape.
+
+    The strength is noise variance over prior variance, so it does not depend on how many rows
+    there are. The path is that of these blocks.
+    """
+    rows, size = problem.rows, min(_TUNING_ROWS, tree.members.shape[1])
+    cells = rng.permutation(len(tree.members))[: _TUNING_BLOCKS - 1]
+    blocks = [*tree.members[cells, :size], rng.permutation(len(rows))[:size]]
+    alphas = request.alphas
+    if alphas is None:
+        matrix = problem.anchors[blocks[-1]].matrix(take(rows.X, blocks[-1]))
+        variance = float(np.mean(to_host(matrix).diagonal())) * rows.total_weight / len(rows)
+        alphas = (variance or 1.0) * np.logspace(-7, 4, 45)
+
+    def scores(block: Host) -> tuple[Host, Host, Host]:
+        local = problem[block]
+        spectrum, basis = local.diagonalise()
+        weights = to_host(local.rows.all_weights)
+        if folds := request.folds and restrict(request.folds, block, len(rows)):
+            scorer = FoldScorer(local.rows, spectrum, basis, local.refit, 10 * size**3, folds)
+            loss, weights = scorer.path(alphas, False)[0], weights[held_out_positions(folds)]
+        else:
+            loss = leave_one_out.path(local.rows, spectrum, basis, alphas, False)[0]
+        return (
+            loss / weights.sum(),
+            spectrum.degrees_of_freedom(alphas),
+            spectrum.squared_norms(alphas),
+        )
+
+    each = zip(*problem.anchors.kernel.map(scores, blocks), strict=True)
+    loss, freedom, norms = (np.mean(values, axis=0) for values in each)
+    path = Path.of(alphas, loss, freedom, norms, request.per_target)
+    return Choice(alphas[best_positions(loss, request.per_target)], path)

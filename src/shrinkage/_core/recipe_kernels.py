@@ -1,0 +1,216 @@
+"""The table model's kernel machines: each learns its own metric, and is then fitted to all rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from shrinkage._core.arrays import Host
+from shrinkage._core.certificate import Certificate, worst
+from shrinkage._core.cross_fit import Part
+from shrinkage._core.folds import held_out_positions, restrict
+from shrinkage._core.kernel_ridge import (
+    KernelProblem,
+    fit_kernel_ridge,
+    suits_exact,
+    weakest_quick_strength,
+)
+from shrinkage._core.kernels import RADIAL, Kernel
+from shrinkage._core.large_kernel import Plan, fit_large
+from shrinkage._core.log_target import LogScale, OnLogScale
+from shrinkage._core.members import Blend, Mapped, Predictor
+from shrinkage._core.metric import Bins, Freedom, Metric
+from shrinkage._core.metric_learning import Lesson, learn_metric
+from shrinkage._core.recipe import Candidate, Task
+from shrinkage._core.resources import parallel_map
+from shrinkage._core.rows import Rows
+from shrinkage._core.selection import Request
+
+_BINS, _FEW_BINS = 32, 4
+# A metric is learned from at most about this many cells, and never fewer than this many rows.
+_LESSON_CELLS, _LESSON_ROWS = 2_000_000, 4000
+# Up to this many rows, whole fits run side by side; past it, each shares its work among the cores.
+_SIDE_BY_SIDE_ROWS = 4000
+
+
+@dataclass(frozen=True)
+class Machine:
+    """A kernel, how freely its metric may bend, and whether it takes a skewed target's log."""
+
+    kernel: str
+    freedom: Freedom
+    logs: bool = False
+
+
+# Thresholds and additive effects; oblique directions and products; smooth, precise laws.
+STEPPED = Machine("laplacian", Freedom(shape=0.5, ranks=0.5, mixing=0))
+OBLIQUE = Machine("exponential", Freedom(shape=0.3, ranks=0.5, mixing=0.5), logs=True)
+SMOOTH = Machine("gaussian", Freedom(shape=0, ranks=0, mixing=0.5))
+SUPPLE = Machine("matern", Freedom(shape=0.2, ranks=0.5, mixing=1))
+
+
+@dataclass(frozen=True)
+class Effort:
+    """A metric takes `steps` on blocks of `block_rows`, and up to `most_steps` on a large table.
+
+    Up to `averaged_rows`, each machine is the mean of three, with metrics from different rows.
+    Past `exact_rows`, it is fitted by the `plan`.
+    """
+
+    machines: tuple[Machine, ...]
+    steps: int
+    most_steps: int
+    block_rows: int
+    averaged_rows: int
+    exact_rows: int
+    plan: Plan
+
+
+EFFORTS = {
+    "quick": Effort((STEPPED, OBLIQUE), 30, 80, 256, 600, 2500, Plan(300, 400)),
+    "normal": Effort((STEPPED, OBLIQUE, SMOOTH), 60, 300, 400, 3600, 8000, Plan(1500, 1000)),
+    "thorough": Effort(
+        (STEPPED, OBLIQUE, SMOOTH, SUPPLE, replace(STEPPED, logs=True)),
+        120,
+        600,
+        600,
+        100_000,
+        12_000,
+        Plan(2500, 2000),
+    ),
+}
+
+
+@dataclass(frozen=True)
+class _Version:
+    """One model from a fit, with the residuals of its part's rows."""
+
+    model: Predictor
+    residuals: Host
+
+
+@dataclass(frozen=True)
+class _Round:
+    """`broad` is the fit on landmarks alone, where neighbourhoods were added to it."""
+
+    whole: _Version
+    broad: _Version | None
+    certificate: Certificate
+
+
+def kernels(task: Task, effort: Effort) -> list[Candidate]:
+    rows, rng = task.rows, np.random.default_rng(task.seed)
+    scale = None if task.classes else LogScale.of(rows.Y)
+    machines = [replace(m, logs=m.logs and scale is not None) for m in effort.machines]
+    machines = list(dict.fromkeys(machines))
+    count, width = rows.X.shape
+    bins = Bins.of(
+        rows.X, task.ties, task.local, _BINS if count > task.ties.max() else _FEW_BINS, rng
+    )
+    positions = held_out_positions(task.folds) if task.folds else np.arange(count)
+    everything = Part(np.ones(len(positions), bool), np.arange(count), task.folds, task.folds)
+    parts = task.parts or [everything]
+    steps = int(min(effort.steps * max(1, (count / 2000) ** 0.5), effort.most_steps))
+
+    def for_machine(rows: Rows, machine: Machine) -> Rows:
+        return replace(rows, Y=scale.logs(rows.Y)) if scale and machine.logs else rows
+
+    task.announce("Learning how each column matters")
+    lessons = [
+        _lesson(task, part, bins, max(_LESSON_CELLS // width, _LESSON_ROWS), rng) for part in parts
+    ]
+    jobs = [(machine, k) for machine in machines for k in range(len(parts))]
+
+    def learn(job: int) -> tuple[Metric, float]:
+        machine, lesson = jobs[job][0], lessons[jobs[job][1]]
+        lesson = replace(lesson, rows=for_machine(lesson.rows, machine))
+        radial, draws = RADIAL[machine.kernel], np.random.default_rng([task.seed, job])
+        return learn_metric(lesson, bins, radial, machine.freedom, steps, effort.block_rows, draws)
+
+    learned = parallel_map(learn, range(len(jobs)))
+
+    def fit(job: int) -> _Round:
+        machine, k = jobs[job]
+        task.announce(f"Fitting the {machine.kernel} kernel")
+        return _fit(
+            for_machine(rows, machine),
+            machine.kernel,
+            *learned[job],
+            parts[k],
+            effort,
+            task.seed + job,
+        )
+
+    every = range(len(jobs))
+    rounds = (
+        parallel_map(fit, every) if count <= _SIDE_BY_SIDE_ROWS else [fit(job) for job in every]
+    )
+    candidates = []
+    for number, machine in enumerate(machines):
+        own = rounds[number * len(parts) : (number + 1) * len(parts)]
+        name = f"{machine.kernel} kernel" + " on the log of the target" * machine.logs
+        used, proof = scale if machine.logs else None, worst([r.certificate for r in own])
+        whole = _candidate(name, [r.whole for r in own], parts, rows[positions], used)
+        if any(r.broad for r in own):
+            versions = [r.broad or r.whole for r in own]
+            broad = _candidate(f"{name}, landmarks alone", versions, parts, rows[positions], used)
+            candidates += [replace(whole, certificate=proof, sketch=broad.sketch), broad]
+        else:
+            candidates.append(replace(whole, certificate=proof))
+    return candidates
+
+
+def _lesson(task: Task, part: Part, bins: Bins, most_rows: int, rng: np.random.Generator) -> Lesson:
+    chosen = part.rows
+    if len(chosen) > most_rows:
+        chosen = np.sort(rng.choice(chosen, most_rows, replace=False))
+    rows, folds = task.rows[chosen], restrict(part.outside or [], chosen, len(task.rows))
+    weights = (
+        None
+        if rows.weights is None or not np.ptp(rows.weights)
+        else rows.weights / rows.weights.mean()
+    )
+    return Lesson(Rows(rows.Y[:, :0], rows.Y, weights), *bins.locate(rows.X), folds, task.classes)
+
+
+def _fit(
+    rows: Rows, name: str, metric: Metric, alpha: float, part: Part, effort: Effort, seed: int
+) -> _Round:
+    rows = replace(rows, X=metric.apply(rows.X))
+    # City-block distances are quickest with each warp's start left at 0.
+    origin = rows.X.mean(axis=0) if RADIAL[name].power == 2 else None
+    problem = KernelProblem.of(rows, Kernel(name, origin=origin))
+    alpha *= rows.total_weight / len(rows)
+    request = Request(np.full(rows.Y.shape[1], alpha), folds=part.inside)
+    if suits_exact(rows, request, effort.exact_rows):
+        request = replace(request, alpha=np.maximum(request.alpha, weakest_quick_strength(rows)))
+        exact = fit_kernel_ridge(problem, request)
+        assert exact.choice.held_out is not None
+        residuals = exact.choice.held_out.residuals[slice(None) if part.inside else part.judged]
+        return _Round(_Version(Mapped(metric, exact.expansion), residuals), None, exact.certificate)
+    judged = None if part.inside or part.judged.all() else np.flatnonzero(part.judged)
+    large = fit_large(problem, request, effort.plan, seed, judged)
+    assert large.choice.held_out is not None
+    whole = _Version(Mapped(metric, large.model), large.choice.held_out.residuals)
+    broad = _Version(Mapped(metric, large.trend), large.trend_residuals)
+    return _Round(whole, None if large.model is large.trend else broad, large.certificate)
+
+
+def _candidate(
+    name: str,
+    versions: Sequence[_Version],
+    parts: Sequence[Part],
+    held: Rows,
+    scale: LogScale | None,
+) -> Candidate:
+    """The mean of the versions, each judged on its own part of the `held` rows."""
+    residuals = np.full(held.Y.shape, np.nan)
+    for version, part in zip(versions, parts, strict=True):
+        residuals[part.judged] = version.residuals
+    model, sketch = Blend.mean([version.model for version in versions]), versions[0].model
+    if scale is None:
+        return Candidate(name, model, residuals, sketch=sketch)
+    logs, judged = scale.logs(held.Y) - residuals, ~np.isnan(residuals[:, 0])
+    scale = scale.calibrated(logs[judged], held.Y[judged], held.all_weights[judged])
+    residuals = held.Y - scale.restore(logs)
+    return Candidate(name, OnLogScale(scale, model), residuals, sketch=OnLogScale(scale, sketch))

@@ -1,0 +1,68 @@
+"""The table model's candidates for a table that holds a spectrum."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from shrinkage._core import recipe
+from shrinkage._core.arrays import Host
+from shrinkage._core.linalg import svd
+from shrinkage._core.members import Mapped
+from shrinkage._core.recipe import Candidate, Task
+from shrinkage._core.recipe_kernels import SMOOTH, Effort, kernels
+from shrinkage._core.spectra import Channels, View
+
+_SAMPLE_ROWS = 2000
+_MOST_COMPONENTS = 20
+# Derivatives are smoothed over about this share of the channels.
+_SMOOTHING = 0.01
+# Whether each view is normalised, and its derivative; the first few also get a kernel machine.
+_VIEWS = ((True, 1), (False, 2), (True, 0), (False, 1), (False, 0), (True, 2))
+
+
+def views(task: Task, channels: Channels | None, effort: Effort) -> list[Candidate]:
+    """Ridge on each view, and kernel machines on the principal components of some."""
+    if channels is None:
+        return []
+    sample = task.rows.X[:: len(task.rows) // _SAMPLE_ROWS + 1]
+    width, candidates = max(0.75, _SMOOTHING * len(channels.positions)), []
+    for number, (normalised, derivative) in enumerate(_VIEWS):
+        view = View(channels, normalised, derivative, width, np.ones(()))
+        curves = view.curves(sample)
+        _, values, axes = svd(curves - curves.mean(axis=0))
+        values = values / len(sample) ** 0.5
+        if not values[0] > 1e-9 * np.abs(curves).max():
+            continue
+        # The channels keep their relative sizes, and together weigh as they did standardised.
+        view = replace(view, projection=np.array(curves.shape[1] ** 0.5 / np.linalg.norm(values)))
+        candidates.append(_through(view, recipe.linear(_viewed(task, view))))
+        if number < len(effort.machines):
+            kept = min(
+                _MOST_COMPONENTS, len(sample) // 8 + 1, int(np.sum(values > 1e-6 * values[0]))
+            )
+            view = replace(view, projection=axes[:, :kept] / values[:kept])
+            machines = kernels(_viewed(task, view), replace(effort, machines=(SMOOTH,)))
+            candidates += [_through(view, candidate) for candidate in machines]
+    return candidates
+
+
+def _viewed(task: Task, view: View) -> Task:
+    X = view.apply(task.rows.X)
+
+    def others(values: Host) -> Host:
+        return np.delete(values, view.channels.positions)
+
+    added = X.shape[1] - len(others(task.ties))
+    ties = np.unique(np.r_[np.arange(-added, 0), others(task.ties)], return_inverse=True)[1]
+    local = np.r_[np.ones(added, bool), others(task.local)]
+    return replace(task, rows=replace(task.rows, X=X), ties=ties, local=local)
+
+
+def _through(view: View, candidate: Candidate) -> Candidate:
+    return replace(
+        candidate,
+        name=f"{candidate.name} on {view.name}",
+        predictor=Mapped(view, candidate.predictor),
+        sketch=candidate.sketch and Mapped(view, candidate.sketch),
+        path=None,
+    )
