@@ -11,6 +11,7 @@ from shrinkage._core.arrays import Host
 # Logs of the sharpness and the power, and the knee, of the link that merely clips and normalises.
 _PLAIN = np.array([np.log(20.0), 0.0, 0.0])
 _PRIOR_PRECISION = np.array([0.25, 0.25, 2.0])
+_MOST_SCORES = 200_000
 
 
 def _log_softplus(values: Host) -> tuple[Host, Host]:
@@ -39,7 +40,10 @@ class Link:
 
 def calibrate(scores: Host, labels: Host, weights: Host) -> Link:
     """The link of least log loss on held-out scores (m × c), with weights that count rows."""
-    classes = scores.shape[1]
+    classes, stride = scores.shape[1], scores.size // _MOST_SCORES + 1
+    if stride > 1:  # Three settings need no more. Sorted, every class keeps its share of the rows.
+        some = np.argsort(labels, kind="stable")[::stride]
+        scores, labels, weights = scores[some], labels[some], weights[some]
     # One imagined row of no particular class keeps separable data from giving certainty.
     doubt = 1 / (weights.sum() + 1)
     truth = (1 - doubt) * np.eye(classes)[labels] + doubt / classes

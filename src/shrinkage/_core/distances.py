@@ -41,7 +41,7 @@ def _expanded(S: Array, T: Array, s_squares: Array, t_squares: Array) -> Array:
     right = xp.concat([T, xp.ones_like(t_squares), t_squares], axis=1)
     distances = left @ right.T
     if on_host(distances):
-        return np.maximum(distances, 0, out=distances)
+        return distances.clip(0, np.inf, out=distances)
     return xp.clip(distances, min=0.0)
 
 

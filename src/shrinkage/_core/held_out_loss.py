@@ -70,7 +70,7 @@ def held_out_gradient(
     matrix = radial.value(distances)
     decay = np.array(radial.decay(distances, matrix))
     if dtype == np.float32:
-        np.maximum(matrix, _SINGLE_FLOOR, out=matrix)
+        matrix.clip(_SINGLE_FLOOR, 1, out=matrix)
     if rows.weights is not None:
         products = (roots * roots.T).astype(dtype)
         matrix, decay = matrix * products, decay * products

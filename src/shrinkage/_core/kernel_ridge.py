@@ -68,7 +68,8 @@ class KernelProblem:
 
     def weighted_matrix(self) -> Array:
         """√w K √w."""
-        matrix = self.anchors.matrix(self.rows.X)
+        given = self.anchors.kernel.function == "precomputed"
+        matrix = self.anchors.matrix(self.rows.X) if given else self.anchors.square()
         require_finite(namespace(matrix).sum(matrix, axis=0))
         if self.rows.weights is not None:
             matrix *= self.rows.root_weights

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from shrinkage._core.arrays import (
     Array,
     Index,
@@ -32,11 +34,22 @@ class Radial:
     decay: Callable[[Array, Array], Array]
 
 
+def _exp_in_place(exponent: Array) -> Array:
+    """Stopped short of subnormal numbers, which slow BLAS down a hundredfold."""
+    if not on_host(exponent):
+        return namespace(exponent).exp(namespace(exponent).maximum(exponent, -200.0))
+    # Bounded on both sides, clip is three times as fast as maximum.
+    return np.exp(exponent.clip(-200.0, 0.0, out=exponent), out=exponent)
+
+
 def _fade(distance: Array) -> Array:
-    """exp(−distance), stopped short of subnormal numbers, which slow BLAS down a hundredfold."""
-    xp = namespace(distance)
-    exponent = xp.maximum(-distance, -200.0)
-    return xp.exp(exponent, out=exponent) if on_host(exponent) else xp.exp(exponent)
+    return _exp_in_place(-distance)
+
+
+def _fade_by_root(distance: Array) -> Array:
+    exponent = _root(distance)
+    exponent *= -1
+    return _exp_in_place(exponent)
 
 
 def _root(distance: Array) -> Array:
@@ -55,7 +68,7 @@ def _exponential_decay(distance: Array, kernel: Array) -> Array:
 
 RADIAL = {
     "gaussian": Radial(2, _fade, lambda D, K: K),
-    "exponential": Radial(2, lambda D: _fade(_root(D)), _exponential_decay),
+    "exponential": Radial(2, _fade_by_root, _exponential_decay),
     "matern": Radial(2, _matern, lambda D, K: K / (2 + 2 * _root(D))),
     "potential": Radial(2, lambda D: 1 / _root(1 + D), lambda D, K: K * K * K / 2),
     "laplacian": Radial(1, _fade, lambda D, K: K),
@@ -126,7 +139,8 @@ class Anchors:
 
     def block(self, X: Array, block: slice) -> Array:
         if self.kernel.function == "precomputed":
-            return as_float64(take(X[block, :], self.points, axis=1))
+            whole = np.array_equal(self.points, np.arange(X.shape[1]))
+            return as_float64(X[block, :] if whole else take(X[block, :], self.points, axis=1))
         return self.kernel.between(self.kernel.prepare(X[block, :]), self.points)
 
     def _each_block(self, X: Array, function: Callable[[slice], Any]) -> list[Any]:
@@ -141,6 +155,18 @@ class Anchors:
             result[block, :] = self.block(X, block)
 
         self._each_block(X, fill)
+        return result
+
+    def square(self) -> Array:
+        """K(anchors, anchors), of which only half is computed. Not for a precomputed kernel."""
+        points, result = self.points, full((len(self), len(self)), 0, self.points)
+
+        def fill(block: slice) -> None:
+            values = self.kernel.between(points[block, :], points[: block.stop, :])
+            result[block, : block.stop] = values
+            result[: block.start, block] = values[:, : block.start].T
+
+        self._each_block(points, fill)
         return result
 
     def expand(self, X: Array, coef: Array) -> Array:

@@ -34,11 +34,15 @@ from shrinkage._core.resources import parallel_reduce, spare_numbers
 from shrinkage._core.rows import Rows
 
 TOLERANCE = 1e-4
-SAMPLE_PER_LANDMARK = 5
 _MOST_ITERATIONS = 200
 # A landmark is dropped if the others explain all but this share of its variance.
 _REDUNDANT = 1e-10
 _MOST_CACHED = 2**28
+
+
+def sample_size(count: int, landmarks: int) -> int:
+    """A larger sample saves iterations, which is worth more the more rows each one visits."""
+    return min(count, int(np.clip(count // 20, 5 * landmarks, 40 * landmarks)))
 
 
 @dataclass(frozen=True)
@@ -57,8 +61,8 @@ class LandmarkBasis:
     @classmethod
     def of(cls, problem: KernelProblem, count: int, rng: np.random.Generator) -> "LandmarkBasis":
         X = problem.rows.X
-        sample = rng.permutation(len(problem.rows))[: SAMPLE_PER_LANDMARK * count]
-        matrix = to_host(problem.anchors[sample[:count]].matrix(take(X, sample[:count])))
+        sample = rng.permutation(len(problem.rows))[: sample_size(len(problem.rows), count)]
+        matrix = to_host(problem.anchors[sample[:count]].square())
         require_finite(matrix)
         floor = max(_REDUNDANT * matrix.diagonal().max(), TINY)
         factor, pivots, rank, _ = scipy.linalg.lapack.dpstrf(matrix.T, tol=floor, overwrite_a=True)
@@ -116,17 +120,13 @@ class _Equations:
 
         width = len(basis.anchors)
         self.blocks = row_blocks(len(rows), width, fewest=min(max(64, rows.X.shape[1]), 512))
-        self.cached_rows = min(_MOST_CACHED, spare_numbers() // 4) // width
-        if self.cached_rows < len(rows) / 2:
-            self.cached_rows = 0
-        self.cache: dict[int, Array] = {}
+        cached = min(min(_MOST_CACHED, spare_numbers() // 4) // width, len(rows))
+        self.cache = basis.anchors.matrix(rows.X[:cached, :]) if 2 * cached > len(rows) else None
 
     def _kernel(self, block: slice) -> Array:
-        if (values := self.cache.get(block.start)) is None:
-            values = self.basis.anchors.block(self.rows.X, block)
-            if block.stop <= self.cached_rows:
-                self.cache[block.start] = values
-        return values
+        if self.cache is not None and block.stop <= self.cache.shape[0]:
+            return self.cache[block, :]
+        return self.basis.anchors.block(self.rows.X, block)
 
     def expansion(self, unknowns: Array) -> tuple[Array, Array]:
         """Coefficients of the landmarks' kernel functions, and intercepts for the centred Y."""

@@ -10,7 +10,7 @@ from shrinkage._core.certificate import Certificate, worst
 from shrinkage._core.folds import Fold, FoldScorer, HeldOut, held_out_positions, restrict
 from shrinkage._core.kernel_ridge import KernelProblem, fit_kernel_ridge
 from shrinkage._core.kernels import Expansion
-from shrinkage._core.landmarks import SAMPLE_PER_LANDMARK, LandmarkBasis, fit_landmarks
+from shrinkage._core.landmarks import LandmarkBasis, fit_landmarks, sample_size
 from shrinkage._core.neighbourhoods import Patches, fit_patches, in_row_order
 from shrinkage._core.partition import Partition, partition
 from shrinkage._core.resources import require_memory
@@ -18,6 +18,7 @@ from shrinkage._core.ridge import fit_ridge
 from shrinkage._core.search import few_folds, random_folds
 from shrinkage._core.selection import Choice, Path, Request, best_positions
 
+_VERY_MANY_ROWS = 150_000
 _TUNING_BLOCKS = 6
 _TUNING_ROWS = 1200
 # Neighbourhoods add nothing if the landmarks miss fewer degrees of freedom than this.
@@ -26,21 +27,34 @@ _NEGLIGIBLE_FREEDOM = 10
 
 @dataclass(frozen=True)
 class Plan:
-    """`solver` is "landmarks", "neighbourhoods", or "auto", which skips those if it can."""
+    """`solver` is "landmarks", "neighbourhoods", or "auto", which skips those if it can.
+
+    Averaging several `partitions` into neighbourhoods evens out the errors at their edges.
+    """
 
     landmarks: int
     neighbourhood: int
+    partitions: int = 2
     solver: str = "auto"
 
     @classmethod
     def for_width(cls, columns: int, solver: str) -> "Plan":
         """More columns need more of both, and make factorising a smaller part of the cost."""
-        return cls(min(max(2000, 5 * columns), 4000), min(max(1000, 5 * columns), 4000), solver)
+        return cls(
+            min(max(2000, 4 * columns), 3000), min(max(1000, 5 * columns), 4000), solver=solver
+        )
+
+    def for_rows(self, count: int) -> "Plan":
+        """Very many rows are given half the work each."""
+        if count <= _VERY_MANY_ROWS:
+            return self
+        size, partitions = 3 * self.neighbourhood // 4, (self.partitions + 1) // 2
+        return Plan(2 * self.landmarks // 3, size, partitions, self.solver)
 
     def numbers(self, count: int, columns: int, fits: int) -> float:
         """About how many are held at once; `fits` counts targets times folds."""
         landmarks, size = min(self.landmarks, count), min(self.neighbourhood, count)
-        sample = min(count, SAMPLE_PER_LANDMARK * landmarks)
+        sample = sample_size(count, landmarks)
         return max(2 * sample * landmarks + 4 * landmarks**2, 5 * size**2) + count * 3 * (
             columns + fits
         )
@@ -48,13 +62,14 @@ class Plan:
 
 @dataclass(frozen=True)
 class Corrected:
-    """A model on landmarks, plus each neighbourhood's correction to it."""
+    """A model on landmarks, plus the mean of the neighbourhoods' corrections to it."""
 
     trend: Expansion
-    patches: Patches
+    patches: tuple[Patches, ...]
 
     def predict(self, X: Array) -> Array:
-        return self.trend.predict(X) + self.patches.predict(X)
+        corrections = sum(patches.predict(X) for patches in self.patches)
+        return self.trend.predict(X) + corrections / len(self.patches)
 
 
 @dataclass(frozen=True)
@@ -102,7 +117,8 @@ def fit_large(
         folds = random_folds(len(rows), seed) if judged is None else [Fold(judged)]
     numbers = plan.numbers(*rows.X.shape, (1 + len(folds)) * rows.Y.shape[1])
     require_memory(numbers, f"A kernel fit on {len(rows):,} rows", "Use fewer rows or targets.")
-    tree, cores = partition(to_host(problem.anchors.points), plan.neighbourhood, rng)
+    points = to_host(problem.anchors.points)
+    tree, cores = partition(points, plan.neighbourhood, rng)
     basis = LandmarkBasis.of(problem, plan.landmarks, rng)
     radial = problem.anchors.kernel.radial is not None
     local = plan.solver == "neighbourhoods" or (plan.solver == "auto" and radial)
@@ -125,11 +141,19 @@ def fit_large(
     model: Expansion | Corrected = trend.expansion
     remaining, certificate = trend.residuals[:, 1:, :], trend.certificate
     if local:
-        patches, remaining, proof = fit_patches(
-            problem, (tree, cores), trend.residuals, choice.alpha, folds, not request.folds
+        more = (partition(points, plan.neighbourhood, rng) for _ in range(1, plan.partitions))
+        patches, left, proofs = zip(
+            *(
+                fit_patches(problem, cells, trend.residuals, choice.alpha, folds, not request.folds)
+                for cells in [(tree, cores), *more]
+            ),
+            strict=True,
         )
-        name = f"{certificate.problem}, then {proof.problem}"
-        certificate = replace(worst([certificate, proof]), problem=name)
+        remaining, count = sum(left) / len(left), sum(len(p.partition.members) for p in patches)
+        name = f"{count:,} neighbourhoods of {tree.members.shape[1]:,} rows"
+        certificate = replace(
+            worst([certificate, *proofs]), problem=f"{certificate.problem}, then {name}"
+        )
         model = Corrected(trend.expansion, patches)
 
     def held_out(residuals: Array) -> HeldOut:
@@ -163,7 +187,7 @@ def _tune_on_blocks(
     blocks = [*tree.members[cells, :size], rng.permutation(len(rows))[:size]]
     alphas = request.alphas
     if alphas is None:
-        matrix = problem.anchors[blocks[-1]].matrix(take(rows.X, blocks[-1]))
+        matrix = problem.anchors[blocks[-1]].square()
         variance = float(np.mean(to_host(matrix).diagonal())) * rows.total_weight / len(rows)
         alphas = (variance or 1.0) * np.logspace(-7, 4, 45)
 

@@ -1,7 +1,7 @@
 """Exact kernel fits on overlapping neighbourhoods, each answering for its own cell."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -78,9 +78,10 @@ def fit_patches(
 
     def fit_cell(cell: int) -> tuple[Array, Array, Certificate]:
         members, own = tree.members[cell], int(cores[cell])
-        local, left = rows[members], take(residuals, members)
-        matrix = problem.anchors[members].matrix(local.X)
-        part = Rows(matrix, xp.reshape(left, (len(members), -1)), local.weights, intercept=False)
+        left, weights = take(residuals, members), rows.weights
+        matrix = problem.anchors[members].square()
+        weights = None if weights is None else take(weights, members)
+        part = Rows(matrix, xp.reshape(left, (len(members), -1)), weights, intercept=False)
         inside = {} if sides is None else sides.within(members)
         request = Request(np.tile(alpha, fits), folds=list(inside.values()))
         fit = fit_kernel_ridge(KernelProblem.of(part, Kernel("precomputed")), request)
@@ -105,8 +106,7 @@ def fit_patches(
         *problem.anchors.kernel.map(fit_cell, range(len(cores))), strict=True
     )
     positions = [members[:own] for members, own in zip(tree.members, cores, strict=True)]
-    name = f"{len(cores):,} neighbourhoods of {tree.members.shape[1]:,} rows"
-    proof = replace(worst(proofs), problem=name)
+    proof = worst(proofs)
     return (
         Patches(problem.anchors, tree, xp.stack(duals)),
         in_row_order(remaining, positions),

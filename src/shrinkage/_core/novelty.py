@@ -12,7 +12,8 @@ _REFERENCE_ROWS = 1000
 
 def _nearest(X: Host, reference: Host, rank: int = 0) -> Host:
     def distances(block: slice) -> Host:
-        return np.partition(pairwise(X[block], reference, 2), rank, axis=1)[:, rank]
+        squares = pairwise(X[block], reference, 2)
+        return np.partition(squares, rank, axis=1)[:, rank] if rank else squares.min(axis=1)
 
     return np.sqrt(np.concatenate([distances(b) for b in row_blocks(len(X), len(reference))]))
 

@@ -8,8 +8,8 @@ from shrinkage._core.arrays import Host
 
 # A cell is this share of its neighbourhood. The rest is a margin, so that no row sits at an edge.
 _CORE_SHARE = 0.4
-_SAMPLE_ROWS = 500
-_CLUSTER_STEPS = 6
+_SAMPLE_ROWS = 400
+_CLUSTER_STEPS = 4
 
 
 @dataclass(frozen=True)
@@ -47,9 +47,10 @@ def _dividing_direction(sample: Host) -> tuple[Host, float]:
         direction /= np.abs(direction).max() or 1.0
     beyond = sample @ direction > 0
     for _ in range(_CLUSTER_STEPS):
-        if beyond.all() or not beyond.any():
+        count, total = np.count_nonzero(beyond), beyond @ sample
+        if count in (0, len(sample)):
             break
-        first, second = sample[~beyond].mean(axis=0), sample[beyond].mean(axis=0)
+        first, second = total / (count - len(sample)), total / count
         direction = second - first
         beyond = sample @ direction > (first + second) @ direction / 2
     return direction / (np.linalg.norm(direction) or 1.0), 1 - float(beyond.mean())
@@ -77,9 +78,9 @@ def partition(points: Host, size: int, rng: np.random.Generator) -> tuple[Partit
             cores.append(own)
             return ~(len(members) - 1)
         normal, share = _dividing_direction(points[rng.choice(rows[:own], min(own, _SAMPLE_ROWS))])
-        heights = points[rows] @ normal
+        heights = points.take(rows, axis=0) @ normal
         count = own * max(1, round(cells * min(max(share, 0.25), 0.75) - 0.01)) // cells
-        order = np.argsort(heights[:own], kind="stable")
+        order = np.argpartition(heights[:own], [count - 1, count])
         low, high = heights[order[count - 1 : count + 1]]
         # Nudged, so that rounding cannot send equal points different ways.
         threshold = (low + high) / 2 + 1e-10 * np.abs(heights).max()

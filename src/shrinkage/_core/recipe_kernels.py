@@ -67,8 +67,8 @@ class Effort:
 
 
 EFFORTS = {
-    "quick": Effort((STEPPED, OBLIQUE), 30, 80, 256, 600, 2500, Plan(300, 400)),
-    "normal": Effort((STEPPED, OBLIQUE, SMOOTH), 60, 300, 400, 3600, 8000, Plan(1500, 1000)),
+    "quick": Effort((STEPPED, OBLIQUE), 30, 80, 256, 600, 2500, Plan(300, 400, 1)),
+    "normal": Effort((STEPPED, OBLIQUE, SMOOTH), 60, 300, 400, 3600, 8000, Plan(1500, 800)),
     "thorough": Effort(
         (STEPPED, OBLIQUE, SMOOTH, SUPPLE, replace(STEPPED, logs=True)),
         120,
@@ -189,7 +189,7 @@ def _fit(
         residuals = exact.choice.held_out.residuals[slice(None) if part.inside else part.judged]
         return _Round(_Version(Mapped(metric, exact.expansion), residuals), None, exact.certificate)
     judged = None if part.inside or part.judged.all() else np.flatnonzero(part.judged)
-    large = fit_large(problem, request, effort.plan, seed, judged)
+    large = fit_large(problem, request, effort.plan.for_rows(len(rows)), seed, judged)
     assert large.choice.held_out is not None
     whole = _Version(Mapped(metric, large.model), large.choice.held_out.residuals)
     broad = _Version(Mapped(metric, large.trend), large.trend_residuals)
