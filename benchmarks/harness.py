@@ -24,6 +24,11 @@ def data_file(name: str) -> Path:
     return DATA / name
 
 
+def wanted(name: str) -> bool:
+    """SHRINKAGE_TABLES may list the only data sets to run."""
+    return name in os.environ.get("SHRINKAGE_TABLES", name).split()
+
+
 @dataclass(frozen=True)
 class Measurement:
     seconds: float

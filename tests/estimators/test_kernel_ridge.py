@@ -154,4 +154,4 @@ def test_bad_settings_are_named(problem, settings, message):
 
 def test_a_job_too_large_for_memory_is_refused_with_its_size():
     with pytest.raises(InputError, match=r"1,000,000 rows needs [\d,.]+ GB"):
-        KernelRidge().fit(np.arange(1e6)[:, None], np.arange(1e6))
+        KernelRidge(solver="exact").fit(np.arange(1e6)[:, None], np.arange(1e6))

@@ -8,7 +8,7 @@ from shrinkage._core.arrays import TINY
 # A direct solver should do far better. A larger gap means that rounding has spoilt the answer.
 DIRECT_TOLERANCE = 1e-6
 # The share of the constant model's objective below which a fit counts as exact.
-_EXACT_FIT = 1e-10
+EXACT_FIT = 1e-10
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def worst(certificates: Iterable[Certificate]) -> Certificate:
 
 def relative_gap(objective: float, lower_bound: float, baseline: float) -> float:
     """`baseline` is the constant model's objective: it keeps an exact fit from being 0/0."""
-    return max(objective - lower_bound, 0.0) / max(objective, _EXACT_FIT * baseline, TINY)
+    return max(objective - lower_bound, 0.0) / max(objective, EXACT_FIT * baseline, TINY)
 
 
 def certify(

@@ -30,8 +30,9 @@ def city_block(points: Host, columns: Host, out: Host) -> None:
         sparse[j] = 2 * np.count_nonzero(points[:, j]) < count
     for start in range(0, columns.shape[1], 1024):
         shared = np.zeros(min(1024, columns.shape[1] - start), out.dtype)
-        for j in np.flatnonzero(sparse):
-            shared += np.abs(columns[j, start : start + 1024])
+        for j in range(width):
+            if sparse[j]:
+                shared += np.abs(columns[j, start : start + 1024])
         for i in range(count):
             row = out[i, start : start + 1024]
             for k in range(row.shape[0]):

@@ -59,7 +59,9 @@ def judged_shares(parts: Sequence[Part]) -> list[Host]:
 def _part(count: int, folds: Sequence[Fold] | None, chosen: Host) -> Part:
     if not folds:
         return Part(chosen, np.flatnonzero(~chosen))
-    inside, outside = ([folds[k] for k in np.flatnonzero(side)] for side in (chosen, ~chosen))
+    inside, outside = (
+        [folds[k] for k in np.flatnonzero(side).tolist()] for side in (chosen, ~chosen)
+    )
     rows = np.delete(np.arange(count), held_out_positions(inside))
     return Part(np.repeat(chosen, [len(fold.test) for fold in folds]), rows, inside, outside)
 

@@ -103,7 +103,9 @@ def learn_bandwidths(blocks: Sequence[Rows], radial: Radial, start: Host) -> Hyp
         )
         value, by_bandwidth, by_alpha = (sum(terms) for terms in zip(*parts, strict=True))
         value += offsets @ offsets / (2 * PRIOR_DEVIATION**2)
-        gradient = np.r_[by_alpha, by_bandwidth.sum(), by_bandwidth + offsets / PRIOR_DEVIATION**2]
+        gradient = np.r_[
+            by_alpha, np.sum(by_bandwidth), by_bandwidth + offsets / PRIOR_DEVIATION**2
+        ]
         return value / size, gradient / size
 
     reach = (-_LOG_BANDWIDTH_REACH, _LOG_BANDWIDTH_REACH)

@@ -25,7 +25,7 @@ from shrinkage._core.arrays import (
     take,
     to_host,
 )
-from shrinkage._core.certificate import Certificate, certify
+from shrinkage._core.certificate import EXACT_FIT, Certificate, certify
 from shrinkage._core.folds import Fold
 from shrinkage._core.kernel_ridge import KernelProblem
 from shrinkage._core.kernels import Anchors, Expansion
@@ -35,6 +35,7 @@ from shrinkage._core.rows import Rows
 
 TOLERANCE = 1e-4
 _MOST_ITERATIONS = 200
+_RESTARTS = 3
 # A landmark is dropped if the others explain all but this share of its variance.
 _REDUNDANT = 1e-10
 _MOST_CACHED = 2**28
@@ -176,41 +177,50 @@ def fit_landmarks(
 ) -> LandmarkFit:
     """Fit all the rows and, in the same passes over them, the training rows of each fold."""
     equations, xp = _Equations(rows, basis, alpha, folds), namespace(rows.Y)
-    targets, baselines = rows.Y.shape[1], column_squares(rows.centre(rows.Y)[0].dense())
-    baseline = float(xp.sum(baselines))
+    targets, baselines = rows.Y.shape[1], to_host(column_squares(rows.centre(rows.Y)[0].dense()))
     unknowns = full((len(basis.anchors) + 1, equations.fits * targets), 0, rows.Y)
-    descent = equations.descent(unknowns, with_targets=True)
-    direction, excess = equations.precondition(descent)
-    energy, objectives, iterations = xp.sum(descent * direction, axis=0), to_host(baselines), 0
-
-    def solved() -> bool:
-        allowed = TOLERANCE / 2 * np.maximum(objectives, 1e-10 * to_host(baselines))
-        # The folds need no proof, so for them the step's own estimate of the excess will do.
-        estimates = to_host(energy).reshape(-1, targets)
-        return bool(
-            np.all(to_host(excess)[:targets] <= allowed) and np.all(estimates <= 10 * allowed)
-        )
-
-    while iterations < _MOST_ITERATIONS and not solved():
-        change = equations.descent(direction, with_targets=False)
-        curvature = -xp.sum(direction * change, axis=0)
-        length = energy * reciprocal(curvature, curvature > 0)
-        unknowns, descent = unknowns + length * direction, descent + length * change
-        objectives = objectives - to_host(length * energy)[:targets]
-        step, excess = equations.precondition(descent)
-        previous, energy = energy, xp.sum(descent * step, axis=0)
-        direction = step + direction * energy * reciprocal(previous, previous > 0)
-        iterations += 1
-
     residuals = full((len(rows), equations.fits, targets), 0, rows.Y)
-    excess = equations.precondition(equations.descent(unknowns, True, residuals))[1]
-    penalties = equations.alpha * column_squares(unknowns[:-1, :])
-    objective = float(xp.sum(rows.all_weights @ residuals[:, 0, :] ** 2 + penalties[:targets]))
-    bound = objective - float(xp.sum(excess[:targets]))
-    certificate = certify(objective, bound, baseline, TOLERANCE, iterations)
+    descent, objectives, iterations = equations.descent(unknowns, True), baselines, 0
+    # The iterations' running gradient drifts, which matters when the fit is nearly exact.
+    for _ in range(_RESTARTS):
+        allowed = _MOST_ITERATIONS - iterations
+        change, steps = _conjugate_gradients(equations, descent, objectives, baselines, allowed)
+        unknowns, iterations = unknowns + change, iterations + steps
+        descent = equations.descent(unknowns, True, residuals)
+        penalties = equations.alpha * column_squares(unknowns[:-1, :])
+        objectives = to_host(rows.all_weights @ residuals[:, 0, :] ** 2 + penalties[:targets])
+        objective = float(objectives.sum())
+        bound = objective - float(xp.sum(equations.precondition(descent)[1][:targets]))
+        certificate = certify(objective, bound, float(baselines.sum()), TOLERANCE, iterations)
+        if certificate.converged:
+            break
     coef, intercept = equations.expansion(unknowns[:, :targets])
     return LandmarkFit(
         Expansion(basis.anchors, coef, intercept + equations.y_mean),
         residuals,
         replace(certificate, problem=f"{len(basis.anchors):,} landmarks"),
     )
+
+
+def _conjugate_gradients(
+    equations: _Equations, descent: Array, objectives: Host, baselines: Host, most_steps: int
+) -> tuple[Array, int]:
+    """The change in the unknowns that brings each target within tolerance, and the steps taken."""
+    xp, targets = equations.xp, len(objectives)
+    direction, excess = equations.precondition(descent)
+    energy, change = xp.sum(descent * direction, axis=0), xp.zeros_like(descent)
+    for steps in range(most_steps):
+        allowed = TOLERANCE / 2 * np.maximum(objectives, EXACT_FIT * baselines)
+        # The folds need no proof, so for them the step's own estimate of the excess will do.
+        estimates = to_host(energy).reshape(-1, targets)
+        if np.all(to_host(excess)[:targets] <= allowed) and np.all(estimates <= 10 * allowed):
+            return change, steps
+        response = equations.descent(direction, with_targets=False)
+        curvature = -xp.sum(direction * response, axis=0)
+        length = energy * reciprocal(curvature, curvature > 0)
+        change, descent = change + length * direction, descent + length * response
+        objectives = objectives - to_host(length * energy)[:targets]
+        step, excess = equations.precondition(descent)
+        previous, energy = energy, xp.sum(descent * step, axis=0)
+        direction = step + direction * energy * reciprocal(previous, previous > 0)
+    return change, most_steps

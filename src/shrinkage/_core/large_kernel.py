@@ -115,7 +115,7 @@ def fit_large(
         folds = few_folds(request.folds)
     else:
         folds = random_folds(len(rows), seed) if judged is None else [Fold(judged)]
-    numbers = plan.numbers(*rows.X.shape, (1 + len(folds)) * rows.Y.shape[1])
+    numbers = plan.numbers(len(rows), rows.X.shape[1], (1 + len(folds)) * rows.Y.shape[1])
     require_memory(numbers, f"A kernel fit on {len(rows):,} rows", "Use fewer rows or targets.")
     points = to_host(problem.anchors.points)
     tree, cores = partition(points, plan.neighbourhood, rng)

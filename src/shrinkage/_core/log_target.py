@@ -40,7 +40,11 @@ class LogScale:
         return self.origin + self.sign * self.factor * np.exp(np.minimum(logs, self.highest))
 
     def calibrated(self, logs: Host, Y: Host, weights: Host) -> "LogScale":
-        """With the factor at which these held-out predictions have the targets' mean."""
+        """With the factor at which these held-out predictions have the targets' mean.
+
+        Their mean error in logs is taken off first: it would be a peek at a later period's level.
+        """
+        logs = logs + np.average(self.logs(Y) - logs, axis=0, weights=weights)
         shares = weights @ (Y - self.origin) / (weights @ (self.restore(logs) - self.origin))
         return replace(self, factor=self.factor * float(shares[0]))
 

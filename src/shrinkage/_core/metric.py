@@ -94,7 +94,7 @@ class Bins:
     def of(cls, X: Host, ties: Host, used: Host, bins: int, rng: np.random.Generator) -> "Bins":
         sample = X if len(X) <= _KNOT_ROWS else X[rng.choice(len(X), _KNOT_ROWS, replace=False)]
         sample = np.vstack([sample, X.min(axis=0), X.max(axis=0)])
-        all_knots, by_value, by_rank = [], [], []
+        all_knots, by_value, by_rank = list[Host](), list[Host](), list[Host]()
         for ordered, tied in zip(np.sort(sample.T), np.bincount(ties)[ties] > 1, strict=True):
             knots = _knots(ordered, bins)
             ranks = np.searchsorted(ordered, knots) + np.searchsorted(ordered, knots, "right")

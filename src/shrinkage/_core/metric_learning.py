@@ -60,7 +60,7 @@ class _Blocks:
     def draw(self, points: Host, power: int) -> tuple[Host, list[Host] | None]:
         """Row positions, and the sets among them to hold out."""
         if self.folds and self.labels is None:
-            fold = self.folds[self.rng.integers(len(self.folds))]
+            fold = self.folds[int(self.rng.integers(len(self.folds)))]
             among = np.union1d(fold.test, fold.training_rows(self.count))
             block = self._among(among, points, power)
             tests = [np.flatnonzero(np.isin(block, fold.test))]

@@ -181,9 +181,10 @@ def _fit(
     origin = rows.X.mean(axis=0) if RADIAL[name].power == 2 else None
     problem = KernelProblem.of(rows, Kernel(name, origin=origin))
     alpha *= rows.total_weight / len(rows)
-    request = Request(np.full(rows.Y.shape[1], alpha), folds=part.inside)
+    alphas = np.full(rows.Y.shape[1], alpha)
+    request = Request(alphas, folds=part.inside)
     if suits_exact(rows, request, effort.exact_rows):
-        request = replace(request, alpha=np.maximum(request.alpha, weakest_quick_strength(rows)))
+        request = replace(request, alpha=np.maximum(alphas, weakest_quick_strength(rows)))
         exact = fit_kernel_ridge(problem, request)
         assert exact.choice.held_out is not None
         residuals = exact.choice.held_out.residuals[slice(None) if part.inside else part.judged]
