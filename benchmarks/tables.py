@@ -1,60 +1,137 @@
-"""The table model's accuracy on real tables, beside gradient boosting, with 25% held out."""
+"""The table model on every table with one target, beside its peers, with 25% held out."""
 
 import json
-import os
 import warnings
 from functools import partial
 
+import lightgbm
 import numpy as np
 import pandas as pd
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.cross_decomposition import PLSRegression
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-from sklearn.model_selection import train_test_split
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import RidgeClassifierCV, RidgeCV
+from sklearn.metrics import log_loss
+from sklearn.model_selection import GridSearchCV, KFold, train_test_split
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from benchmarks.harness import data_file, heading, once, row
+from benchmarks.harness import data_file, heading, once, row, wanted
 from shrinkage import TableClassifier, TableRegressor, read_table
 
-MOST_ROWS = 10_000
+SPECTRA = ("tecator", "gasoline")
 
 
-def _split_count(rows: int) -> int:
-    return 10 if rows < 500 else 3 if rows < 2000 else 1
+def _ours(X, y, classes):
+    return (TableClassifier if classes else TableRegressor)().fit(X, y)
 
 
-def _trial(X: pd.DataFrame, y: pd.Series, classes: bool, seed: int) -> list[float]:
-    """Our loss, boosting's, the coverage of 90% intervals, and our seconds."""
-    train, test, known, truth = train_test_split(
-        X, y, test_size=0.25, random_state=seed, stratify=y if classes else None
+def _boosting(X, y, classes):
+    kind = HistGradientBoostingClassifier if classes else HistGradientBoostingRegressor
+    return kind(random_state=0).fit(X, y)
+
+
+def _lightgbm(X, y, classes):
+    """Early stopping on a fifth of the rows picks the rounds; it is then refitted on all rows."""
+    kind = lightgbm.LGBMClassifier if classes else lightgbm.LGBMRegressor
+    make = partial(kind, learning_rate=0.05, random_state=0, verbose=-1)
+    train, valid, known, truth = _split(X, y, classes, 0.2, 0)
+    stopping = [lightgbm.early_stopping(50, verbose=False)]
+    trial = make(n_estimators=5000).fit(train, known, eval_set=[(valid, truth)], callbacks=stopping)
+    return make(n_estimators=trial.best_iteration_).fit(X, y)
+
+
+def _ridge(X, y, classes):
+    categories = make_column_selector(dtype_include="category")
+    columns = make_column_transformer(
+        (OneHotEncoder(handle_unknown="ignore", sparse_output=False), categories),
+        remainder=make_pipeline(SimpleImputer(), StandardScaler()),
     )
-    ours = TableClassifier() if classes else TableRegressor()
-    peer = (HistGradientBoostingClassifier if classes else HistGradientBoostingRegressor)(
-        random_state=0
+    kind = RidgeClassifierCV if classes else RidgeCV
+    return make_pipeline(columns, kind(alphas=np.logspace(-6, 6, 25))).fit(X, y)
+
+
+def _partial_least_squares(X, y, classes):
+    grid = {"n_components": range(1, 26), "scale": [False, True]}
+    folds = KFold(10, shuffle=True, random_state=0)
+    return GridSearchCV(PLSRegression(), grid, cv=folds, scoring="neg_mean_squared_error").fit(X, y)
+
+
+MODELS = {"shrinkage": _ours, "Boosting": _boosting, "LightGBM": _lightgbm, "`RidgeCV`": _ridge}
+
+
+def _split(X, y, classes, share, seed):
+    return train_test_split(
+        X, y, test_size=share, random_state=seed, stratify=y if classes else None
     )
-    seconds = once(partial(ours.fit, train, known)).seconds
-    guesses = ours.predict(test), peer.fit(train, known).predict(test)
+
+
+def _trial(fit, X, y, classes, seed) -> dict[str, float]:
+    train, test, known, truth = _split(X, y, classes, 0.25, seed)
+    cost = once(partial(fit, train, known, classes))
+    model, guesses = cost.result, cost.result.predict(test)
+    wrong = guesses != truth if classes else (guesses - truth) ** 2
+    result = {"seconds": cost.seconds, "loss": np.mean(wrong)}
+    if hasattr(model, "predict_proba"):
+        result["log loss"] = log_loss(truth, model.predict_proba(test), labels=model.classes_)
+    if isinstance(model, TableRegressor):
+        result["covered"] = truth.between(*model.predict_interval(test)).mean()
+        record = model._record
+        result["expected"] = np.mean((record.truth - record.predicted) ** 2)
+    return result
+
+
+def _scores(fit, X, y, classes) -> pd.Series:
+    """Means over the splits. `error` is the error rate, or the root of the mean squared error."""
+    splits = 10 if len(X) < 500 else 3 if len(X) < 2000 else 1
+    means = pd.DataFrame(_trial(fit, X, y, classes, seed) for seed in range(splits)).mean()
+    means["error"] = means["loss"] if classes else means["loss"] ** 0.5
+    return means
+
+
+def _shown(scores: pd.Series, classes: bool) -> str:
+    error = f"{scores['error']:,.0f}" if scores["error"] >= 1000 else f"{scores['error']:.3g}"
     if classes:
-        return [*(np.mean(guess != truth) for guess in guesses), np.nan, seconds]
-    lower, upper = ours.predict_interval(test)
-    covered = np.mean((lower <= truth) & (truth <= upper))
-    return [*(np.mean((guess - truth) ** 2) for guess in guesses), covered, seconds]
+        error = f"{scores['error']:.1%}"
+        error += f" ({scores['log loss']:.3f})" if "log loss" in scores else ""
+    return (
+        f"{error}, {scores['seconds']:.2g} s"
+        if scores["seconds"] < 10
+        else f"{error}, {scores['seconds']:.0f} s"
+    )
 
 
 def run() -> None:
     warnings.simplefilter("ignore")
-    only = os.environ.get("SHRINKAGE_TABLES", "").split()
-    columns = "Table", "Rows", "shrinkage", "Boosting", "Ratio", "90% intervals cover", "Fit"
-    heading("RMSE or error rate on held-out rows", *columns)
+    ratios, honesty, spectra = [], [], []
+    title = "RMSE, or error rate (log loss), and the time to fit"
+    heading(title, "Table", "Rows", *MODELS, "÷ Boosting", "÷ LightGBM")
     for entry in json.loads(data_file("tables/index.json").read_text()):
         name, classes = entry["file"].split(".")[0], entry["task"] == "classification"
-        if entry["rows"] > MOST_ROWS or not isinstance(entry["target"], str):
-            continue
-        if only and name not in only:
+        if not (isinstance(entry["target"], str) and wanted(name)):
             continue
         X = read_table(data_file(f"tables/{entry['file']}")).drop(columns=entry["drop"])
         y = X.pop(entry["target"])
         X = X.astype(dict.fromkeys(X.select_dtypes("str"), "category"))
-        trials = [_trial(X, y, classes, seed) for seed in range(_split_count(len(X)))]
-        *losses, covered, seconds = np.mean(trials, axis=0)
-        ours, theirs = losses if classes else np.sqrt(losses)
-        shown = [f"{error:.1%}" if classes else f"{error:.3g}" for error in (ours, theirs)]
-        coverage = "" if classes else f"{covered:.1%}"
-        row(name, f"{len(X):,}", *shown, f"{ours / theirs:.2f}", coverage, f"{seconds:.2g} s")
+        X.columns = X.columns.str.replace(r"\W", "_", regex=True)  # LightGBM refuses some names.
+        ours, *peers = (_scores(fit, X, y, classes) for fit in MODELS.values())
+        ratios.append([ours["error"] / peer["error"] for peer in peers[:2]])
+        cells = [_shown(scores, classes) for scores in (ours, *peers)]
+        row(name, f"{len(X):,}", *cells, *(f"{ratio:.2f}" for ratio in ratios[-1]))
+        if not classes:
+            expected = (ours["expected"] / ours["loss"]) ** 0.5
+            honesty.append((name, f"{expected:.2f}", f"{ours['covered']:.1%}"))
+        if name in SPECTRA:
+            peer = _scores(_partial_least_squares, X, y, classes)
+            spectra.append((name, _shown(ours, classes), _shown(peer, classes)))
+
+    heading("Summary", "Peer", "Tables won", "Median ratio", "Worst ratio")
+    for peer, own in zip(("Boosting", "LightGBM"), np.transpose(ratios), strict=False):
+        row(peer, f"{np.sum(own < 1)} of {len(own)}", f"{np.median(own):.2f}", f"{own.max():.2f}")
+    heading("Honesty", "Table", "Reported ÷ measured RMSE", "90% intervals cover")
+    for cells in honesty:
+        row(*cells)
+    heading("Spectra", "Table", "shrinkage", "Tuned partial least squares")
+    for cells in spectra:
+        row(*cells)

@@ -79,8 +79,9 @@ def test_held_out_residuals_equal_real_refits(rng, monkeypatch, name):
             )
             dual = np.linalg.solve(system, (rows.Y[:, target] - trend)[near])
             corrections.append(kernel(rows.X[[row]], rows.X[near])[0] @ dual)
-        return trend[row] + np.mean(corrections)
+        return trend[row] + fit.model.share * np.mean(corrections)
 
+    assert fit.model.share > 0.5
     held, everyone = fit.choice.held_out, np.arange(300)
     for place in range(0, len(held.positions), 17):
         row, target = held.positions[place], place % 2

@@ -1,5 +1,6 @@
 """Kernel ridge without the n × n matrix: landmarks, then neighbourhoods on what they leave."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -62,14 +63,15 @@ class Plan:
 
 @dataclass(frozen=True)
 class Corrected:
-    """A model on landmarks, plus the mean of the neighbourhoods' corrections to it."""
+    """A model on landmarks, plus a `share` of the neighbourhoods' mean correction to it."""
 
     trend: Expansion
     patches: tuple[Patches, ...]
+    share: float
 
     def predict(self, X: Array) -> Array:
         corrections = sum(patches.predict(X) for patches in self.patches)
-        return self.trend.predict(X) + corrections / len(self.patches)
+        return self.trend.predict(X) + self.share * corrections / len(self.patches)
 
 
 @dataclass(frozen=True)
@@ -95,12 +97,11 @@ class LocalPosterior:
 
 @dataclass(frozen=True)
 class LargeFit:
-    """`trend` is the model on the `landmarks` alone, with held-out `trend_residuals`."""
+    """`trend` is the model on the `landmarks` alone."""
 
     model: Expansion | Corrected
     trend: Expansion
     landmarks: Host
-    trend_residuals: Array
     choice: Choice
     certificate: Certificate
     posterior: LocalPosterior
@@ -139,39 +140,46 @@ def fit_large(
     trend, landmarks = fit_landmarks(rows, basis, choice.alpha, folds), basis.positions
     del basis
     model: Expansion | Corrected = trend.expansion
-    remaining, certificate = trend.residuals[:, 1:, :], trend.certificate
+    held, certificate = _held_out(trend.residuals[:, 1:, :], folds, request), trend.certificate
     if local:
         more = (partition(points, plan.neighbourhood, rng) for _ in range(1, plan.partitions))
-        patches, left, proofs = zip(
-            *(
-                fit_patches(problem, cells, trend.residuals, choice.alpha, folds, not request.folds)
-                for cells in [(tree, cores), *more]
-            ),
-            strict=True,
-        )
-        remaining, count = sum(left) / len(left), sum(len(p.partition.members) for p in patches)
-        name = f"{count:,} neighbourhoods of {tree.members.shape[1]:,} rows"
-        certificate = replace(
-            worst([certificate, *proofs]), problem=f"{certificate.problem}, then {name}"
-        )
-        model = Corrected(trend.expansion, patches)
-
-    def held_out(residuals: Array) -> HeldOut:
-        pieces = [take(residuals[:, k, :], fold.test) for k, fold in enumerate(folds)]
-        if request.folds:
-            return HeldOut(held_out_positions(folds), namespace(residuals).concat(pieces))
-        tests = [fold.test for fold in folds]
-        return HeldOut(np.sort(np.concatenate(tests)), in_row_order(pieces, tests))
-
-    return LargeFit(
-        model,
-        trend.expansion,
-        landmarks,
-        held_out(trend.residuals[:, 1:, :]).residuals,
-        Choice(choice.alpha, choice.path, held_out=held_out(remaining)),
-        certificate,
+        fits = [
+            fit_patches(problem, cells, trend.residuals, choice.alpha, folds, not request.folds)
+            for cells in [(tree, cores), *more]
+        ]
+        patches, remaining, proofs = zip(*fits, strict=True)
+        gains = held.residuals - _held_out(sum(remaining) / len(fits), folds, request).residuals
+        share = _best_share(held.residuals, gains, take(rows.all_weights, held.positions))
+        held = replace(held, residuals=held.residuals - share * gains)
+        if share or plan.solver != "auto":
+            count, size = sum(len(p.partition.members) for p in patches), tree.members.shape[1]
+            name = f"{certificate.problem}, then {count:,} neighbourhoods of {size:,} rows"
+            certificate = replace(worst([certificate, *proofs]), problem=name)
+            model = Corrected(trend.expansion, patches, share)
+    choice, posterior = (
+        Choice(choice.alpha, choice.path, held_out=held),
         LocalPosterior(problem, tree, choice.alpha),
     )
+    return LargeFit(model, trend.expansion, landmarks, choice, certificate, posterior)
+
+
+def _held_out(residuals: Array, folds: Sequence[Fold], request: Request) -> HeldOut:
+    """Each fold's own rows, from residuals for all rows and folds (n × folds × t)."""
+    pieces = [take(residuals[:, k, :], fold.test) for k, fold in enumerate(folds)]
+    if request.folds:
+        return HeldOut(held_out_positions(folds), namespace(residuals).concat(pieces))
+    tests = [fold.test for fold in folds]
+    return HeldOut(np.sort(np.concatenate(tests)), in_row_order(pieces, tests))
+
+
+def _best_share(residuals: Array, gains: Array, weights: Array) -> float:
+    """The share of the gains, from 0 to 1, that leaves the least squared residuals.
+
+    Where the landmarks leave mostly noise, a neighbourhood's few rows would fit too much of it.
+    """
+    xp = namespace(gains)
+    along, size = (float(xp.sum(weights @ (gains * other))) for other in (residuals, gains))
+    return min(max(along / size, 0.0), 1.0) if size else 0.0
 
 
 def _tune_on_blocks(

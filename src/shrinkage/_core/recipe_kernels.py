@@ -82,19 +82,12 @@ EFFORTS = {
 
 
 @dataclass(frozen=True)
-class _Version:
-    """One model from a fit, with the residuals of its part's rows."""
+class _Round:
+    """One fit, with the residuals of its part's rows. `sketch` leaves out any neighbourhoods."""
 
     model: Predictor
+    sketch: Predictor
     residuals: Host
-
-
-@dataclass(frozen=True)
-class _Round:
-    """`broad` is the fit on landmarks alone, where neighbourhoods were added to it."""
-
-    whole: _Version
-    broad: _Version | None
     certificate: Certificate
 
 
@@ -149,14 +142,9 @@ def kernels(task: Task, effort: Effort) -> list[Candidate]:
     for number, machine in enumerate(machines):
         own = rounds[number * len(parts) : (number + 1) * len(parts)]
         name = f"{machine.kernel} kernel" + " on the log of the target" * machine.logs
-        used, proof = scale if machine.logs else None, worst([r.certificate for r in own])
-        whole = _candidate(name, [r.whole for r in own], parts, rows[positions], used)
-        if any(r.broad for r in own):
-            versions = [r.broad or r.whole for r in own]
-            broad = _candidate(f"{name}, landmarks alone", versions, parts, rows[positions], used)
-            candidates += [replace(whole, certificate=proof, sketch=broad.sketch), broad]
-        else:
-            candidates.append(replace(whole, certificate=proof))
+        candidates.append(
+            _candidate(name, own, parts, rows[positions], scale if machine.logs else None)
+        )
     return candidates
 
 
@@ -188,30 +176,27 @@ def _fit(
         exact = fit_kernel_ridge(problem, request)
         assert exact.choice.held_out is not None
         residuals = exact.choice.held_out.residuals[slice(None) if part.inside else part.judged]
-        return _Round(_Version(Mapped(metric, exact.expansion), residuals), None, exact.certificate)
+        model = Mapped(metric, exact.expansion)
+        return _Round(model, model, residuals, exact.certificate)
     judged = None if part.inside or part.judged.all() else np.flatnonzero(part.judged)
     large = fit_large(problem, request, effort.plan.for_rows(len(rows)), seed, judged)
     assert large.choice.held_out is not None
-    whole = _Version(Mapped(metric, large.model), large.choice.held_out.residuals)
-    broad = _Version(Mapped(metric, large.trend), large.trend_residuals)
-    return _Round(whole, None if large.model is large.trend else broad, large.certificate)
+    model, sketch = Mapped(metric, large.model), Mapped(metric, large.trend)
+    return _Round(model, sketch, large.choice.held_out.residuals, large.certificate)
 
 
 def _candidate(
-    name: str,
-    versions: Sequence[_Version],
-    parts: Sequence[Part],
-    held: Rows,
-    scale: LogScale | None,
+    name: str, rounds: Sequence[_Round], parts: Sequence[Part], held: Rows, scale: LogScale | None
 ) -> Candidate:
-    """The mean of the versions, each judged on its own part of the `held` rows."""
+    """The mean of the rounds, each judged on its own part of the `held` rows."""
     residuals = np.full(held.Y.shape, np.nan)
-    for version, part in zip(versions, parts, strict=True):
-        residuals[part.judged] = version.residuals
-    model, sketch = Blend.mean([version.model for version in versions]), versions[0].model
-    if scale is None:
-        return Candidate(name, model, residuals, sketch=sketch)
-    logs, judged = scale.logs(held.Y) - residuals, ~np.isnan(residuals[:, 0])
-    scale = scale.calibrated(logs[judged], held.Y[judged], held.all_weights[judged])
-    residuals = held.Y - scale.restore(logs)
-    return Candidate(name, OnLogScale(scale, model), residuals, sketch=OnLogScale(scale, sketch))
+    for fit, part in zip(rounds, parts, strict=True):
+        residuals[part.judged] = fit.residuals
+    model: Predictor = Blend.mean([fit.model for fit in rounds])
+    sketch, proof = rounds[0].sketch, worst(fit.certificate for fit in rounds)
+    if scale is not None:
+        logs, judged = scale.logs(held.Y) - residuals, ~np.isnan(residuals[:, 0])
+        scale = scale.calibrated(logs[judged], held.Y[judged], held.all_weights[judged])
+        model, sketch = OnLogScale(scale, model), OnLogScale(scale, sketch)
+        residuals = held.Y - scale.restore(logs)
+    return Candidate(name, model, residuals, proof, sketch=sketch)

@@ -18,6 +18,9 @@ from shrinkage._core.search import few_folds, random_folds
 
 Fit = TypeVar("Fit", component_regression.ComponentFit, penalised.PenalisedFit)
 
+_FEWEST_TO_SELECT = 20
+_MOST_SELECTION_WORK = 2e6
+
 
 def components(task: Task) -> Candidate:
     return _candidate(
@@ -30,6 +33,13 @@ def components(task: Task) -> Candidate:
 
 def low_rank(task: Task) -> Candidate:
     return _penalised(task, "low-rank regression", NuclearProblem)
+
+
+def suits_selection(task: Task) -> bool:
+    """Whether columns are so many for the rows that picking a few may win, and is affordable."""
+    count, width = task.rows.X.shape
+    affordable = count * min(count, width) * task.rows.Y.shape[1] <= _MOST_SELECTION_WORK
+    return affordable and task.ties.max() + 1 > max(count / 4, _FEWEST_TO_SELECT)
 
 
 def group_lasso(task: Task) -> Candidate:

@@ -38,7 +38,10 @@ def find_channels(X: Host, candidates: Host, means: Host, scales: Host) -> Chann
     jumps = np.abs(np.diff(np.log(scales[candidates])))
     ends = np.flatnonzero((correlations < _BREAK) | (jumps > np.log(_JUMP))) + 1
     run = max(np.split(np.arange(len(candidates)), ends), key=len)
-    if len(run) < _FEWEST_CHANNELS or np.median(correlations[run[:-1]]) < _SMOOTH:
+    if len(run) < max(_FEWEST_CHANNELS, len(candidates) / 4):
+        return None
+    levels = 1 + np.count_nonzero(np.diff(np.sort(sample[:, run], axis=0), axis=0), axis=0)
+    if np.median(correlations[run[:-1]]) < _SMOOTH or np.median(levels) <= 2:
         return None
     return Channels(candidates[run], means[candidates[run]], scales[candidates[run]])
 

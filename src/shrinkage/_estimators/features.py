@@ -15,7 +15,7 @@ MOST_CATEGORIES = 200
 # With more categories than this, each is also described by its rows' targets.
 MANY_CATEGORIES = 20
 # Beside such a description, only this many need an indicator of their own.
-_MOST_INDICATORS = 40
+_MOST_INDICATORS = 60
 _MOST_WORDS = 60
 # Each cycle's period, and the span of data, in days, from which it can be told from a trend.
 _CYCLES = {"day": (1.0, 2.0), "week": (7.0, 21.0), "year": (365.2425, 540.0)}

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from shrinkage._cells.columns import interpret
 from shrinkage._cells.headers import Headers
-from shrinkage._core import cross_fit, recipe, recipe_spectra
+from shrinkage._core import cross_fit, recipe, recipe_refits, recipe_spectra
 from shrinkage._core.arrays import Host
 from shrinkage._core.blend import blend_weights
 from shrinkage._core.certificate import Certificate, worst
@@ -166,10 +166,12 @@ class TableModel(BaseEstimator):
         return split(count, folds, rng)
 
     def _candidates(self, task: Task, constant: Candidate) -> list[Candidate]:
-        linear = recipe.linear(task)
-        linear = replace(linear, predictor=Mapped(Fence.around(task.rows.X), linear.predictor))
+        fence, linear = Fence.around(task.rows.X), [recipe.linear(task)]
+        if recipe_refits.suits_selection(task):
+            linear.append(recipe_refits.group_lasso(task))
+        linear = [replace(c, predictor=Mapped(fence, c.predictor)) for c in linear]
         views = recipe_spectra.views(task, self._encoder.spectrum(task.rows.X), self._effort)
-        return [*kernels(task, self._effort), linear, *views, constant]
+        return [*kernels(task, self._effort), *linear, *views, constant]
 
     def _derives_features(self) -> bool:
         """Whether features may be derived from the targets."""
