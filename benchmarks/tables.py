@@ -13,7 +13,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import RidgeClassifierCV, RidgeCV
 from sklearn.metrics import log_loss
-from sklearn.model_selection import GridSearchCV, KFold, train_test_split
+from sklearn.model_selection import KFold, train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
@@ -53,9 +53,16 @@ def _ridge(X, y, classes):
 
 
 def _partial_least_squares(X, y, classes):
-    grid = {"n_components": range(1, 26), "scale": [False, True]}
-    folds = KFold(10, shuffle=True, random_state=0)
-    return GridSearchCV(PLSRegression(), grid, cv=folds, scoring="neg_mean_squared_error").fit(X, y)
+    """Up to 25 components, with or without scaling, chosen by ten folds."""
+    X, y, losses = X.to_numpy(), y.to_numpy(), np.zeros((2, 25))
+    for train, test in KFold(10, shuffle=True, random_state=0).split(X):
+        for scale in (0, 1):  # The first k components do not depend on the later ones.
+            scores = PLSRegression(25, scale=bool(scale)).fit(X[train], y[train]).transform(X)
+            slopes = y[train] @ scores[train] / np.sum(scores[train] ** 2, axis=0)
+            guesses = y[train].mean() + np.cumsum(scores[test] * slopes, axis=1)
+            losses[scale] += np.sum((guesses - y[test, None]) ** 2, axis=0)
+    scale, position = np.unravel_index(losses.argmin(), losses.shape)
+    return PLSRegression(position + 1, scale=bool(scale)).fit(X, y)
 
 
 MODELS = {"shrinkage": _ours, "Boosting": _boosting, "LightGBM": _lightgbm, "`RidgeCV`": _ridge}

@@ -4,7 +4,9 @@ from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit
 
-from shrinkage import InputError, KernelRidge, KernelRidgeClassifier, Ridge
+from shrinkage import InputError, KernelRidge, KernelRidgeClassifier, Ridge, load, save
+from shrinkage._core import kernel_ridge
+from shrinkage._estimators import kernel_ridge as estimators
 
 WIDTHS = np.array([1.5, 2.0, 3.0])
 
@@ -143,6 +145,9 @@ def test_classifier_separates_rings(rng):
         ({"bandwidth": 0}, "bandwidth must be a number > 0"),
         ({"bandwidth": [1, 2]}, "one per column"),
         ({"kernel": "precomputed"}, "square"),
+        ({"solver": "cg"}, "solver must be one of"),
+        ({"n_landmarks": 0}, "n_landmarks"),
+        ({"kernel": lambda S, T: -S @ T.T, "solver": "landmarks"}, "not positive semi-definite"),
         ({"kernel": lambda S, T: 1.0}, "must return"),
         ({"kernel": lambda S, T: -S @ T.T}, "not positive semi-definite"),
     ],
@@ -150,6 +155,67 @@ def test_classifier_separates_rings(rng):
 def test_bad_settings_are_named(problem, settings, message):
     with pytest.raises(InputError, match=message):
         KernelRidge(**settings).fit(*problem[:2])
+
+
+@pytest.mark.parametrize("name", [*KERNELS, "callable"])
+def test_landmarks_on_every_row_are_the_exact_fit(problem, rng, name):
+    (X, Y, weights), new = problem, rng.standard_normal((6, 3))
+    kernel, weights[3] = KERNELS.get(name, KERNELS["matern"]), 0
+    model = KernelRidge(0.1, kernel=name if name in KERNELS else kernel, bandwidth=WIDTHS)
+    expected = model.fit(X, Y, weights).predict(new, return_std=True)
+    model.set_params(solver="landmarks").fit(X, Y, weights)
+    assert_allclose(model.predict(new, return_std=True), expected, rtol=1e-4)
+    assert_allclose(kernel(new, X) @ model.dual_coef_ + model.intercept_, expected[0], rtol=1e-4)
+
+
+@pytest.mark.parametrize("solver", ["landmarks", "neighbourhoods"])
+def test_large_solvers_tune_cover_and_are_saved(rng, solver, tmp_path):
+    X = rng.uniform(-1, 1, (2400, 2))
+    y = np.sin(4 * X[:, 0]) * X[:, 1] + 0.1 * rng.standard_normal(2400)
+    model = KernelRidge(bandwidth=0.7, solver=solver, n_landmarks=60).fit(X[:400], y[:400])
+    assert (model.solver_, model.certificate_.converged) == (solver, True)
+    assert "landmarks" in model.certificate_.problem
+    assert model.alpha_ == model.path_.alphas[model.path_.loss.argmin()]
+    assert np.std(model.loo_residuals_) == pytest.approx(0.1, rel=0.2)
+    save(model, tmp_path / "model.npz")
+    model = load(tmp_path / "model.npz")
+    predictions, deviations = model.predict(X[400:], return_std=True)
+    assert np.std((predictions - y[400:]) / deviations) == pytest.approx(1, rel=0.15)
+    lower, upper = model.predict_interval(X[400:])
+    assert np.mean((lower <= y[400:]) & (y[400:] <= upper)) == pytest.approx(0.9, abs=0.05)
+
+
+@pytest.mark.parametrize("solver", ["landmarks", "neighbourhoods"])
+def test_large_solvers_on_degenerate_input(problem, solver):
+    X, Y, _ = problem
+    model = KernelRidge(solver=solver)
+    assert_allclose(model.fit(X, np.full(25, 3.0)).predict(X), 3)
+    assert_allclose(model.fit(0 * X, Y).predict(X[:1])[0], Y.mean(axis=0))
+    assert np.isfinite(model.fit(X[:2], Y[:2]).predict(X)).all()
+    assert_allclose(
+        model.set_params(alpha=0, kernel="laplacian").fit(X, Y).predict(X), Y, atol=1e-5
+    )
+
+
+def test_the_solver_follows_size_and_memory(rng, monkeypatch):
+    X = rng.standard_normal((200, 2))
+    y, model = (
+        np.sin(4 * X[:, 0]),
+        KernelRidge(0.01, kernel="laplacian", bandwidth=1, n_landmarks=20),
+    )
+    assert model.fit(X, y).solver_ == "exact"
+    with monkeypatch.context() as patch:
+        patch.setattr(kernel_ridge, "spare_numbers", lambda: 200**2)
+        assert model.fit(X, y).solver_ == "neighbourhoods"
+    monkeypatch.setattr(estimators, "_MOST_EXACT_ROWS", 100)
+    assert model.fit(X, y).solver_ == "neighbourhoods"
+    assert model.set_params(kernel="gaussian", bandwidth=30).fit(X, y).solver_ == "landmarks"
+
+
+def test_a_noiseless_target_is_still_certified(rng):
+    X = rng.random((8000, 2))
+    model = KernelRidge(1e-8, bandwidth=0.5, solver="landmarks", n_landmarks=150)
+    assert model.fit(X, np.sin(3 * X[:, 0]) * X[:, 1]).certificate_.converged
 
 
 def test_a_job_too_large_for_memory_is_refused_with_its_size():

@@ -5,10 +5,14 @@ from scipy.optimize import nnls
 
 from shrinkage._core.arrays import Host
 
+# As many imagined rows on which the models err independently.
+_DOUBT_ROWS = 20
+
 
 def blend_weights(residuals: Host, row_weights: Host) -> Host:
     """The non-negative weights, summing to 1, of least Σ wᵢ‖Σⱼ weightⱼ residualⱼᵢ‖².
 
+    A penalty on the squared weights spreads them when rows are too few to tell the models apart.
     Non-negative least squares that only asks for a sum near 1 finds a multiple of them.
     """
     design = np.column_stack([(np.sqrt(row_weights)[:, None] * r).ravel() for r in residuals])
@@ -16,5 +20,7 @@ def blend_weights(residuals: Host, row_weights: Host) -> Host:
     if best == 0:
         return np.eye(len(residuals))[np.argmin(np.linalg.norm(design, axis=0))]
     root = np.linalg.qr(design / best, mode="r")
+    spread = np.diag(np.linalg.norm(root, axis=0)) * (_DOUBT_ROWS / len(row_weights)) ** 0.5
+    root = np.vstack([root, spread])
     weights = nnls(np.vstack([root, np.ones(len(residuals))]), np.r_[np.zeros(len(root)), 1.0])[0]
     return weights / weights.sum()

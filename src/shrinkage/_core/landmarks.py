@@ -32,6 +32,7 @@ from shrinkage._core.kernels import Anchors, Expansion
 from shrinkage._core.linalg import eigh, gram, require_finite
 from shrinkage._core.resources import parallel_reduce, spare_numbers
 from shrinkage._core.rows import Rows
+from shrinkage._errors import InputError
 
 TOLERANCE = 1e-4
 _MOST_ITERATIONS = 200
@@ -65,6 +66,8 @@ class LandmarkBasis:
         sample = rng.permutation(len(problem.rows))[: sample_size(len(problem.rows), count)]
         matrix = to_host(problem.anchors[sample[:count]].square())
         require_finite(matrix)
+        if matrix.diagonal().min() < 0:
+            raise InputError("The kernel is not positive semi-definite.")
         floor = max(_REDUNDANT * matrix.diagonal().max(), TINY)
         factor, pivots, rank, _ = scipy.linalg.lapack.dpstrf(matrix.T, tol=floor, overwrite_a=True)
         upper = np.triu(factor[:rank, :rank]) if rank else np.ones((1, 1))

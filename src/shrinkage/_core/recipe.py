@@ -8,7 +8,7 @@ import numpy as np
 from shrinkage._core.arrays import Host
 from shrinkage._core.certificate import Certificate
 from shrinkage._core.cross_fit import Part
-from shrinkage._core.folds import Fold
+from shrinkage._core.folds import Fold, held_out_positions
 from shrinkage._core.members import LinearMember, PolynomialMember, Predictor
 from shrinkage._core.polynomial import fit_polynomial
 from shrinkage._core.ridge import RidgeFit, fit_ridge
@@ -34,6 +34,17 @@ class Task:
     seed: int
     announce: Callable[[str], None]
 
+    @property
+    def positions(self) -> Host:
+        """The rows that held-out residuals belong to."""
+        return held_out_positions(self.folds) if self.folds else np.arange(len(self.rows))
+
+    @property
+    def rounds(self) -> Sequence[Part]:
+        """The parts or, where rows are too few to spare any, one that both tunes and judges."""
+        judged, rows = np.ones(len(self.positions), bool), np.arange(len(self.rows))
+        return self.parts or [Part(judged, rows, self.folds, self.folds)]
+
 
 @dataclass(frozen=True)
 class Candidate:
@@ -51,7 +62,7 @@ class Candidate:
     sketch: Predictor | None = None
 
 
-def _residuals(fit: RidgeFit) -> Host:
+def residuals_of(fit: RidgeFit) -> Host:
     assert fit.choice.held_out is not None
     return fit.choice.held_out.residuals
 
@@ -60,7 +71,7 @@ def constant(task: Task) -> Candidate:
     rows = task.rows
     fit = fit_ridge(replace(rows, X=np.zeros((len(rows), 1))), Request(folds=task.folds))
     coef = np.zeros((rows.X.shape[1], rows.Y.shape[1]))
-    return Candidate("constant", LinearMember(coef, fit.intercept), _residuals(fit))
+    return Candidate("constant", LinearMember(coef, fit.intercept), residuals_of(fit))
 
 
 def judged(task: Task, residuals: Host, of_part: Callable[[Part], Host]) -> Host:
@@ -77,13 +88,13 @@ def linear(task: Task) -> Candidate:
 
     def of_part(part: Part) -> Host:
         if not part.outside:  # One strength cannot overfit the leave-one-out error of many rows.
-            return _residuals(fit)
+            return residuals_of(fit)
         alpha = fit_ridge(task.rows, Request(folds=part.outside)).choice.alpha
-        return _residuals(fit_ridge(task.rows, Request(alpha, folds=part.inside)))
+        return residuals_of(fit_ridge(task.rows, Request(alpha, folds=part.inside)))
 
     member, residuals = (
         LinearMember(fit.coef, fit.intercept),
-        judged(task, _residuals(fit), of_part),
+        judged(task, residuals_of(fit), of_part),
     )
     return Candidate("ridge", member, residuals, fit.certificate, fit.choice.path)
 
@@ -94,14 +105,14 @@ def polynomial(task: Task) -> Candidate:
 
     def of_part(part: Part) -> Host:
         if not part.outside:
-            return _residuals(fit)
+            return residuals_of(fit)
         terms, tuned = fit_polynomial(task.rows, Request(folds=part.outside), None)
         request = Request(tuned.choice.alpha, folds=part.inside)
-        return _residuals(fit_polynomial(task.rows, request, int(terms.powers.max()))[1])
+        return residuals_of(fit_polynomial(task.rows, request, int(terms.powers.max()))[1])
 
     member = PolynomialMember(basis, LinearMember(fit.coef, fit.intercept))
     name, residuals = (
         f"polynomial of degree {basis.powers.max()}",
-        judged(task, _residuals(fit), of_part),
+        judged(task, residuals_of(fit), of_part),
     )
     return Candidate(name, member, residuals, fit.certificate, fit.choice.path)

@@ -8,7 +8,7 @@ import numpy as np
 from shrinkage._core.arrays import Host
 from shrinkage._core.certificate import Certificate, worst
 from shrinkage._core.cross_fit import Part
-from shrinkage._core.folds import held_out_positions, restrict
+from shrinkage._core.folds import restrict
 from shrinkage._core.kernel_ridge import (
     KernelProblem,
     fit_kernel_ridge,
@@ -51,7 +51,7 @@ SUPPLE = Machine("matern", Freedom(shape=0.2, ranks=0.5, mixing=1))
 
 @dataclass(frozen=True)
 class Effort:
-    """A metric takes `steps` on blocks of `block_rows`, and up to `most_steps` on a large table.
+    """A metric takes `steps`, or up to `most_steps` on a large table, on up to `block_rows`.
 
     Up to `averaged_rows`, each machine is the mean of three, with metrics from different rows.
     Past `exact_rows`, it is fitted by the `plan`.
@@ -100,10 +100,10 @@ def kernels(task: Task, effort: Effort) -> list[Candidate]:
     bins = Bins.of(
         rows.X, task.ties, task.local, _BINS if count > task.ties.max() else _FEW_BINS, rng
     )
-    positions = held_out_positions(task.folds) if task.folds else np.arange(count)
-    everything = Part(np.ones(len(positions), bool), np.arange(count), task.folds, task.folds)
-    parts = task.parts or [everything]
+    positions, parts = task.positions, task.rounds
     steps = int(min(effort.steps * max(1, (count / 2000) ** 0.5), effort.most_steps))
+
+    block_rows = int(np.clip(count / 4, 0.6 * effort.block_rows, effort.block_rows))
 
     def for_machine(rows: Rows, machine: Machine) -> Rows:
         return replace(rows, Y=scale.logs(rows.Y)) if scale and machine.logs else rows
@@ -118,7 +118,7 @@ def kernels(task: Task, effort: Effort) -> list[Candidate]:
         machine, lesson = jobs[job][0], lessons[jobs[job][1]]
         lesson = replace(lesson, rows=for_machine(lesson.rows, machine))
         radial, draws = RADIAL[machine.kernel], np.random.default_rng([task.seed, job])
-        return learn_metric(lesson, bins, radial, machine.freedom, steps, effort.block_rows, draws)
+        return learn_metric(lesson, bins, radial, machine.freedom, steps, block_rows, draws)
 
     learned = parallel_map(learn, range(len(jobs)))
 

@@ -6,13 +6,19 @@ import numpy as np
 
 from shrinkage._core import recipe
 from shrinkage._core.arrays import Host
+from shrinkage._core.band_relevance import band_scales
+from shrinkage._core.certificate import worst
 from shrinkage._core.linalg import svd
-from shrinkage._core.members import Mapped
+from shrinkage._core.members import LinearMember, Mapped
 from shrinkage._core.recipe import Candidate, Task
 from shrinkage._core.recipe_kernels import SMOOTH, Effort, kernels
+from shrinkage._core.ridge import fit_ridge
+from shrinkage._core.selection import Request
 from shrinkage._core.spectra import Channels, View
 
 _SAMPLE_ROWS = 2000
+_BAND_ROWS = 400
+_FEWEST_KERNEL_ROWS = 80
 _MOST_COMPONENTS = 20
 # Derivatives are smoothed over about this share of the channels.
 _SMOOTHING = 0.01
@@ -25,7 +31,7 @@ def views(task: Task, channels: Channels | None, effort: Effort) -> list[Candida
     if channels is None:
         return []
     sample = task.rows.X[:: len(task.rows) // _SAMPLE_ROWS + 1]
-    width, candidates = max(0.75, _SMOOTHING * len(channels.positions)), []
+    width, candidates = max(0.75, _SMOOTHING * len(channels.positions)), [_in_bands(task, channels)]
     for number, (normalised, derivative) in enumerate(_VIEWS):
         view = View(channels, normalised, derivative, width, np.ones(()))
         curves = view.curves(sample)
@@ -36,7 +42,7 @@ def views(task: Task, channels: Channels | None, effort: Effort) -> list[Candida
         # The channels keep their relative sizes, and together weigh as they did standardised.
         view = replace(view, projection=np.array(curves.shape[1] ** 0.5 / np.linalg.norm(values)))
         candidates.append(_through(view, recipe.linear(_viewed(task, view))))
-        if number < len(effort.machines):
+        if number < len(effort.machines) and len(sample) >= _FEWEST_KERNEL_ROWS:
             kept = min(
                 _MOST_COMPONENTS, len(sample) // 8 + 1, int(np.sum(values > 1e-6 * values[0]))
             )
@@ -44,6 +50,30 @@ def views(task: Task, channels: Channels | None, effort: Effort) -> list[Candida
             machines = kernels(_viewed(task, view), replace(effort, machines=(SMOOTH,)))
             candidates += [_through(view, candidate) for candidate in machines]
     return candidates
+
+
+def _in_bands(task: Task, channels: Channels) -> Candidate:
+    """The mean of ridge fits, each with the bands weighted on the rows outside one part."""
+    parts, fits, members = task.rounds, [], []
+    residuals = np.full((len(parts[0].judged), task.rows.Y.shape[1]), np.nan)
+    for part in parts:
+        sample = part.rows[:: len(part.rows) // _BAND_ROWS + 1]
+        scales = band_scales(task.rows[sample], channels.positions)
+        rows = replace(task.rows, X=task.rows.X * scales)
+        request = Request(folds=part.inside)
+        if part.outside:
+            request = replace(
+                request, alpha=fit_ridge(rows, Request(folds=part.outside)).choice.alpha
+            )
+        fits.append(fit := fit_ridge(rows, request))
+        members.append((scales[:, None] * fit.coef, fit.intercept))
+        residuals[part.judged] = recipe.residuals_of(fit)[
+            slice(None) if part.inside else part.judged
+        ]
+    member = LinearMember(*(np.mean(values, axis=0) for values in zip(*members, strict=True)))
+    return Candidate(
+        "ridge on weighted bands", member, residuals, worst(fit.certificate for fit in fits)
+    )
 
 
 def _viewed(task: Task, view: View) -> Task:

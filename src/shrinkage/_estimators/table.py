@@ -18,7 +18,7 @@ from shrinkage._core.arrays import Host
 from shrinkage._core.blend import blend_weights
 from shrinkage._core.certificate import Certificate, worst
 from shrinkage._core.cross_fit import Part
-from shrinkage._core.folds import Fold, held_out_positions
+from shrinkage._core.folds import Fold
 from shrinkage._core.importances import importances
 from shrinkage._core.level_effects import History
 from shrinkage._core.members import Blend, Fence, Mapped
@@ -120,9 +120,8 @@ class TableModel(BaseEstimator):
     def _blend_members(self, task: Task, method: str) -> tuple[Host, Host]:
         """Fit, blend and describe the members. Returns the judged rows and their residuals."""
         rows, rng = task.rows, np.random.default_rng(task.seed)
-        positions = held_out_positions(task.folds) if task.folds else np.arange(len(rows))
-        judged = np.any([part.judged for part in task.parts] or [positions >= 0], axis=0)
-        positions = positions[judged]
+        judged = np.any([part.judged for part in task.rounds], axis=0)
+        positions = task.positions[judged]
         baseline, row_weights = recipe.constant(task), rows.all_weights[positions]
         candidates = self._candidates(task, baseline)
         each = np.array([c.residuals[judged] for c in candidates])
@@ -169,9 +168,9 @@ class TableModel(BaseEstimator):
         fence, linear = Fence.around(task.rows.X), [recipe.linear(task)]
         if recipe_refits.suits_selection(task):
             linear.append(recipe_refits.group_lasso(task))
-        linear = [replace(c, predictor=Mapped(fence, c.predictor)) for c in linear]
-        views = recipe_spectra.views(task, self._encoder.spectrum(task.rows.X), self._effort)
-        return [*kernels(task, self._effort), *linear, *views, constant]
+        linear += recipe_spectra.views(task, self._encoder.spectrum(task.rows.X), self._effort)
+        fenced = [replace(c, predictor=Mapped(fence, c.predictor)) for c in linear]
+        return [*kernels(task, self._effort), *fenced, constant]
 
     def _derives_features(self) -> bool:
         """Whether features may be derived from the targets."""
