@@ -92,21 +92,23 @@ def test_what_is_left_out_or_suspect_is_noted(rng):
         assert expected in notes
 
 
-def test_unrelated_drifting_series_promise_no_gain_once_time_is_named(rng):
-    shares = []
+def test_unrelated_drifting_series_report_a_real_forecast_once_time_is_named(rng):
+    def fit(walks, count):
+        model = TableRegressor("quick", cv=2)
+        return model.fit(walks[:count, 1:], walks[:count, 0], time=np.arange(count))
+
+    errors = []
     for _ in range(8):
         walks = rng.standard_normal((80, 3)).cumsum(axis=0)
-        models = [
-            TableRegressor("quick").fit(walks[:, 1:], walks[:, 0], time=time)
-            for time in (None, np.arange(80))
+        careless = TableRegressor("quick").fit(walks[:, 1:], walks[:, 0])
+        assert "--time" in " ".join(careless.notes_)
+        misses = [
+            fit(walks, k).predict(walks[k:, 1:][:20]) - walks[k : k + 20, 0] for k in (40, 60)
         ]
-        assert "--time" in " ".join(models[0].notes_)
-        shares.append(
-            [reported_error(m) / rmse(m._record.truth - m._record.constant) for m in models]
-        )
-    flattered, honest = np.mean(shares, axis=0)
-    assert flattered < 0.7
-    assert honest > 0.8
+        errors.append([reported_error(careless), reported_error(fit(walks, 80)), rmse(misses)])
+    flattered, honest, real = np.mean(errors, axis=0)
+    assert flattered < 0.5 * real
+    assert honest == pytest.approx(real, rel=0.12)
 
 
 def test_groups_give_the_error_on_new_groups(rng):

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.cross_decomposition import PLSRegression
 
-from shrinkage import TableClassifier, TableRegressor, load, save
+from shrinkage import KernelRidge, TableClassifier, TableRegressor, load, save
 from shrinkage._core.folds import Fold
 from shrinkage._core.large_kernel import Plan
 from shrinkage._core.level_effects import History
@@ -48,7 +48,8 @@ def test_threshold_rules_among_irrelevant_columns(rng):
     X = rng.standard_normal((1500, 12))
     clean = 3.0 * ((X[:, 0] > 0.5) & (X[:, 1] < 0)) - 2 * (X[:, 2] > 1)
     model, errors = fit_and_miss(X, clean, 0.3, 800, rng)
-    assert np.median(np.abs(errors)) < 0.08
+    stationary = KernelRidge(bandwidth="per_feature").fit(X[:800], clean[:800])
+    assert rmse(errors) < 0.8 * rmse(stationary.predict(X[800:]) - clean[800:])
     assert model.feature_importances_[:3].sum() > 0.98
 
 

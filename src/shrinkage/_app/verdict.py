@@ -12,7 +12,7 @@ from shrinkage._estimators.record import Record
 from shrinkage._estimators.table import TableModel
 
 _METHODS = {
-    "rows": "Each row was predicted by a model fitted to all the others.",
+    "rows": "Each row was predicted by a model fitted to the others.",
     "folds": "Each fold of rows was predicted by a model fitted without it.",
     "groups": "Each group was predicted by a model fitted to the other groups.",
     "time": "Later rows were predicted by models fitted to earlier ones.",
@@ -119,6 +119,8 @@ def sentences(model: TableModel) -> list[str]:
         lines += _regression_words(errors)
         useful = max(error["r2"] for error in errors) > _REAL_GAIN
     lines.append(_METHODS[known["held_out"]])
+    if (judged := len(model._record.truth)) < known["rows"]:
+        lines[-1] += f" The error is that of {counted(judged, 'row')}."
     if not useful:
         return [*lines, "That is no real gain: these columns say little or nothing of the target."]
     leading = list(known["importances"].items())[:_MOST_COLUMNS]

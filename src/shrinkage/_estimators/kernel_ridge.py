@@ -87,10 +87,10 @@ class KernelModel(LeastSquares):
         if plan is None:
             fit = fit_kernel_ridge(problem, request)
             self._model = expansion = fit.expansion
-            self.solver_, choice = "exact", fit.choice
+            self.solver_, choice, anchored = "exact", fit.choice, kept
         else:
             fit = fit_large(problem, request, plan, settings.seed(self.random_state))
-            self._model, expansion, kept = fit.model, fit.trend, kept[fit.landmarks]
+            self._model, expansion, anchored = fit.model, fit.trend, kept[fit.landmarks]
             self.solver_ = "landmarks" if fit.model is fit.trend else "neighbourhoods"
             assert fit.choice.held_out is not None
             residuals = np.full(rows.Y.shape, np.nan)
@@ -98,9 +98,11 @@ class KernelModel(LeastSquares):
             choice = replace(fit.choice, loo_residuals=residuals)
         self._posterior = None if self._precomputed else fit.posterior
         dual, intercept = np.zeros((count, rows.Y.shape[1])), expansion.intercept
-        dual[kept] = expansion.dual
+        dual[anchored] = expansion.dual
         if kernel.function == "linear" and kernel.origin is not None:
+            # Restated for rows that have not had their mean taken off.
             intercept = intercept - kernel.origin @ (expansion.anchors.points.T @ expansion.dual)
+            dual[kept] -= np.outer(rows.all_weights / rows.total_weight, expansion.dual.sum(axis=0))
         self.dual_coef_ = self._shaped(dual, rows.X.dtype)
         self.intercept_ = self._shaped(intercept, rows.X.dtype)
         self.bandwidth_ = kernel.bandwidth if kernel.radial else None
