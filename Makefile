@@ -6,9 +6,10 @@ PYTHON ?= python3
 demo: .venv-demo/ready
 	.venv-demo/bin/shrinkage demo
 
-# The timeout stops one worker's idle BLAS threads from spinning on the other's core.
+# These settings stop one worker's idle threads from spinning on the other's core.
 test: .venv-dev/ready
-	OPENBLAS_THREAD_TIMEOUT=4 .venv-dev/bin/pytest --numprocesses 2 --dist loadfile
+	OPENBLAS_THREAD_TIMEOUT=4 OMP_WAIT_POLICY=passive \
+		.venv-dev/bin/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv-dev/ready
 	.venv-dev/bin/ruff check .
@@ -23,5 +24,5 @@ bench: .venv-bench/ready
 .venv-bench/ready: EXTRAS = [bench]
 .venv-%/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet --disable-pip-version-check --editable ".$(EXTRAS)"
+	$(@D)/bin/pip install --quiet --no-compile --disable-pip-version-check --editable ".$(EXTRAS)"
 	touch $@

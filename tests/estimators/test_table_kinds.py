@@ -56,8 +56,8 @@ def test_threshold_rules_among_irrelevant_columns(rng):
 def test_gross_outliers_spoil_only_their_own_rows(rng):
     X = rng.uniform(-1, 1, (1000, 3))
     clean, spoilt = np.sin(3 * X[:, 0]) + X[:, 1] * X[:, 2], rng.random(X.shape) < 0.02
-    X[spoilt] = rng.choice([-9999, 1e9], spoilt.sum())
-    X[-1, 0] = 1e30
+    X[spoilt] = rng.choice([-9999, 1e37], spoilt.sum())
+    X[-1, 0] = -1e30
     errors = fit_and_miss(X, clean, 0.05, 700, rng)[1]
     assert rmse(errors[:-1][~spoilt[700:-1].any(axis=1)]) < 0.08
     assert np.abs(errors).max() < 4

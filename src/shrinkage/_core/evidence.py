@@ -18,7 +18,7 @@ from shrinkage._core.arrays import (
 )
 from shrinkage._core.cholesky import KernelInverse
 from shrinkage._core.distances import pairwise, weighted_column_sums
-from shrinkage._core.kernels import Radial
+from shrinkage._core.kernels import SINGLE_FLOOR, Radial
 from shrinkage._core.resources import parallel_map
 from shrinkage._core.rows import Rows
 
@@ -30,8 +30,6 @@ _EVALUATIONS = 30
 # From this many rows float32 halves the time, and from this strength it has digits enough.
 _SINGLE_ROWS = 400
 _SINGLE_ALPHA = 3e-3
-# In float32 a kernel value is raised to this, so that its products are not subnormal and slow.
-_SINGLE_FLOOR = 1e-9
 
 
 @dataclass(frozen=True)
@@ -62,7 +60,7 @@ def negative_log_evidence(
         values = radial.value(matrix[block, :])
         slopes = radial.decay(matrix[block, :], values)
         if single:
-            values = xp.maximum(values, _SINGLE_FLOOR)
+            values = xp.maximum(values, SINGLE_FLOOR)
         if rows.weights is not None:
             products = roots[block][:, None] * roots
             values, slopes = values * products, slopes * products

@@ -9,14 +9,12 @@ from scipy.special import log_softmax
 from shrinkage._core.arrays import TINY, Host
 from shrinkage._core.cholesky import KernelInverse
 from shrinkage._core.distances import pairwise
-from shrinkage._core.kernels import Radial
+from shrinkage._core.kernels import SINGLE_FLOOR, Radial
 from shrinkage._core.rows import Rows
 
 # From this many rows float32 halves the time, and from this strength it has digits enough.
 _SINGLE_ROWS = 200
 _SINGLE_ALPHA = 2e-3
-# In float32 a kernel value is raised to this, so that its products are not subnormal and slow.
-_SINGLE_FLOOR = 1e-9
 
 
 @dataclass(frozen=True)
@@ -70,7 +68,7 @@ def held_out_gradient(
     matrix = radial.value(distances)
     decay = np.array(radial.decay(distances, matrix))
     if dtype == np.float32:
-        matrix.clip(_SINGLE_FLOOR, 1, out=matrix)
+        matrix.clip(SINGLE_FLOOR, 1, out=matrix)
     if rows.weights is not None:
         products = (roots * roots.T).astype(dtype)
         matrix, decay = matrix * products, decay * products

@@ -21,6 +21,9 @@ from shrinkage._core.distances import pairwise
 from shrinkage._core.resources import parallel_map
 from shrinkage._errors import InputError
 
+# In float32 a kernel value is raised to this, so that its products are not subnormal and slow.
+SINGLE_FLOOR = 1e-9
+
 
 @dataclass(frozen=True)
 class Radial:

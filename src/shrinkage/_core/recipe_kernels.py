@@ -1,7 +1,8 @@
 """The table model's kernel machines: each learns its own metric, and is then fitted to all rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -26,11 +27,14 @@ from shrinkage._core.resources import parallel_map
 from shrinkage._core.rows import Rows
 from shrinkage._core.selection import Request
 
+Result = TypeVar("Result")
+
 _BINS, _FEW_BINS = 32, 4
 # A metric is learned from at most about this many cells, and never fewer than this many rows.
 _LESSON_CELLS, _LESSON_ROWS = 2_000_000, 4000
-# Up to this many rows, whole fits run side by side; past it, each shares its work among the cores.
-_SIDE_BY_SIDE_ROWS = 4000
+# Whole fits run side by side between these many rows. Smaller ones would only queue for the
+# interpreter, and a larger one shares its own work among the cores.
+_SIDE_BY_SIDE_ROWS = (150, 4000)
 
 
 @dataclass(frozen=True)
@@ -120,7 +124,7 @@ def kernels(task: Task, effort: Effort) -> list[Candidate]:
         radial, draws = RADIAL[machine.kernel], np.random.default_rng([task.seed, job])
         return learn_metric(lesson, bins, radial, machine.freedom, steps, block_rows, draws)
 
-    learned = parallel_map(learn, range(len(jobs)))
+    learned = _each(learn, len(jobs), count >= _SIDE_BY_SIDE_ROWS[0])
 
     def fit(job: int) -> _Round:
         machine, k = jobs[job]
@@ -134,10 +138,7 @@ def kernels(task: Task, effort: Effort) -> list[Candidate]:
             task.seed + job,
         )
 
-    every = range(len(jobs))
-    rounds = (
-        parallel_map(fit, every) if count <= _SIDE_BY_SIDE_ROWS else [fit(job) for job in every]
-    )
+    rounds = _each(fit, len(jobs), _SIDE_BY_SIDE_ROWS[0] <= count <= _SIDE_BY_SIDE_ROWS[1])
     candidates = []
     for number, machine in enumerate(machines):
         own = rounds[number * len(parts) : (number + 1) * len(parts)]
@@ -146,6 +147,10 @@ def kernels(task: Task, effort: Effort) -> list[Candidate]:
             _candidate(name, own, parts, rows[positions], scale if machine.logs else None)
         )
     return candidates
+
+
+def _each(function: Callable[[int], Result], count: int, side_by_side: bool) -> list[Result]:
+    return parallel_map(function, range(count)) if side_by_side else [*map(function, range(count))]
 
 
 def _lesson(task: Task, part: Part, bins: Bins, most_rows: int, rng: np.random.Generator) -> Lesson:

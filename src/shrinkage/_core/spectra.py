@@ -17,17 +17,17 @@ _BREAK, _JUMP = 0.3, 5.0
 
 @dataclass(frozen=True)
 class Channels:
-    """The features at `positions`, which had `means` taken off and were divided by `scales`."""
+    """The features at `positions`, which had `centres` taken off and were divided by `scales`."""
 
     positions: Host
-    means: Host
+    centres: Host
     scales: Host
 
     def curves(self, X: Host) -> Host:
-        return X[:, self.positions] * self.scales + self.means
+        return X[:, self.positions] * self.scales + self.centres
 
 
-def find_channels(X: Host, candidates: Host, means: Host, scales: Host) -> Channels | None:
+def find_channels(X: Host, candidates: Host, centres: Host, scales: Host) -> Channels | None:
     """Among standardised features, the longest run of `candidates` that changes smoothly."""
     if len(candidates) < _FEWEST_CHANNELS:
         return None
@@ -43,7 +43,7 @@ def find_channels(X: Host, candidates: Host, means: Host, scales: Host) -> Chann
     levels = 1 + np.count_nonzero(np.diff(np.sort(sample[:, run], axis=0), axis=0), axis=0)
     if np.median(correlations[run[:-1]]) < _SMOOTH or np.median(levels) <= 2:
         return None
-    return Channels(candidates[run], means[candidates[run]], scales[candidates[run]])
+    return Channels(candidates[run], centres[candidates[run]], scales[candidates[run]])
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,8 @@ from shrinkage._estimators.features import (
     Quantity,
 )
 
+_CENTRE_ROWS = 10_000
+
 
 @dataclass(frozen=True)
 class Input:
@@ -47,10 +49,10 @@ class Encoded:
 
 @dataclass(frozen=True)
 class Encoder:
-    """Each feature has `means` taken off and is divided by `scales`."""
+    """Each feature has `centres` taken off and is divided by `scales`."""
 
     inputs: tuple[Input, ...]
-    means: Host
+    centres: Host
     scales: Host
 
     @classmethod
@@ -85,12 +87,14 @@ class Encoder:
         if not inputs:
             raise InputError(" ".join(["No column is left to learn from.", *notes]))
         matrix = _features(inputs, [columns[item.name].values for item in inputs], ready)
-        means = matrix.mean(axis=0)
-        matrix -= means
-        scales = np.sqrt(np.einsum("ij,ij->j", matrix, matrix) / len(matrix))
-        require_finite(scales)
-        scales = np.where(scales > 8 * EPS * np.abs(means), scales, 1.0)
-        encoder = cls(tuple(inputs), means, scales)
+        # A mean would follow a fill value such as 1e37, and round all the real values away.
+        centres = np.median(matrix[:: len(matrix) // _CENTRE_ROWS + 1], axis=0)
+        matrix -= centres
+        squares = np.einsum("ij,ij->j", matrix, matrix) / len(matrix)
+        require_finite(squares)
+        scales = np.sqrt(np.maximum(squares - matrix.mean(axis=0) ** 2, 0))
+        scales = np.where(scales > 8 * EPS * np.abs(centres), scales, 1.0)
+        encoder = cls(tuple(inputs), centres, scales)
         for item, group in zip(inputs, encoder.groups(), strict=True):
             if isinstance(item.encoding, Categories | ManyCategories):
                 # Any two categories are equally far apart, however rare they are.
@@ -118,7 +122,7 @@ class Encoder:
                         f"not occur in training ({counted(int(new.sum()), 'row')})."
                     )
         matrix = _features(list(self.inputs), columns, {})
-        matrix -= self.means
+        matrix -= self.centres
         matrix /= self.scales
         return Encoded(matrix, unseen, notes)
 
@@ -152,11 +156,11 @@ class Encoder:
         numbers = np.array(
             [group[0] for item, group in pairs if item.spelling.kind == "number"], int
         )
-        return find_channels(matrix, numbers, self.means, self.scales)
+        return find_channels(matrix, numbers, self.centres, self.scales)
 
     def dates(self) -> Host:
         """The features that are dates themselves."""
-        is_date = np.zeros(len(self.means), bool)
+        is_date = np.zeros(len(self.centres), bool)
         for item, group in zip(self.inputs, self.groups(), strict=True):
             is_date[group[0]] = isinstance(item.encoding, Quantity) and item.spelling.kind == "date"
         return is_date

@@ -55,7 +55,7 @@ class SingleModel(TableModel):
         if not isinstance(member, LinearMember):
             return None
         coef = member.coef / encoder.scales[:, None]
-        intercept = member.intercept - encoder.means @ coef
+        intercept = member.intercept - encoder.centres @ coef
         if isinstance(self, TableRegressor):
             return coef * self._target_scales, self._restore(intercept)
         return coef, intercept

@@ -21,7 +21,7 @@ from shrinkage._estimators.table import TableModel
 class TableRegressor(MultiOutputMixin, RegressorMixin, TableModel):
     """Predicts one or more numbers from a raw table, with text, dates and gaps. Nothing to tune.
 
-    It blends ridge regression with kernel machines whose bandwidths are learned for each column.
+    It blends ridge regression with kernel machines that learn how each column matters.
 
     Parameters
     ----------
@@ -30,7 +30,7 @@ class TableRegressor(MultiOutputMixin, RegressorMixin, TableModel):
     cv : number of folds, splitter or list of splits, optional
         Hold out these folds instead of single rows.
     random_state : int
-        Draws the rows on which bandwidths are learned.
+        Draws the rows that tuning samples and holds out.
 
     Attributes
     ----------
