@@ -73,7 +73,7 @@ def run() -> None:
         row(name, _shown(*normal), _shown(*quick), f"{quick[0] / normal[0]:.2f}")
 
     if wanted("friedman"):
-        sizes = 20_000, 100_000, 200_000, 1_000_000
+        sizes = 20_000, 200_000, 1_000_000
         heading("20 columns: cost, and RMSE from the noiseless target", "Rows", *MODELS)
         for count in sizes:
             results = [_alone(_friedman, name, count) for name in MODELS]
