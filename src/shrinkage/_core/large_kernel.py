@@ -39,11 +39,11 @@ class Plan:
     solver: str = "auto"
 
     @classmethod
-    def for_width(cls, columns: int, solver: str) -> "Plan":
+    def for_shape(cls, count: int, columns: int, solver: str) -> "Plan":
         """More columns need more of both, and make factorising a smaller part of the cost."""
-        return cls(
-            min(max(2000, 4 * columns), 3000), min(max(1000, 5 * columns), 4000), solver=solver
-        )
+        landmarks = min(max(2000, 4 * columns, int(10 * count**0.5)), 3000)
+        size = min(max(1000, 5 * columns), 4000)
+        return cls(landmarks, size, 2 if count <= _VERY_MANY_ROWS else 1, solver)
 
     def for_rows(self, count: int) -> "Plan":
         """Very many rows are given half the work each."""

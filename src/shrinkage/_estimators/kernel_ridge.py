@@ -112,7 +112,7 @@ class KernelModel(LeastSquares):
     def _plan(self, rows: Rows, request: Request) -> Plan | None:
         """None for the exact solver."""
         solver = settings.one_of("solver", self.solver, _SOLVERS)
-        plan = Plan.for_width(rows.X.shape[1], solver).for_rows(len(rows))
+        plan = Plan.for_shape(len(rows), rows.X.shape[1], solver)
         if not settings.is_auto(self.n_landmarks):
             plan = replace(plan, landmarks=settings.whole_number("n_landmarks", self.n_landmarks))
         if self._precomputed and solver not in ("auto", "exact"):
