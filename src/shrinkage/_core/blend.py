@@ -21,6 +21,6 @@ def blend_weights(residuals: Host, row_weights: Host) -> Host:
         return np.eye(len(residuals))[np.argmin(np.linalg.norm(design, axis=0))]
     root = np.linalg.qr(design / best, mode="r")
     spread = np.diag(np.linalg.norm(root, axis=0)) * (_DOUBT_ROWS / len(row_weights)) ** 0.5
-    root = np.vstack([root, spread])
-    weights = nnls(np.vstack([root, np.ones(len(residuals))]), np.r_[np.zeros(len(root)), 1.0])[0]
+    system = np.vstack([root, spread, np.ones(len(residuals))])
+    weights = nnls(system, np.r_[np.zeros(len(system) - 1), 1.0])[0]
     return weights / weights.sum()
