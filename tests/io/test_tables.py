@@ -199,7 +199,7 @@ def test_headers_and_separators(load, content, columns):
         ("1,2,3\n4,5,6\n", "Row 1 holds values"),
         (b"\x89PNG\r\n\x1a\n" + bytes(range(256)), "not a table"),
         ("<html><table></table></html>\n<p>\n", "HTML"),
-        (gzip.compress(ROWS.encode())[:-12], "cut short"),
+        (gzip.compress(ROWS.encode(), mtime=0)[:-12], "cut short"),
         (b"PK\x03\x04 and no more", "cut short"),
         (b"\xd0\xcf\x11\xe0 and no more", "cut short"),
         (b"PAR1\x00 and no more", "cut short"),
