@@ -38,5 +38,7 @@ def run() -> None:
         race_row(job, runs["shrinkage"], peer, runs[peer], 7)
 
     heading("Kernel ridge at one strength", "Rows", "Cost", "Duality gap")
-    large = once(partial(KernelRidge(0.1, bandwidth=gamma**-0.5).fit, *problem(18_000)))
+    large = once(
+        partial(KernelRidge(0.1, bandwidth=gamma**-0.5, solver="exact").fit, *problem(18_000))
+    )
     row("18,000", large, f"{large.result.certificate_.gap:.0e}")
