@@ -10,11 +10,14 @@ if TYPE_CHECKING:
     from shrinkage._estimators.imputer import LowRankImputer
     from shrinkage._estimators.kernel_ridge import KernelRidge, KernelRidgeClassifier
     from shrinkage._estimators.linear_autoencoder import LinearAutoencoder
+    from shrinkage._estimators.margin import MarginClassifier
     from shrinkage._estimators.pca import PCA
     from shrinkage._estimators.penalised import GroupLasso, LowRankRegression
     from shrinkage._estimators.polynomial import PolynomialRegression
+    from shrinkage._estimators.ranking import rank_features
     from shrinkage._estimators.ridge import Ridge, RidgeClassifier
     from shrinkage._estimators.robust_pca import RobustPCA
+    from shrinkage._estimators.rules import LMS, Minover, Perceptron
     from shrinkage._estimators.table_classifier import TableClassifier
     from shrinkage._estimators.table_regressor import TableRegressor
     from shrinkage._io.model_file import load, save
@@ -23,6 +26,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "LMS",
     "PCA",
     "DataWarning",
     "GroupLasso",
@@ -32,6 +36,9 @@ __all__ = [
     "LinearAutoencoder",
     "LowRankImputer",
     "LowRankRegression",
+    "MarginClassifier",
+    "Minover",
+    "Perceptron",
     "PolynomialRegression",
     "PrincipalComponentRegression",
     "Ridge",
@@ -40,6 +47,7 @@ __all__ = [
     "TableClassifier",
     "TableRegressor",
     "load",
+    "rank_features",
     "read_table",
     "report",
     "save",
@@ -52,10 +60,14 @@ _HOMES = {
     "InputError": "_errors",
     "KernelRidge": "_estimators.kernel_ridge",
     "KernelRidgeClassifier": "_estimators.kernel_ridge",
+    "LMS": "_estimators.rules",
     "LinearAutoencoder": "_estimators.linear_autoencoder",
     "LowRankImputer": "_estimators.imputer",
     "LowRankRegression": "_estimators.penalised",
+    "MarginClassifier": "_estimators.margin",
+    "Minover": "_estimators.rules",
     "PCA": "_estimators.pca",
+    "Perceptron": "_estimators.rules",
     "PolynomialRegression": "_estimators.polynomial",
     "PrincipalComponentRegression": "_estimators.component_regression",
     "Ridge": "_estimators.ridge",
@@ -64,6 +76,7 @@ _HOMES = {
     "TableClassifier": "_estimators.table_classifier",
     "TableRegressor": "_estimators.table_regressor",
     "load": "_io.model_file",
+    "rank_features": "_estimators.ranking",
     "read_table": "_io.tables",
     "report": "_app.report",
     "save": "_io.model_file",

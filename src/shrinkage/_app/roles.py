@@ -12,12 +12,12 @@ from shrinkage._app.source import Source
 from shrinkage._cells.headers import Headers
 from shrinkage._cells.text import cell_text, fold
 from shrinkage._errors import InputError
+from shrinkage._estimators.ranking import MOST_NUMBERED_CLASSES, counts_up
 from shrinkage._io.tables import Table
 
 _CLASS_NAME = re.compile(
     r"(?<![a-z])(class(es)?|label|category|type|species|digit|cluster)(?![a-z])"
 )
-_MOST_NUMBERED_CLASSES = 12
 
 
 @dataclass(frozen=True)
@@ -85,10 +85,9 @@ def guess_task(targets: pd.DataFrame) -> tuple[str, list[str]]:
         return "classification", []
     if len(distinct) < 2 or len(values) < 3 * len(distinct) or (distinct % 1).any():
         return "regression", []
-    few = len(distinct) <= _MOST_NUMBERED_CLASSES
-    counts_up = distinct[0] in (0, 1) and distinct[-1] - distinct[0] == len(distinct) - 1
+    few = len(distinct) <= MOST_NUMBERED_CLASSES
     seen = f"The target {name!r} holds {len(distinct)} different whole numbers, taken as"
-    if _CLASS_NAME.search(fold(name)) or (few and counts_up):
+    if _CLASS_NAME.search(fold(name)) or counts_up(distinct):
         return "classification", [f"{seen} classes. For a quantity, use --task regression."]
     return "regression", [f"{seen} a quantity. For classes, use --task classification."] * few
 

@@ -1,4 +1,4 @@
-"""Class probabilities from least-squares scores."""
+"""Class probabilities from scores."""
 
 from dataclasses import dataclass
 
@@ -36,6 +36,22 @@ class Link:
     def probabilities(self, scores: Host) -> Host:
         logs = _log_softplus(self.sharpness * (scores - self.knee))[0]
         return np.exp(log_softmax(self.power * logs, axis=1))
+
+
+# Far below its knee the link is the softmax, which for two classes is the logistic function.
+SOFTMAX = Link(1.0, 1.0, 1e3)
+
+
+def indicators(decisions: Host) -> Host:
+    """From the ±1 scale, with one column for two classes, to a 0-or-1 column for each class."""
+    return (np.hstack([-decisions, decisions]) if decisions.shape[1] == 1 else decisions) / 2 + 0.5
+
+
+def calibrate_any_scale(scores: Host, labels: Host, weights: Host) -> Link:
+    """`calibrate`, for scores that lie around ½ but may spread any distance from it."""
+    size = float(np.average(np.abs(2 * scores - 1).mean(axis=1), weights=weights)) or 1.0
+    link = calibrate((scores - 0.5) / size + 0.5, labels, weights)
+    return Link(link.sharpness / size, link.power, 0.5 + size * (link.knee - 0.5))
 
 
 def calibrate(scores: Host, labels: Host, weights: Host) -> Link:

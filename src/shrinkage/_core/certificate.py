@@ -44,5 +44,7 @@ def certify(
     iterations: int = 1,
 ) -> Certificate:
     lower_bound = min(max(lower_bound, 0.0), objective)  # The dual point 0 is always feasible.
-    gap = relative_gap(objective, lower_bound, baseline)
-    return Certificate(objective, lower_bound, gap, iterations, gap <= tolerance)
+    gap = float(relative_gap(objective, lower_bound, baseline))
+    return Certificate(
+        float(objective), float(lower_bound), gap, iterations, bool(gap <= tolerance)
+    )

@@ -83,7 +83,8 @@ NAMES = ("linear", "polynomial", *RADIAL, "precomputed")
 class Kernel:
     """A kernel by name, or a function of two matrices of points.
 
-    Points are first moved by −`origin`, so that an offset cannot cancel in their products.
+    Points are first moved by −`origin`, so that an offset cannot cancel in their products, and
+    divided by `bandwidth`.
     """
 
     function: Any
@@ -99,7 +100,7 @@ class Kernel:
     def prepare(self, X: Array) -> Array:
         """Points as `between` takes them."""
         points = as_float64(X) if self.origin is None else as_float64(X) - self.origin
-        return points / self.bandwidth if self.radial else points
+        return points / self.bandwidth
 
     def between(self, S: Array, T: Array) -> Array:
         """A new matrix of the kernel's values between prepared points."""

@@ -61,10 +61,14 @@ class LandmarkBasis:
     features: Array
 
     @classmethod
-    def of(cls, problem: KernelProblem, count: int, rng: np.random.Generator) -> "LandmarkBasis":
+    def of(
+        cls, problem: KernelProblem, count: int, rng: np.random.Generator, every_row: bool = False
+    ) -> "LandmarkBasis":
+        """With `every_row`, the sample is all the rows, in their order."""
         X = problem.rows.X
-        sample = rng.permutation(len(problem.rows))[: sample_size(len(problem.rows), count)]
-        matrix = to_host(problem.anchors[sample[:count]].square())
+        drawn = rng.permutation(len(problem.rows))[: sample_size(len(problem.rows), count)]
+        sample = np.arange(len(problem.rows)) if every_row else drawn
+        matrix = to_host(problem.anchors[drawn[:count]].square())
         require_finite(matrix)
         if matrix.diagonal().min() < 0:
             raise InputError("The kernel is not positive semi-definite.")
@@ -72,7 +76,7 @@ class LandmarkBasis:
         factor, pivots, rank, _ = scipy.linalg.lapack.dpstrf(matrix.T, tol=floor, overwrite_a=True)
         upper = np.triu(factor[:rank, :rank]) if rank else np.ones((1, 1))
         whitener = like(scipy.linalg.lapack.dtrtri(upper)[0], X)
-        positions = sample[pivots[: len(upper)] - 1]
+        positions = drawn[pivots[: len(upper)] - 1]
         anchors = problem.anchors[positions]
         features = anchors.matrix(take(X, sample))
         for tile in reversed(spans(len(upper), 512)):  # In place, skipping the triangle's zeros.

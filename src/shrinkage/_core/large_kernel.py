@@ -69,6 +69,11 @@ class Corrected:
     patches: tuple[Patches, ...]
     share: float
 
+    @property
+    def pieces(self) -> str:
+        cells, sizes = zip(*(p.partition.members.shape for p in self.patches), strict=True)
+        return f"{sum(cells):,} neighbourhoods of {sizes[0]:,} rows"
+
     def predict(self, X: Array) -> Array:
         corrections = sum(patches.predict(X) for patches in self.patches)
         return self.trend.predict(X) + self.share * corrections / len(self.patches)
@@ -152,10 +157,9 @@ def fit_large(
         share = _best_share(held.residuals, gains, take(rows.all_weights, held.positions))
         held = replace(held, residuals=held.residuals - share * gains)
         if share or plan.solver != "auto":
-            count, size = sum(len(p.partition.members) for p in patches), tree.members.shape[1]
-            name = f"{certificate.problem}, then {count:,} neighbourhoods of {size:,} rows"
-            certificate = replace(worst([certificate, *proofs]), problem=name)
             model = Corrected(trend.expansion, patches, share)
+            name = f"{certificate.problem}, then {model.pieces}"
+            certificate = replace(worst([certificate, *proofs]), problem=name)
     choice, posterior = (
         Choice(choice.alpha, choice.path, held_out=held),
         LocalPosterior(problem, tree, choice.alpha),

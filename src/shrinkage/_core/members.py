@@ -47,6 +47,14 @@ class Mapped:
 
 
 @dataclass(frozen=True)
+class Selection:
+    columns: Host
+
+    def apply(self, X: Host) -> Host:
+        return X[:, self.columns]
+
+
+@dataclass(frozen=True)
 class Fence:
     """Holds features within bounds, so that one mistyped cell cannot carry a linear model away."""
 

@@ -38,6 +38,13 @@ def random_folds(count: int, seed: int) -> list[Fold]:
     return [Fold(np.sort(test)) for test in np.array_split(order, min(FOLDS, count)) if count > 1]
 
 
+def stratified_folds(labels: Host, seed: int) -> list[Fold]:
+    """Random folds that each have their share of every class."""
+    order = np.random.default_rng(seed).permutation(len(labels))
+    order = order[np.argsort(labels[order], kind="stable")]
+    return [Fold(np.sort(order[k::FOLDS])) for k in range(min(FOLDS, len(labels)))]
+
+
 def few_folds(folds: Sequence[Fold]) -> list[Fold]:
     """Neighbouring folds joined, to save refits. The held-out rows keep their order."""
     if len(folds) <= 2 * FOLDS or any(fold.train is not None for fold in folds):

@@ -4,11 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
-from sklearn.utils import Tags
 
-from shrinkage._core import bandwidths, kernels
-from shrinkage._core.arrays import Host, row_blocks
+from shrinkage._core.arrays import Host
 from shrinkage._core.kernel_ridge import (
     KernelFit,
     KernelProblem,
@@ -16,62 +13,28 @@ from shrinkage._core.kernel_ridge import (
     require_room,
     suits_exact,
 )
-from shrinkage._core.kernels import Expansion, Kernel
+from shrinkage._core.kernels import Expansion
 from shrinkage._core.large_kernel import Corrected, LargeFit, LocalPosterior, Plan, fit_large
-from shrinkage._core.resources import require_memory
 from shrinkage._core.rows import Rows
 from shrinkage._core.selection import Choice, Request
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
+from shrinkage._estimators.kernel_settings import KernelSettings, dense
 from shrinkage._estimators.least_squares import LeastSquares
 from shrinkage._estimators.outputs import Classification, Regression
 
-_SOLVERS = ("auto", "exact", "landmarks", "neighbourhoods")
+SOLVERS = ("auto", "exact", "landmarks", "neighbourhoods")
 # An exact search on this many rows takes about a minute on two cores.
 _MOST_EXACT_ROWS = 12_000
 
 
-def _dense(X: Any) -> Host:
-    if not sparse.issparse(X):
-        return X
-    job = f"A kernel on sparse input of {X.shape[0]:,} × {X.shape[1]:,}, made dense,"
-    require_memory(3 * X.shape[0] * X.shape[1], job, "Use Ridge, which keeps it sparse.")
-    return X.toarray()
-
-
-def _check_kernel_matrix(matrix: Host) -> None:
-    if matrix.shape[0] != matrix.shape[1]:
-        raise InputError(f"A precomputed kernel must be a square matrix, not {matrix.shape}.")
-    tolerance = 1e-5 * max(matrix.max(), -matrix.min())
-    for block in row_blocks(*matrix.shape):
-        if np.abs(matrix[block] - matrix[:, block].T).max() > tolerance:
-            raise InputError("A precomputed kernel must be a symmetric matrix.")
-
-
-class KernelModel(LeastSquares):
-    kernel: Any
-    bandwidth: Any
-    degree: int
-    coef0: float
+class KernelModel(KernelSettings, LeastSquares):
     solver: str
     n_landmarks: Any
-    random_state: Any
-
-    @property
-    def _precomputed(self) -> bool:
-        return isinstance(self.kernel, str) and self.kernel == "precomputed"
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise = self._precomputed
-        return tags
 
     def _training_data(self, X: Any, y: Any, reset: bool) -> tuple[Any, Host]:
         X, y = super()._training_data(X, y, reset)
-        X = _dense(X)
-        if self._precomputed:
-            _check_kernel_matrix(X)
-        return X, y
+        return self._for_kernel(X), y
 
     def _solve(self, rows: Rows, request: Request, kept: Host, count: int) -> Choice:
         plan = self._plan(rows, request)
@@ -111,57 +74,20 @@ class KernelModel(LeastSquares):
 
     def _plan(self, rows: Rows, request: Request) -> Plan | None:
         """None for the exact solver."""
-        solver = settings.one_of("solver", self.solver, _SOLVERS)
+        solver = settings.one_of("solver", self.solver, SOLVERS)
         plan = Plan.for_shape(len(rows), rows.X.shape[1], solver)
         if not settings.is_auto(self.n_landmarks):
             plan = replace(plan, landmarks=settings.whole_number("n_landmarks", self.n_landmarks))
-        if self._precomputed and solver not in ("auto", "exact"):
-            raise InputError(
-                f"solver={solver!r} needs the rows themselves. Pass the kernel as a callable."
-            )
+        if solver not in ("auto", "exact"):
+            self._require_rows(f"solver={solver!r}")
         exact = solver == "auto" and suits_exact(rows, request, _MOST_EXACT_ROWS)
         if exact or solver == "exact" or self._precomputed or len(rows) == 1:
             require_room(rows, request)
             return None
         return plan
 
-    def _make_kernel(self, rows: Rows, request: Request) -> Kernel:
-        function = self.kernel
-        if not callable(function):
-            function = settings.one_of("kernel", function, (*kernels.NAMES, "rbf"))
-        kernel = Kernel(
-            "gaussian" if function == "rbf" else function,
-            degree=settings.whole_number("degree", self.degree),
-            coef0=settings.number("coef0", self.coef0, zero=True),
-        )
-        # Moving the origin changes no radial kernel, nor a linear one beside an intercept.
-        if kernel.radial or (function == "linear" and rows.intercept):
-            kernel = replace(kernel, origin=replace(rows, intercept=True).centre(rows.X)[1])
-        if kernel.radial:
-            kernel = replace(kernel, bandwidth=self._bandwidth(rows, kernel, request))
-        return kernel
-
-    def _bandwidth(self, rows: Rows, kernel: Kernel, request: Request) -> Any:
-        if not isinstance(self.bandwidth, str):
-            each = settings.one_or_each("bandwidth", self.bandwidth, rows.X.shape[1], "column")
-            return each if np.ndim(self.bandwidth) else float(each[0])
-        settings.one_of(
-            "bandwidth, unless it is in numbers,", self.bandwidth, ("auto", "per_feature")
-        )
-        rng = np.random.default_rng(settings.seed(self.random_state))
-        samples = bandwidths.sample_blocks(len(rows), 2, bandwidths.BLOCK_ROWS, rng)
-        name, deviations = kernel.function, bandwidths.spreads(rows)
-        bandwidth: Any = bandwidths.natural_bandwidth(deviations, name)
-        if self.bandwidth == "per_feature":
-            start = bandwidths.natural_bandwidths(deviations, name)
-            bandwidth = bandwidths.per_feature(rows, name, samples, start).bandwidth
-            if not request.folds:
-                return bandwidth
-        kernel = replace(kernel, bandwidth=bandwidth)
-        return bandwidth * bandwidths.stretch_by_held_out_loss(rows, kernel, request, samples[0])
-
     def _scores(self, X: Any) -> Host:
-        return self._model.predict(_dense(X))
+        return self._model.predict(dense(X))
 
     def _deviations(self, X: Any) -> Host:
         if self._posterior is None:
@@ -170,8 +96,8 @@ class KernelModel(LeastSquares):
                 "give. Use predict_interval, or pass the kernel as a callable."
             )
         if isinstance(self._posterior, LocalPosterior):
-            return self._posterior.deviation(_dense(X), self._scores(X))
-        return self._posterior.deviation(_dense(X))
+            return self._posterior.deviation(dense(X), self._scores(X))
+        return self._posterior.deviation(dense(X))
 
 
 class KernelRidge(Regression, KernelModel):

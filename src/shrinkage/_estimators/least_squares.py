@@ -4,22 +4,17 @@ import warnings
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, is_classifier
+from sklearn.base import is_classifier
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
 
 from shrinkage._core.arrays import Host
 from shrinkage._core.certificate import Certificate
 from shrinkage._core.folds import HeldOut
 from shrinkage._core.rows import Rows
 from shrinkage._core.selection import Choice, Request
-from shrinkage._errors import InputError
 from shrinkage._estimators import settings
-from shrinkage._estimators.fitting import forget
+from shrinkage._estimators.supervised import Supervised
 from shrinkage._estimators.validation_folds import make_folds
-
-FLOATS = [np.float64, np.float32]
 
 
 def warn_if_unproved(certificate: Certificate) -> None:
@@ -32,29 +27,22 @@ def warn_if_unproved(certificate: Certificate) -> None:
         )
 
 
-class LeastSquares(BaseEstimator):
+class LeastSquares(Supervised):
     """Validates, leaves the solving to a subclass, and keeps the results.
 
-    A model class gives `_solve` and `_scores`. An output mixin gives `_encode`, which turns y into
-    columns of numbers, and `_learn_from`, which sees their held-out residuals.
+    A model class gives `_solve` and `_scores`. An output mixin gives `_learn_from`, which sees
+    the held-out residuals.
     """
 
     alpha: Any
     alphas: Any
     cv: Any
     per_target: bool
-    fit_intercept: bool
-    _flat: bool
-    _sparse_format: str | bool = "csr"
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit, holding out `cv`'s folds, else whole `groups`, else one row at a time."""
-        forget(self)
-        X, y = self._training_data(X, y, reset=True)
-        weights = self._weigh(y, settings.row_weights(sample_weight, len(y)))
-        kept = np.arange(len(y)) if weights is None else settings.weighted_positions(weights)
-        everything = Rows(X, self._encode(y, kept), weights, self._has_intercept())
-        rows = everything if len(kept) == len(y) else everything[kept]
+        everything, rows, y, kept = self._training_rows(X, y, sample_weight)
+        X = everything.X
         folds = make_folds(self.cv, y, groups, kept, is_classifier(self))
         choice = self._solve(rows, self._request(rows.Y.shape[1], folds), kept, len(y))
         self._keep(choice)
@@ -70,39 +58,8 @@ class LeastSquares(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "certificate_")
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = bool(self._sparse_format)
-        return tags
-
-    def _training_data(self, X: Any, y: Any, reset: bool) -> tuple[Any, Host]:
-        numeric = not is_classifier(self)
-        return validate_data(
-            self,
-            X,
-            y,
-            reset=reset,
-            accept_sparse=self._sparse_format,
-            dtype=FLOATS,
-            multi_output=numeric,
-            y_numeric=numeric,
-        )
-
-    def _new_rows(self, X: Any) -> Any:
-        check_is_fitted(self)
-        return validate_data(self, X, reset=False, accept_sparse=self._sparse_format, dtype=FLOATS)
-
-    def _has_intercept(self) -> bool:
-        return settings.flag("fit_intercept", self.fit_intercept)
-
     def _request(self, targets: int, folds: Any) -> Request:
-        alpha = alphas = None
-        if not settings.is_auto(self.alpha):
-            alpha = settings.one_or_each("alpha", self.alpha, targets, "target", zero=True)
-            if self.alphas is not None:
-                raise InputError("alpha fixes the strength and alphas searches for it: give one.")
-        if self.alphas is not None:
-            alphas = settings.numbers("alphas", self.alphas, zero=True)
+        alpha, alphas = settings.strengths(self.alpha, self.alphas, targets)
         per_target = settings.flag("per_target", self.per_target)
         return Request(alpha, alphas, per_target=per_target, folds=folds)
 
@@ -113,26 +70,11 @@ class LeastSquares(BaseEstimator):
             self.path_ = choice.path
         warn_if_unproved(self.certificate_)
 
-    def _shaped(self, columns: Host, dtype: Any) -> Host:
-        """An array with targets along its last axis, which goes if y had none."""
-        result = columns.astype(dtype, copy=False)
-        return result[..., 0][()] if self._flat else result
-
-    def _weigh(self, y: Host, weights: Host | None) -> Host | None:
-        return weights
-
-    def _encode(self, y: Host, kept: Host) -> Host:
-        raise NotImplementedError
-
     def _learn_from(self, rows: Rows, held_out: HeldOut | None) -> None:
         raise NotImplementedError
 
     def _solve(self, rows: Rows, request: Request, kept: Host, count: int) -> Choice:
         """Fit the `rows`, which are those at `kept` among `count`, and set `certificate_`."""
-        raise NotImplementedError
-
-    def _scores(self, X: Any) -> Host:
-        """The model's float64 outputs for validated rows, n × t."""
         raise NotImplementedError
 
     def _deviations(self, X: Any) -> Host:

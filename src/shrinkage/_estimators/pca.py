@@ -19,7 +19,7 @@ from shrinkage._core.summaries import Triangle
 from shrinkage._errors import DataWarning, InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.fitting import forget
-from shrinkage._estimators.least_squares import FLOATS
+from shrinkage._estimators.supervised import FLOATS
 
 
 class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):

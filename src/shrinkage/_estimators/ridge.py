@@ -15,7 +15,7 @@ from shrinkage._core.summaries import Triangle
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.least_squares import LeastSquares
-from shrinkage._estimators.outputs import Classification, Regression, classes_of
+from shrinkage._estimators.outputs import Classification, Regression
 
 CRITERIA = ("loo", "gcv", "evidence")
 
@@ -145,11 +145,7 @@ class Ridge(Regression, LinearModel):
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows to those seen so far. None are kept, so GCV stands in for held-out rows."""
-        first = not self.__sklearn_is_fitted__()
-        X, y = self._training_data(X, y, reset=first)
-        flat = y.ndim == 1 if first else self._flat
-        Y, self._flat = self._encode(y, np.arange(len(y))), flat
-        self._add_rows(X, Y, settings.row_weights(sample_weight, len(y)))
+        self._add_rows(*self._numeric_batch(X, y, sample_weight))
         return self
 
     def _half_widths(self, X: Any, predictions: Host, coverage: float) -> Host:
@@ -192,21 +188,7 @@ class RidgeClassifier(Classification, LinearModel):
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Add rows to those seen so far. The first call needs all the `classes`."""
-        first = not self.__sklearn_is_fitted__()
-        X, y = self._training_data(X, y, reset=first)
-        if isinstance(self.class_weight, str):
-            raise InputError("partial_fit cannot count the classes: give class_weight as a dict.")
-        if first:
-            self.classes_ = classes_of(y if classes is None else np.asarray(classes))
-        elif classes is not None and not np.array_equal(np.unique(classes), self.classes_):
-            raise InputError(f"classes must stay {self.classes_.tolist()}, as in the first call.")
-        if unknown := set(y.tolist()) - set(self.classes_.tolist()):
-            raise InputError(
-                f"y has the labels {sorted(unknown, key=str)}, which are new. "
-                "List every class in the first call to partial_fit, with classes=."
-            )
-        weights = self._weigh(y, settings.row_weights(sample_weight, len(y)))
-        self._add_rows(X, self._signs(y), weights)
+        self._add_rows(*self._batch(X, y, classes, sample_weight))
         return self
 
     def _adopt(self, fit: ridge.RidgeFit, dtype: Any) -> Choice:

@@ -4,7 +4,6 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from shrinkage._core import ridge
@@ -73,9 +72,7 @@ class SearchingRegressor(MultiOutputMixin, RegressorMixin, LeastSquares):
         """A search holds out `cv`'s folds, else whole `groups`, else five random folds."""
         forget(self)
         X, y = self._training_data(X, y, reset=True)
-        if sparse.issparse(y) or y.dtype.kind in "US":
-            raise InputError("y must be a dense array of numbers. For labels, use a classifier.")
-        self._flat, Y = y.ndim == 1, y.astype(np.float64, copy=False).reshape(len(y), -1)
+        Y = self._encode(y, np.arange(len(y)))
         rows, kept = weighted_rows(X, Y, sample_weight, self.fit_intercept)
         folds = []
         if self._searches():

@@ -1,15 +1,17 @@
 """Checks of the settings and arguments that the estimators share."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from sklearn.utils import check_array, check_random_state
 
 from shrinkage._core.arrays import Host
 from shrinkage._errors import InputError
+
+Value = TypeVar("Value")
 
 
 def is_auto(value: Any) -> bool:
@@ -59,6 +61,20 @@ def one_or_each(name: str, values: Any, count: int, unit: str, zero: bool = Fals
             f"{name} has {len(entries)} values, but needs 1 or one per {unit}: {count}."
         )
     return np.resize(entries, count)
+
+
+def strengths(alpha: Any, alphas: Any, targets: int) -> tuple[Host | None, Host | None]:
+    """The fixed strength of each target, or else the strengths to search, if any are given."""
+    if is_auto(alpha):
+        return None, None if alphas is None else numbers("alphas", alphas, zero=True)
+    fixed = one_or_each("alpha", alpha, targets, "target", zero=True)
+    if alphas is not None:
+        raise InputError("alpha fixes the strength and alphas searches for it: give one.")
+    return fixed, None
+
+
+def unless_auto(name: str, value: Any, check: Callable[[str, Any], Value]) -> Value | None:
+    return None if is_auto(value) else check(f'{name}, unless it is "auto",', value)
 
 
 def seed(random_state: Any) -> int:

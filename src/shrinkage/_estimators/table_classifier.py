@@ -12,7 +12,7 @@ from shrinkage._core.arrays import Host
 from shrinkage._core.calibration import calibrate
 from shrinkage._errors import InputError
 from shrinkage._estimators.frames import output_dtype, target_frame
-from shrinkage._estimators.outputs import classes_of
+from shrinkage._estimators.labels import classes_of
 from shrinkage._estimators.record import Record
 from shrinkage._estimators.table import TableModel
 

@@ -1,0 +1,110 @@
+"""From an estimator's `kernel`, `bandwidth`, `degree` and `coef0` to a kernel for its rows."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
+
+from shrinkage._core import bandwidths, kernels
+from shrinkage._core.arrays import Host, row_blocks
+from shrinkage._core.kernels import Kernel
+from shrinkage._core.resources import require_memory
+from shrinkage._core.rows import Rows
+from shrinkage._core.selection import Request
+from shrinkage._errors import InputError
+from shrinkage._estimators import settings
+
+
+def dense(X: Any) -> Host:
+    if not sparse.issparse(X):
+        return X
+    job = f"A kernel on sparse input of {X.shape[0]:,} × {X.shape[1]:,}, made dense,"
+    require_memory(3 * X.shape[0] * X.shape[1], job, "Use a linear model, which keeps it sparse.")
+    return X.toarray()
+
+
+def _check_kernel_matrix(matrix: Host) -> None:
+    if matrix.shape[0] != matrix.shape[1]:
+        raise InputError(f"A precomputed kernel must be a square matrix, not {matrix.shape}.")
+    tolerance = 1e-5 * max(matrix.max(), -matrix.min())
+    for block in row_blocks(*matrix.shape):
+        if np.abs(matrix[block] - matrix[:, block].T).max() > tolerance:
+            raise InputError("A precomputed kernel must be a symmetric matrix.")
+
+
+class KernelSettings(BaseEstimator):
+    kernel: Any
+    bandwidth: Any
+    degree: int
+    coef0: float
+    random_state: Any
+
+    def _is(self, name: str) -> bool:
+        return isinstance(self.kernel, str) and self.kernel == name
+
+    @property
+    def _precomputed(self) -> bool:
+        return self._is("precomputed")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self._precomputed
+        return tags
+
+    def _for_kernel(self, X: Any) -> Host:
+        """Training rows as a kernel takes them."""
+        X = dense(X)
+        if self._precomputed:
+            _check_kernel_matrix(X)
+        return X
+
+    def _require_rows(self, setting: str) -> None:
+        if self._precomputed:
+            raise InputError(f"{setting} needs the rows themselves. Pass the kernel as a callable.")
+
+    def _make_kernel(self, rows: Rows, request: Request, scale: bool = False) -> Kernel:
+        """With `scale`, it is a kernel of the standardised columns."""
+        function = self.kernel
+        if not callable(function):
+            function = settings.one_of("kernel", function, (*kernels.NAMES, "rbf"))
+        kernel = Kernel(
+            "gaussian" if function == "rbf" else function,
+            degree=settings.whole_number("degree", self.degree),
+            coef0=settings.number("coef0", self.coef0, zero=True),
+        )
+        # Moving the origin changes no radial kernel, nor a linear one beside an intercept.
+        if kernel.radial or scale or (function == "linear" and rows.intercept):
+            kernel = replace(kernel, origin=replace(rows, intercept=True).centre(rows.X)[1])
+        if not scale:
+            return replace(kernel, bandwidth=self._bandwidth(rows, kernel, request))
+        self._require_rows("scale=True")
+        deviations = bandwidths.spreads(rows)
+        kernel = replace(kernel, bandwidth=np.where(deviations > 0, deviations, 1.0))
+        standardised, plain = replace(rows, X=kernel.prepare(rows.X)), Kernel(kernel.function)
+        return replace(
+            kernel, bandwidth=kernel.bandwidth * self._bandwidth(standardised, plain, request)
+        )
+
+    def _bandwidth(self, rows: Rows, kernel: Kernel, request: Request) -> Any:
+        if not kernel.radial:
+            return 1.0
+        if not isinstance(self.bandwidth, str):
+            each = settings.one_or_each("bandwidth", self.bandwidth, rows.X.shape[1], "column")
+            return each if np.ndim(self.bandwidth) else float(each[0])
+        settings.one_of(
+            "bandwidth, unless it is in numbers,", self.bandwidth, ("auto", "per_feature")
+        )
+        rng = np.random.default_rng(settings.seed(self.random_state))
+        samples = bandwidths.sample_blocks(len(rows), 2, bandwidths.BLOCK_ROWS, rng)
+        name, deviations = kernel.function, bandwidths.spreads(rows)
+        bandwidth: Any = bandwidths.natural_bandwidth(deviations, name)
+        if self.bandwidth == "per_feature":
+            start = bandwidths.natural_bandwidths(deviations, name)
+            bandwidth = bandwidths.per_feature(rows, name, samples, start).bandwidth
+            if not request.folds:
+                return bandwidth
+        kernel = replace(kernel, bandwidth=bandwidth)
+        return bandwidth * bandwidths.stretch_by_held_out_loss(rows, kernel, request, samples[0])

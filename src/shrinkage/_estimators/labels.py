@@ -1,0 +1,79 @@
+"""What the classifiers of numeric rows share: labels as ±1, their weights, and decisions."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.utils.class_weight import compute_sample_weight
+from sklearn.utils.multiclass import check_classification_targets
+
+from shrinkage._core.arrays import Host
+from shrinkage._errors import InputError
+from shrinkage._estimators import settings
+from shrinkage._estimators.supervised import Supervised
+
+
+def classes_of(labels: Host) -> Host:
+    check_classification_targets(labels)
+    classes = np.unique(labels)
+    if len(classes) < 2:
+        raise InputError(
+            f"The target has only one class, {classes.tolist()[0]!r}. A classifier needs two."
+        )
+    return classes
+
+
+class Labels(ClassifierMixin, Supervised):
+    """One column of ±1 for two classes, and otherwise one for each class against the rest."""
+
+    class_weight: Any = None
+
+    def decision_function(self, X: Any) -> Host:
+        X = self._new_rows(X)
+        return self._shaped(self._scores(X), X.dtype)
+
+    def predict(self, X: Any) -> Host:
+        scores = self._scores(self._new_rows(X))
+        return self.classes_[
+            (scores[:, 0] > 0).astype(int) if self._flat else scores.argmax(axis=1)
+        ]
+
+    def _weigh(self, y: Host, weights: Host | None) -> Host | None:
+        if self.class_weight is None:
+            return weights
+        if not (isinstance(self.class_weight, str) and self.class_weight == "balanced"):
+            return compute_sample_weight(self.class_weight, y) * (1 if weights is None else weights)
+        weights = np.ones(len(y)) if weights is None else weights
+        labels = np.unique(y, return_inverse=True)[1]
+        totals = np.bincount(labels, weights)
+        return (
+            weights * weights.sum() / np.where(totals > 0, totals, 1)[labels] / (totals > 0).sum()
+        )
+
+    def _encode(self, y: Host, kept: Host) -> Host:
+        self.classes_ = classes_of(y[kept])
+        return self._signs(y)
+
+    def _signs(self, y: Host) -> Host:
+        self._flat = len(self.classes_) == 2
+        return np.where(y[:, None] == self.classes_[int(self._flat) :], 1.0, -1.0)
+
+    def _batch(
+        self, X: Any, y: Any, classes: Any, sample_weight: Any
+    ) -> tuple[Any, Host, Host | None]:
+        """The rows, signs and weights of a call to `partial_fit`."""
+        first = not self.__sklearn_is_fitted__()
+        X, y = self._training_data(X, y, reset=first)
+        if isinstance(self.class_weight, str):
+            raise InputError("partial_fit cannot count the classes: give class_weight as a dict.")
+        if first:
+            self.classes_ = classes_of(y if classes is None else np.asarray(classes))
+        elif classes is not None and not np.array_equal(np.unique(classes), self.classes_):
+            raise InputError(f"classes must stay {self.classes_.tolist()}, as in the first call.")
+        if unknown := set(y.tolist()) - set(self.classes_.tolist()):
+            raise InputError(
+                f"y has the labels {sorted(unknown, key=str)}, which are new. "
+                "List every class in the first call to partial_fit, with classes=."
+            )
+        weights = self._weigh(y, settings.row_weights(sample_weight, len(y)))
+        return X, self._signs(y), weights

@@ -1,0 +1,237 @@
+"""Support vector machines, logistic regression and their relatives, as one classifier."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from shrinkage._core import kernel_ridge, large_margin, margin
+from shrinkage._core.arrays import Host
+from shrinkage._core.calibration import SOFTMAX, Link, calibrate, calibrate_any_scale, indicators
+from shrinkage._core.large_kernel import Corrected, Plan
+from shrinkage._core.losses import HINGE, LOGISTIC, LOSSES, PERCEPTRON, SQUARE, Loss
+from shrinkage._core.margin import RULES, MarginFit, MarginRequest
+from shrinkage._core.rows import Rows
+from shrinkage._core.rules import Schedule
+from shrinkage._core.search import few_folds
+from shrinkage._core.selection import Request
+from shrinkage._errors import InputError
+from shrinkage._estimators import settings
+from shrinkage._estimators.fitting import warn_if_short
+from shrinkage._estimators.kernel_ridge import SOLVERS
+from shrinkage._estimators.labels import Labels
+from shrinkage._estimators.machine import SLOW_RULE, MachineModel, warn_if_unseparated
+from shrinkage._estimators.outputs import counting_weights
+from shrinkage._estimators.validation_folds import make_folds
+
+# Up to this order, ridge's one factorisation is the quickest way to the square loss's path.
+_MOST_FACTORISED = 8000
+
+
+class MarginClassifier(Labels, MachineModel):
+    """Minimises Σ wᵢ ℓ(yᵢ f(xᵢ)) + α‖w‖² for each class against the rest, and chooses α itself.
+
+    Parameters
+    ----------
+    loss : "hinge", "logistic", "exponential", "square" or "perceptron"
+        The hinge gives a support vector machine. The perceptron's loss is only a learning rule.
+    alpha : "auto", a number, or one number for each class
+        The strength: scikit-learn's C is 1/(2α).
+    alphas, cv, fit_intercept
+        As in `Ridge`.
+    kernel, bandwidth, degree, coef0, n_landmarks
+        As in `KernelRidge`, but the default kernel is linear.
+    solver : "auto", "exact", "landmarks", "neighbourhoods", "gradient" or "sgd"
+        "auto" is exact, except with a kernel on more than 20,000 rows. The last two are plain
+        gradient descent with weight decay, on all the rows at once or on one at a time.
+    scale : bool
+        Standardise the columns inside. `coef_` stays in the original units.
+    class_weight : "balanced", or a weight for each label, optional
+    max_features : int or "auto", optional
+        Use only the columns that `rank_features` puts first, ranked afresh inside each fold.
+    learning_rate : "auto" or a number
+        The first rate of "gradient" and "sgd".
+    tol : "auto" or a number
+        The duality gap at which to stop. "auto" suits the loss and the solver.
+    max_iter : "auto" or int
+    random_state : int
+        Draws the folds, the landmarks, and the order of the rows for "sgd".
+
+    Attributes
+    ----------
+    coef_ (linear) or dual_coef_ (one for each training row), intercept_, support_ (the rows that
+    the model rests on), alpha_, bandwidth_, solver_, n_iter_ and certificate_; path_ after a
+    search, selected_ with `max_features`, and history_ after a plain rule.
+    """
+
+    def __init__(
+        self,
+        loss: str = "hinge",
+        *,
+        alpha: Any = "auto",
+        alphas: Any = None,
+        kernel: Any = "linear",
+        bandwidth: Any = "auto",
+        degree: int = 3,
+        coef0: float = 1.0,
+        solver: str = "auto",
+        n_landmarks: Any = "auto",
+        cv: Any = None,
+        fit_intercept: bool = True,
+        scale: bool = False,
+        class_weight: Any = None,
+        max_features: Any = None,
+        learning_rate: Any = "auto",
+        tol: Any = "auto",
+        max_iter: Any = "auto",
+        random_state: Any = 0,
+    ) -> None:
+        self.loss = loss
+        self.alpha = alpha
+        self.alphas = alphas
+        self.kernel = kernel
+        self.bandwidth = bandwidth
+        self.degree = degree
+        self.coef0 = coef0
+        self.solver = solver
+        self.n_landmarks = n_landmarks
+        self.cv = cv
+        self.fit_intercept = fit_intercept
+        self.scale = scale
+        self.class_weight = class_weight
+        self.max_features = max_features
+        self.learning_rate = learning_rate
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit, holding out `cv`'s folds, else whole `groups`, else single rows or random folds."""
+        everything, rows, y, kept = self._training_rows(X, y, sample_weight)
+        folds = make_folds(self.cv, y, groups, kept, classifier=True)
+        loss = LOSSES[settings.one_of("loss", self.loss, LOSSES)]
+        solver, plan = self._solver(loss, rows)
+        strength = Request(
+            *settings.strengths(self.alpha, self.alphas, rows.Y.shape[1]), folds=folds
+        )
+        seed, counts = settings.seed(self.random_state), self._feature_counts(rows.X.shape[1])
+        kernel = partial(self._make_kernel, request=Request(folds=folds), scale=self._scales)
+        request = MarginRequest(
+            loss,
+            strength,
+            solver,
+            self._schedule(loss, solver, plan, seed),
+            seed,
+            self._scales,
+            None if self._is("linear") else kernel,
+            counts,
+            kept,
+        )
+        if self._suits_ridge(rows, request, plan):
+            fit = margin.fit_square(rows, request)
+        else:
+            if folds and self.cv is None:
+                request = replace(request, strength=replace(strength, folds=few_folds(folds)))
+            if plan is not None:
+                fit = large_margin.fit_large_margin(rows, request, plan)
+            else:
+                fit = (margin.fit_perceptron_loss if loss is PERCEPTRON else margin.fit_margin)(
+                    rows, request
+                )
+        self._link = self._calibrated(fit, rows, loss)
+        self.solver_ = solver if solver in RULES else "exact" if plan is None else "landmarks"
+        if isinstance(fit.machine.predictor, Corrected):
+            self.solver_ = "neighbourhoods"
+        self._keep(fit, kept, everything)
+        if fit.certificate is None:
+            warn_if_unseparated(fit.runs)
+        else:
+            remedy = "Use a larger alpha or max_iter, or scale=True."
+            warn_if_short(fit.certificate, SLOW_RULE if fit.runs else remedy)
+        return self
+
+    def predict_proba(self, X: Any) -> Host:
+        """Probabilities in the order of `classes_`, calibrated on held-out rows.
+
+        For two classes, the logistic loss gives its own.
+        """
+        X = self._new_rows(X)
+        return self._link.probabilities(indicators(self._scores(X))).astype(X.dtype, copy=False)
+
+    def _solver(self, loss: Loss, rows: Rows) -> tuple[str, Plan | None]:
+        """The plan is None unless the kernel matrix is to be avoided."""
+        solver = settings.one_of("solver", self.solver, (*SOLVERS, *RULES))
+        landmarks = settings.unless_auto("n_landmarks", self.n_landmarks, settings.whole_number)
+        if loss is PERCEPTRON:
+            if solver not in ("auto", *RULES) or self.alphas is not None or self.max_features:
+                raise InputError(
+                    "The perceptron loss is least at w = 0, so it is only a learning rule: use "
+                    'solver="sgd" or "gradient", without alphas or max_features.'
+                )
+            return "sgd" if solver == "auto" else solver, None
+        whole = self._is("linear") or self._precomputed or large_margin.suits_exact(len(rows))
+        if solver in ("exact", *RULES) or (solver == "auto" and whole):
+            return solver, None
+        self._require_rows(f"solver={solver!r}")
+        if self._is("linear"):
+            raise InputError(
+                f'solver={solver!r} is for kernels. A linear model of any size takes "auto".'
+            )
+        plan = large_margin.plan_for(len(rows), rows.X.shape[1], solver)
+        return solver, replace(plan, landmarks=landmarks or plan.landmarks)
+
+    def _schedule(self, loss: Loss, solver: str, plan: Plan | None, seed: int) -> Schedule:
+        tolerance = 1e-6 if loss is HINGE or solver == "sgd" else 1e-8
+        if loss is HINGE and solver in RULES:
+            tolerance = 1e-3
+        elif plan is not None:
+            tolerance = large_margin.TOLERANCE
+        tolerance = settings.unless_auto("tol", self.tol, settings.number) or tolerance
+        rate = settings.unless_auto("learning_rate", self.learning_rate, settings.number)
+        return Schedule(tolerance, self._most_steps, seed, rate)
+
+    def _feature_counts(self, columns: int) -> list[int]:
+        if self.max_features is None:
+            return []
+        self._require_rows("max_features")
+        if count := settings.unless_auto("max_features", self.max_features, settings.whole_number):
+            return [min(count, columns)]
+        return (
+            np.unique(np.geomspace(1, columns, int(np.log(columns)) + 2).round())
+            .astype(int)
+            .tolist()
+        )
+
+    def _suits_ridge(self, rows: Rows, request: MarginRequest, plan: Plan | None) -> bool:
+        if request.loss is not SQUARE or plan or request.counts or request.solver in RULES:
+            return False
+        if request.kernel is None:
+            return bool(min(rows.X.shape) <= _MOST_FACTORISED)
+        return kernel_ridge.suits_exact(rows, request.strength, _MOST_FACTORISED)
+
+    def _calibrated(self, fit: MarginFit, rows: Rows, loss: Loss) -> Link:
+        if fit.held_out is None or (loss is LOGISTIC and self._flat):
+            return SOFTMAX
+        positions, decisions = fit.held_out
+        labels, weights = (
+            indicators(rows.Y[positions]).argmax(axis=1),
+            counting_weights(rows)[positions],
+        )
+        return (calibrate if loss is SQUARE else calibrate_any_scale)(
+            indicators(decisions), labels, weights
+        )
+
+    def _keep(self, fit: MarginFit, kept: Host, everything: Rows) -> None:
+        self._keep_dual(fit.machine.dual, kept, len(everything), everything.X.dtype)
+        self.support_ = kept[fit.support]
+        self.alpha_ = fit.alpha if np.size(self.alpha) > 1 else float(fit.alpha[0])
+        if fit.runs:
+            self._keep_history(fit.runs)
+        if fit.certificate is not None:
+            self.certificate_, self.n_iter_ = fit.certificate, fit.certificate.iterations
+        if fit.path is not None:
+            self.path_ = fit.path
+        if fit.selected is not None:
+            self.selected_ = fit.selected
+        self._adopt(fit.machine, fit.kernel, everything.X.dtype, fit.selected)

@@ -1,0 +1,266 @@
+"""The classical learning rules: the perceptron, minover and least mean squares."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import MultiOutputMixin, RegressorMixin
+
+from shrinkage._core import gradient_rules, rules
+from shrinkage._core.arrays import Host
+from shrinkage._core.certificate import worst
+from shrinkage._core.embeddings import Embedding
+from shrinkage._core.losses import PERCEPTRON, SQUARE
+from shrinkage._core.margin_problem import Problem
+from shrinkage._core.margin_solver import Contest, summed
+from shrinkage._core.rows import Rows
+from shrinkage._core.rules import Run, Schedule
+from shrinkage._estimators import settings
+from shrinkage._estimators.fitting import warn_if_short
+from shrinkage._estimators.labels import Labels
+from shrinkage._estimators.machine import SLOW_RULE, warn_if_unseparated
+from shrinkage._estimators.rule import Rule
+
+# Minover reads every row's score at each step, and up to here the kernel matrix is cheap.
+_MOST_DUAL_ROWS = 6000
+
+
+class Separator(Labels, Rule):
+    """A rule that looks for a hyperplane between each class and the rest."""
+
+    def _separate(
+        self, embedding: Embedding, rows: Rows, kept: Host, learn: Callable[[Problem], Run]
+    ) -> list[Run]:
+        contest = Contest.of(embedding.space, PERCEPTRON, rows)
+        problems = [contest.problem(column, 0.0) for column in range(contest.columns)]
+        runs = contest.each(lambda column: learn(problems[column]), contest.columns)
+        margins = [
+            rules.margin(problem, run.point) for problem, run in zip(problems, runs, strict=True)
+        ]
+        self.margin_ = margins[0] if self._flat else np.array(margins)
+        self.support_ = kept[rules.used_rows(runs)]
+        return runs
+
+
+class Perceptron(Separator):
+    """Adds each misclassified row to the weights, until a pass over the rows leaves none.
+
+    In dual form, with a kernel, this is the potential function algorithm. If the classes cannot be
+    separated it warns, and keeps the model that made the fewest mistakes.
+
+    Parameters
+    ----------
+    kernel, bandwidth, degree, coef0
+        As in `KernelRidge`, but the default kernel is linear.
+    form : "auto", "primal" or "dual"
+        Keep a weight for each column, or one for each row. They predict alike.
+    fit_intercept, scale, class_weight
+        As in `MarginClassifier`. The intercept is the weight of a constant feature of 1.
+    shuffle : bool
+        Take the rows in a fresh random order in each pass of `fit`.
+    max_iter : "auto" or int
+        The most passes.
+    random_state : int
+
+    Attributes
+    ----------
+    coef_ (linear), dual_coef_ (dual form), intercept_, support_, bandwidth_, form_, n_iter_
+    margin_
+        The least distance of a training row from the boundary, negative on the wrong side.
+    history_
+        Arrays `updates` and `loss`, the share of rows misclassified, after each pass.
+    """
+
+    def __init__(
+        self,
+        *,
+        kernel: Any = "linear",
+        bandwidth: Any = "auto",
+        degree: int = 3,
+        coef0: float = 1.0,
+        form: str = "auto",
+        fit_intercept: bool = True,
+        scale: bool = False,
+        class_weight: Any = None,
+        shuffle: bool = True,
+        max_iter: Any = "auto",
+        random_state: Any = 0,
+    ) -> None:
+        self.kernel = kernel
+        self.bandwidth = bandwidth
+        self.degree = degree
+        self.coef0 = coef0
+        self.form = form
+        self.fit_intercept = fit_intercept
+        self.scale = scale
+        self.class_weight = class_weight
+        self.shuffle = shuffle
+        self.max_iter = max_iter
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """A row's weight multiplies its updates."""
+        everything, rows, _, kept = self._training_rows(X, y, sample_weight)
+        seed = settings.seed(self.random_state) if settings.flag("shuffle", self.shuffle) else None
+        learn = partial(rules.perceptron, schedule=Schedule(most_steps=self._most_steps, seed=seed))
+        embedding = self._embed(rows, kept, centre=False)
+        runs = self._separate(embedding, rows, kept, learn)
+        self._keep_runs(embedding, runs, kept, everything)
+        warn_if_unseparated(runs)
+        return self
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """One pass over more rows, in order. The first call needs all the `classes`."""
+        batch = Rows(*self._batch(X, y, classes, sample_weight), self._has_intercept())
+        self._carry_on(batch, PERCEPTRON, rate=1.0)
+        return self
+
+
+class Minover(Separator):
+    """Adds the row of least margin to the weights, again and again, to reach the widest margin.
+
+    With an intercept, it adds the worst row of each class together. The model is scaled so that
+    the nearest rows have a decision of ±1.
+
+    Parameters
+    ----------
+    kernel, bandwidth, degree, coef0, form, fit_intercept, scale, random_state
+        As in `Perceptron`.
+    tol : number
+        Stop once the margin is proved to be within this share of the widest.
+    max_iter : "auto" or int
+        The most updates.
+
+    Attributes
+    ----------
+    Those of `Perceptron`, and `certificate_`: the widest margin lies between its `lower_bound`,
+    the margin reached, and its `objective`.
+    """
+
+    def __init__(
+        self,
+        *,
+        kernel: Any = "linear",
+        bandwidth: Any = "auto",
+        degree: int = 3,
+        coef0: float = 1.0,
+        form: str = "auto",
+        fit_intercept: bool = True,
+        scale: bool = False,
+        tol: float = 0.01,
+        max_iter: Any = "auto",
+        random_state: Any = 0,
+    ) -> None:
+        self.kernel = kernel
+        self.bandwidth = bandwidth
+        self.degree = degree
+        self.coef0 = coef0
+        self.form = form
+        self.fit_intercept = fit_intercept
+        self.scale = scale
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Every row must lie beyond the margin, so a weight matters only if it is 0."""
+        everything, rows, _, kept = self._training_rows(X, y, sample_weight)
+        schedule = Schedule(settings.number("tol", self.tol), self._most_steps)
+        embedding = self._embed(
+            rows, kept, True, "dual" if len(rows) <= _MOST_DUAL_ROWS else "primal"
+        )
+        runs = self._separate(embedding, rows, kept, partial(rules.minover, schedule=schedule))
+        proof = worst(run.certificate for run in runs if run.certificate)
+        self.certificate_ = replace(proof, problem="the widest margin")
+        self._keep_runs(embedding, runs, kept, everything)
+        warn_if_unseparated(runs)
+        if np.all(self.margin_ > 0):
+            warn_if_short(proof, SLOW_RULE)
+        return self
+
+
+class LMS(MultiOutputMixin, RegressorMixin, Rule):
+    """Least mean squares, the Widrow–Hoff rule: w ← (1 − decay)w + η (y − f(x)) Φ(x), row by row.
+
+    It tends to the least-squares solution, or with `alpha` to that of `Ridge`.
+
+    Parameters
+    ----------
+    alpha : a number
+        The strength of the weight decay, on `Ridge`'s scale.
+    kernel, bandwidth, degree, coef0, form, fit_intercept, scale, shuffle, max_iter, random_state
+        As in `Perceptron`.
+    learning_rate : "auto" or a number
+        η. `fit` begins with it and lowers it as the model settles. `partial_fit` keeps a given
+        rate, which follows a drifting signal, and lowers an automatic one as rows arrive.
+    tol : number
+        The duality gap at which `fit` stops.
+
+    Attributes
+    ----------
+    coef_ (linear), dual_coef_ (dual form), intercept_, bandwidth_, form_, n_iter_, certificate_
+    history_
+        Arrays `updates` and `loss`: the objective after each pass of `fit`, or the mean squared
+        error of each batch of `partial_fit`.
+    """
+
+    def __init__(
+        self,
+        alpha: float = 0.0,
+        *,
+        kernel: Any = "linear",
+        bandwidth: Any = "auto",
+        degree: int = 3,
+        coef0: float = 1.0,
+        form: str = "auto",
+        fit_intercept: bool = True,
+        scale: bool = False,
+        learning_rate: Any = "auto",
+        shuffle: bool = True,
+        tol: float = 1e-6,
+        max_iter: Any = "auto",
+        random_state: Any = 0,
+    ) -> None:
+        self.alpha = alpha
+        self.kernel = kernel
+        self.bandwidth = bandwidth
+        self.degree = degree
+        self.coef0 = coef0
+        self.form = form
+        self.fit_intercept = fit_intercept
+        self.scale = scale
+        self.learning_rate = learning_rate
+        self.shuffle = shuffle
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        everything, rows, _, kept = self._training_rows(X, y, sample_weight)
+        alpha = np.full(rows.Y.shape[1], settings.number("alpha", self.alpha, zero=True))
+        seed = settings.seed(self.random_state) if settings.flag("shuffle", self.shuffle) else None
+        schedule = Schedule(settings.number("tol", self.tol), self._most_steps, seed, self._rate)
+        embedding = self._embed(rows, kept, centre=True)
+        runs = gradient_rules.least_mean_squares(embedding.space, rows, alpha, schedule)
+        self.certificate_ = summed([run.certificate for run in runs if run.certificate])
+        self._keep_runs(embedding, runs, kept, everything)
+        warn_if_short(self.certificate_, f"{SLOW_RULE} Ridge and KernelRidge solve it directly.")
+        return self
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """One pass over more rows, in order."""
+        batch = Rows(*self._numeric_batch(X, y, sample_weight), self._has_intercept())
+        self._carry_on(batch, SQUARE, self._rate, settings.number("alpha", self.alpha, zero=True))
+        return self
+
+    def predict(self, X: Any) -> Host:
+        X = self._new_rows(X)
+        return self._shaped(self._scores(X), X.dtype)
+
+    @property
+    def _rate(self) -> float | None:
+        """On the square loss's own gradient, which is twice the error."""
+        rate = settings.unless_auto("learning_rate", self.learning_rate, settings.number)
+        return rate and rate / 2
