@@ -10,6 +10,8 @@ from shrinkage._core.arrays import Host
 
 # Logs of the sharpness and the power, and the knee, of the link that merely clips and normalises.
 _PLAIN = np.array([np.log(20.0), 0.0, 0.0])
+# The same of a link that is nearly a softmax, which suits scores that do not estimate indicators.
+_GENTLE = np.array([0.0, 0.7, 1.5])
 _PRIOR_PRECISION = np.array([0.25, 0.25, 2.0])
 _MOST_SCORES = 200_000
 
@@ -50,11 +52,11 @@ def indicators(decisions: Host) -> Host:
 def calibrate_any_scale(scores: Host, labels: Host, weights: Host) -> Link:
     """`calibrate`, for scores that lie around ½ but may spread any distance from it."""
     size = float(np.average(np.abs(2 * scores - 1).mean(axis=1), weights=weights)) or 1.0
-    link = calibrate((scores - 0.5) / size + 0.5, labels, weights)
+    link = calibrate((scores - 0.5) / size + 0.5, labels, weights, _GENTLE)
     return Link(link.sharpness / size, link.power, 0.5 + size * (link.knee - 0.5))
 
 
-def calibrate(scores: Host, labels: Host, weights: Host) -> Link:
+def calibrate(scores: Host, labels: Host, weights: Host, prior: Host = _PLAIN) -> Link:
     """The link of least log loss on held-out scores (m × c), with weights that count rows."""
     classes, stride = scores.shape[1], scores.size // _MOST_SCORES + 1
     if stride > 1:  # Three settings need no more. Sorted, every class keeps its share of the rows.
@@ -77,13 +79,13 @@ def calibrate(scores: Host, labels: Host, weights: Host) -> Link:
                 -sharpness * np.sum(excess * slopes),
             ]
         )
-        pull = _PRIOR_PRECISION * (variables - _PLAIN)
-        loss = pull @ (variables - _PLAIN) / 2 - weights @ np.sum(truth * log_probabilities, axis=1)
+        pull = _PRIOR_PRECISION * (variables - prior)
+        loss = pull @ (variables - prior) / 2 - weights @ np.sum(truth * log_probabilities, axis=1)
         return loss * doubt, (gradient + pull) * doubt
 
     best = minimize(
         objective,
-        _PLAIN,
+        prior,
         jac=True,
         method="L-BFGS-B",
         bounds=[(-5, 7), (-5, 5), (-2, 2)],

@@ -21,6 +21,8 @@ from shrinkage._core.summaries import centred
 from shrinkage._errors import InputError
 
 _MOST_CELLS_MADE_DENSE = 2**20
+# Nothing here need factorise the whole kernel matrix, so a sample is checked for negative values.
+_CHECKED_ROWS = 400
 
 
 @dataclass(frozen=True)
@@ -107,8 +109,11 @@ def kernel(problem: KernelProblem, centre: bool = False) -> Embedding:
     rows = problem.rows
     _require_matrix(len(rows), 'Use fewer rows, or MarginClassifier with solver="auto".')
     matrix = replace(problem, rows=replace(rows, weights=None)).weighted_matrix()
-    if matrix.diagonal().min() < 0:
-        raise InputError("The kernel is not positive semi-definite.")
+    if problem.anchors.kernel.radial is None:
+        stride = -(-len(rows) // _CHECKED_ROWS)
+        values = np.linalg.eigvalsh(matrix[::stride, ::stride])
+        if min(values[0], matrix.diagonal().min()) < -1e-5 * abs(values[-1]):
+            raise InputError("The kernel is not positive semi-definite.")
     shares, means = np.zeros((2, len(rows)))
     if centre:
         shares = rows.all_weights / rows.total_weight

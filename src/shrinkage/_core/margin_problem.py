@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from shrinkage._core.arrays import Host
+from shrinkage._core.arrays import EPS, Host
 from shrinkage._core.certificate import Certificate, certify
 from shrinkage._core.losses import HINGE, Loss, hinge_intercept
-from shrinkage._core.spaces import Space
+from shrinkage._core.spaces import Gram, Space
 
 
 @dataclass(frozen=True)
@@ -73,9 +73,12 @@ class Problem:
     def bound(self, pulls: Host, squared_norm: float | None = None) -> float:
         """The dual's value at feasible pulls, whose model has the `squared_norm` if it is known."""
         assert self.loss.conjugate is not None
+        beta = self.weights * self.signs * pulls / (2 * self.alpha)
         if squared_norm is None:
-            coef = self.space.lift(self.weights * self.signs * pulls / (2 * self.alpha))
+            coef = self.space.lift(beta)
             squared_norm = self.space.inner(coef, coef)
+        if isinstance(self.space, Gram):  # βᵀKβ is a difference of far larger numbers.
+            squared_norm = abs(squared_norm) + EPS * float(beta**2 @ self.space.diagonal)
         gains = self.loss.conjugate(pulls) - pulls * self.signs * self.offset
         return float(self.weights @ gains) - self.alpha * squared_norm
 

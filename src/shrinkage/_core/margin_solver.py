@@ -84,6 +84,8 @@ def solve_all(
     return [solutions[k : k + columns] for k in range(0, len(solutions), columns)]
 
 
+# A trial step may overflow. It is then never the best, and the certificate says so.
+@np.errstate(over="ignore", invalid="ignore")
 def solve(problem: Problem, start: Solution | None, tolerance: float, most_steps: int) -> Solution:
     seen = problem.signs[problem.weights > 0]
     if problem.intercept and seen.min() == seen.max() and problem.loss is not SQUARE:
@@ -95,10 +97,12 @@ def solve(problem: Problem, start: Solution | None, tolerance: float, most_steps
     stiff = start is not None and start.stiff and problem.alpha <= start.alpha
     rounds = 0
     if isinstance(problem.space, Gram) and len(seen) >= _FEWEST_ASCENT_ROWS and not stiff:
-        start = ascend(problem, start, tolerance, most_steps)
-        rounds, stiff = start.certificate.iterations, start.stiff
+        found = ascend(problem, start, tolerance, most_steps)
+        rounds, stiff = found.certificate.iterations, found.stiff
         if not stiff or rounds == most_steps:
-            return start
+            return found
+        # A fair dual point can stand for a wild model.
+        start = min(found, start or found, key=lambda each: problem.objective(each.point))
     found = newton(problem, start, tolerance, most_steps - rounds)
     proof = replace(found.certificate, iterations=rounds + found.certificate.iterations)
     return replace(found, certificate=proof, stiff=stiff)

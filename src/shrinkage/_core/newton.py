@@ -36,11 +36,11 @@ class _Smooth:
 
 
 def newton(problem: Problem, start: Solution | None, tolerance: float, most_steps: int) -> Solution:
-    point = problem.origin() if start is None else start.point
+    point = problem.origin()
     smooth = _Smooth(problem, np.zeros(len(problem.signs)), 1.0)
-    if start is not None:
+    if start is not None and problem.objective(start.point) < problem.objective(point):
         kept = np.where(start.pulls > 0.999, 1, start.pulls * min(problem.alpha / start.alpha, 1))
-        smooth = _Smooth(problem, kept, 0.3)
+        point, smooth = start.point, _Smooth(problem, kept, 0.3)
     margins = problem.margins(point)
     pulls, curvature = smooth.derivatives(margins)
     best, least, dual, bound = point, problem.objective(point), np.zeros_like(pulls), 0.0

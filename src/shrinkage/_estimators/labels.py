@@ -8,6 +8,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets
 
 from shrinkage._core.arrays import Host
+from shrinkage._core.calibration import Link, indicators
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.supervised import Supervised
@@ -33,10 +34,11 @@ class Labels(ClassifierMixin, Supervised):
         return self._shaped(self._scores(X), X.dtype)
 
     def predict(self, X: Any) -> Host:
-        scores = self._scores(self._new_rows(X))
-        return self.classes_[
-            (scores[:, 0] > 0).astype(int) if self._flat else scores.argmax(axis=1)
-        ]
+        best = self._best(self._scores(self._new_rows(X)))
+        return self.classes_[best]
+
+    def _best(self, scores: Host) -> Host:
+        return (scores[:, 0] > 0).astype(int) if self._flat else scores.argmax(axis=1)
 
     def _weigh(self, y: Host, weights: Host | None) -> Host | None:
         if self.class_weight is None:
@@ -77,3 +79,17 @@ class Labels(ClassifierMixin, Supervised):
             )
         weights = self._weigh(y, settings.row_weights(sample_weight, len(y)))
         return X, self._signs(y), weights
+
+
+class Probabilities(Labels):
+    _link: Link
+
+    def predict_proba(self, X: Any) -> Host:
+        """Probabilities in the order of `classes_`."""
+        X = self._new_rows(X)
+        scores = self._scores(X)
+        probabilities = self._link.probabilities(indicators(scores)).astype(X.dtype, copy=False)
+        best = self._best(scores)
+        tied = np.flatnonzero(probabilities.argmax(axis=1) != best)  # By rounding alone.
+        probabilities[tied, best[tied]] = np.nextafter(probabilities[tied].max(axis=1), np.inf)
+        return probabilities

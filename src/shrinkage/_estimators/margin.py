@@ -20,7 +20,7 @@ from shrinkage._errors import InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.fitting import warn_if_short
 from shrinkage._estimators.kernel_ridge import SOLVERS
-from shrinkage._estimators.labels import Labels
+from shrinkage._estimators.labels import Probabilities
 from shrinkage._estimators.machine import SLOW_RULE, MachineModel, warn_if_unseparated
 from shrinkage._estimators.outputs import counting_weights
 from shrinkage._estimators.validation_folds import make_folds
@@ -29,8 +29,10 @@ from shrinkage._estimators.validation_folds import make_folds
 _MOST_FACTORISED = 8000
 
 
-class MarginClassifier(Labels, MachineModel):
+class MarginClassifier(Probabilities, MachineModel):
     """Minimises Σ wᵢ ℓ(yᵢ f(xᵢ)) + α‖w‖² for each class against the rest, and chooses α itself.
+
+    Probabilities are calibrated on held-out rows. For two classes, the logistic loss gives its own.
 
     Parameters
     ----------
@@ -150,14 +152,6 @@ class MarginClassifier(Labels, MachineModel):
             remedy = "Use a larger alpha or max_iter, or scale=True."
             warn_if_short(fit.certificate, SLOW_RULE if fit.runs else remedy)
         return self
-
-    def predict_proba(self, X: Any) -> Host:
-        """Probabilities in the order of `classes_`, calibrated on held-out rows.
-
-        For two classes, the logistic loss gives its own.
-        """
-        X = self._new_rows(X)
-        return self._link.probabilities(indicators(self._scores(X))).astype(X.dtype, copy=False)
 
     def _solver(self, loss: Loss, rows: Rows) -> tuple[str, Plan | None]:
         """The plan is None unless the kernel matrix is to be avoided."""

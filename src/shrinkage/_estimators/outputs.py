@@ -11,7 +11,7 @@ from shrinkage._core.intervals import Intervals
 from shrinkage._core.rows import Rows
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
-from shrinkage._estimators.labels import Labels
+from shrinkage._estimators.labels import Probabilities
 from shrinkage._estimators.least_squares import LeastSquares
 
 
@@ -48,13 +48,8 @@ class Regression(MultiOutputMixin, RegressorMixin, LeastSquares):
             self._intervals = Intervals.of(held_out.residuals, weights)
 
 
-class Classification(Labels, LeastSquares):
+class Classification(Probabilities, LeastSquares):
     """Least squares on ±1."""
-
-    def predict_proba(self, X: Any) -> Host:
-        """Probabilities in the order of `classes_`, calibrated on held-out rows."""
-        X = self._new_rows(X)
-        return self._link.probabilities(indicators(self._scores(X))).astype(X.dtype, copy=False)
 
     def _learn_from(self, rows: Rows, held_out: HeldOut | None) -> None:
         self._link = Link()
