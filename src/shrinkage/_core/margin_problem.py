@@ -32,6 +32,10 @@ class Solution:
     certificate: Certificate
     stiff: bool = False
 
+    def pulls_at(self, alpha: float) -> Host:
+        """A guess at another strength: the one that stands for the same model."""
+        return self.pulls * min(alpha / self.alpha, 1)
+
 
 @dataclass(frozen=True)
 class Problem:

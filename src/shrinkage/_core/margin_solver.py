@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from shrinkage._core.arrays import Host
-from shrinkage._core.ascent import ascend
+from shrinkage._core.ascent import ascend, suits_ascent
 from shrinkage._core.certificate import Certificate, worst
 from shrinkage._core.folds import Fold
 from shrinkage._core.losses import SQUARE, Loss
@@ -15,14 +15,13 @@ from shrinkage._core.margin_problem import Point, Problem, Solution
 from shrinkage._core.newton import newton
 from shrinkage._core.resources import parallel_map
 from shrinkage._core.rows import Rows
-from shrinkage._core.spaces import Gram, Space
+from shrinkage._core.spaces import Space
 
 Result = TypeVar("Result")
 
 # Held-out scores need less than the model itself.
 TRIAL_TOLERANCE = 3e-3
 MOST_STEPS = 1000
-_FEWEST_ASCENT_ROWS = 100
 # Smaller problems, side by side, would only queue for the interpreter.
 _FEWEST_PARALLEL_CELLS = 500_000
 
@@ -96,7 +95,7 @@ def solve(problem: Problem, start: Solution | None, tolerance: float, most_steps
         return Solution(point, np.zeros(len(problem.signs)), problem.alpha, proof)
     stiff = start is not None and start.stiff and problem.alpha <= start.alpha
     rounds = 0
-    if isinstance(problem.space, Gram) and len(seen) >= _FEWEST_ASCENT_ROWS and not stiff:
+    if suits_ascent(problem) and not stiff:
         found = ascend(problem, start, tolerance, most_steps)
         rounds, stiff = found.certificate.iterations, found.stiff
         if not stiff or rounds == most_steps:

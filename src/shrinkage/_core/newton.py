@@ -39,8 +39,8 @@ def newton(problem: Problem, start: Solution | None, tolerance: float, most_step
     point = problem.origin()
     smooth = _Smooth(problem, np.zeros(len(problem.signs)), 1.0)
     if start is not None and problem.objective(start.point) < problem.objective(point):
-        kept = np.where(start.pulls > 0.999, 1, start.pulls * min(problem.alpha / start.alpha, 1))
-        point, smooth = start.point, _Smooth(problem, kept, 0.3)
+        centre = np.where(start.pulls > 0.999, 1, start.pulls_at(problem.alpha))
+        point, smooth = start.point, _Smooth(problem, centre, 0.3)
     margins = problem.margins(point)
     pulls, curvature = smooth.derivatives(margins)
     best, least, dual, bound = point, problem.objective(point), np.zeros_like(pulls), 0.0

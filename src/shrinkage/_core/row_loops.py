@@ -1,4 +1,8 @@
-"""Loops that learn from one row at a time. Importing this module imports Numba."""
+"""Loops that learn from one row at a time. Importing this module imports Numba.
+
+The `table` is Φ and the `state` is w or, if `dual`, they are K and the rows' scores. Either way, an
+update adds a row of the table to the state.
+"""
 
 import numba
 import numpy as np
@@ -6,10 +10,10 @@ import numpy as np
 from shrinkage._core.arrays import Host
 from shrinkage._core.compiled import compiled
 from shrinkage._core.losses import LOSSES, REACH
+from shrinkage._core.spaces import Table
 
-# The values, columns and row starts of a CSR matrix. A dense one has no columns.
-Table = tuple[Host, Host, Host]
-# Looking at a row costs far less than updating it, so only this share of the best gain will do.
+# In dual form a row is far cheaper to read than to update, so it must offer this share of the best
+# gain.
 _WORTHWHILE = 0.3
 # A compiled loop can be cached only if it takes the loss as a number.
 CODES = {name: code for code, name in enumerate(LOSSES)}
@@ -52,49 +56,6 @@ def _best_pull(loss: int, margin: float, pull: float, reach: float) -> float:
 
 
 @compiled
-def ascend(
-    matrix: Host,
-    diagonal: Host,
-    means: Host,
-    spring: float,
-    loss: int,
-    rows: Host,
-    units: Host,
-    offsets: Host,
-    pulls: Host,
-    scores: Host,
-    intercept: float,
-    most_updates: int,
-) -> float:
-    """Raise the dual along the coordinates that gain most, with β = units · pulls. Returns b.
-
-    The kernel is centred by its row `means` and raised by `spring`, which changes nothing once
-    Σβ = 0. Until then it pulls Σβ there, and b is that constraint's multiplier.
-    """
-    total, tether = np.sum(units * pulls), means.mean() + spring
-    threshold, updates = np.inf, 0
-    while updates < most_updates and threshold > 0:
-        largest = 0.0
-        for i in rows:
-            sign, own = np.sign(units[i]), max(diagonal[i] - 2 * means[i] + tether, 1e-100)
-            margin = sign * (scores[i] + offsets[i] + intercept + (tether - means[i]) * total)
-            best = _best_pull(loss, margin, pulls[i], abs(units[i]) * own)
-            change = units[i] * (best - pulls[i])
-            gain = change * change * own
-            largest = max(largest, gain)
-            if gain > threshold:
-                row = matrix[i]
-                for k in range(len(scores)):
-                    scores[k] += change * row[k]
-                pulls[i], total = best, total + change
-                intercept -= means[i] * change
-                updates += 1
-        intercept += spring * total
-        threshold, updates = _WORTHWHILE * largest, updates + 1
-    return intercept
-
-
-@compiled
 def _score(table: Table, dual: bool, row: int, state: Host) -> float:
     if dual:
         return state[row]
@@ -110,16 +71,59 @@ def _score(table: Table, dual: bool, row: int, state: Host) -> float:
 
 
 @compiled
-def _add(table: Table, row: int, amount: float, state: Host, coef: Host) -> None:
+def _add(table: Table, row: int, amount: float, state: Host) -> None:
     values, columns, starts = table
     own = values[starts[row] : starts[row + 1]]
-    coef[row] += amount
     if len(columns):
         for k in range(len(own)):
             state[columns[starts[row] + k]] += amount * own[k]
     else:
         for k in range(len(own)):
             state[k] += amount * own[k]
+
+
+@compiled
+def ascend(
+    table: Table,
+    dual: bool,
+    diagonal: Host,
+    means: Host,
+    spring: float,
+    loss: int,
+    rows: Host,
+    units: Host,
+    offsets: Host,
+    pulls: Host,
+    state: Host,
+    intercept: float,
+    most_updates: int,
+) -> float:
+    """Raise the dual along the coordinates that gain most, with β = units · pulls. Returns b.
+
+    The kernel is centred by its row `means` and raised by `spring`, which changes nothing once
+    Σβ = 0. Until then it pulls Σβ there, and b is that constraint's multiplier.
+    """
+    total, tether = np.sum(units * pulls), means.mean() + spring
+    threshold, largest, updates = np.inf if dual else 0.0, 1.0, 0
+    while updates < most_updates and largest > 0:
+        largest = 0.0
+        for i in rows:
+            sign, own = np.sign(units[i]), max(diagonal[i] - 2 * means[i] + tether, 1e-100)
+            shift = offsets[i] + intercept + (tether - means[i]) * total
+            margin = sign * (_score(table, dual, i, state) + shift)
+            best = _best_pull(loss, margin, pulls[i], abs(units[i]) * own)
+            change = units[i] * (best - pulls[i])
+            gain = change * change * own
+            largest = max(largest, gain)
+            if gain > threshold:
+                _add(table, i, change, state)
+                pulls[i], total = best, total + change
+                intercept -= means[i] * change
+                updates += 1
+        intercept += spring * total
+        threshold = dual * _WORTHWHILE * largest
+        updates += 1 if dual else len(rows) // 2 + 1
+    return intercept
 
 
 @compiled
@@ -137,10 +141,9 @@ def learn(
 ) -> tuple[float, int]:
     """For each row i in `order`: w ← (1 − decay)w + rate cᵢΦᵢ, and b ← b + rate cᵢ bias.
 
-    The `table` is Φ and `state` is w or, if `dual`, they are K and the rows' scores. Either way an
-    update adds a row of the table to the state, and the same amount to that row's `coef`. The
-    state's last entry is b. Row −1 stands for the one of least margin, as in minover; with a bias,
-    for that of each class together. Returns the product of the decays, and the updates made.
+    The state's last entry is b, and `coef` is β. Row −1 stands for the one of least margin, as in
+    minover; with a bias, for that of each class together. Returns the product of the decays, and
+    the number of updates.
     """
     scale, decayed, updates = 1.0, 1.0, 0
     least, worst = np.empty(2), np.zeros(2, np.int64)
@@ -153,7 +156,8 @@ def learn(
                 if margin < least[side]:
                     least[side], worst[side] = margin, i
             for i in worst[: 1 + (bias > 0)]:
-                _add(table, i, rates[step] * targets[i], state, coef)
+                _add(table, i, rates[step] * targets[i], state)
+                coef[i] += rates[step] * targets[i]
                 updates += 1
             continue
         score, target = scale * _score(table, dual, row, state) + state[-1], targets[row]
@@ -164,7 +168,8 @@ def learn(
             coef *= scale
             decayed, scale = decayed * scale, 1.0
         if pull != 0:
-            _add(table, row, rates[step] * pull / scale, state, coef)
+            _add(table, row, rates[step] * pull / scale, state)
+            coef[row] += rates[step] * pull / scale
             state[-1] += rates[step] * pull * bias
             updates += 1
     state[:-1] *= scale

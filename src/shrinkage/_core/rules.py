@@ -3,10 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from shrinkage._core.arrays import TINY, Host
 from shrinkage._core.certificate import Certificate, certify
@@ -83,12 +81,6 @@ class Learner:
         self.space, self.loss, self.bias, self.updates = space, loss, float(bias), 0
         self.targets, self.dual = np.ascontiguousarray(targets, float), isinstance(space, Gram)
         self.state, self.coef = np.zeros(space.size + 1), np.zeros(len(targets))
-        matrix: Any = space.matrix
-        if sparse.issparse(matrix):
-            self.table = matrix.data, *(a.astype(np.int64) for a in (matrix.indices, matrix.indptr))
-        else:
-            starts = space.size * np.arange(len(targets) + 1)
-            self.table = matrix.ravel(), np.zeros(0, np.int64), starts
 
     def learn(self, order: Host, rates: Host, decays: Host | float = 0.0) -> float:
         """Returns what is left of the earlier w."""
@@ -96,7 +88,7 @@ class Learner:
 
         code, decays = row_loops.CODES[self.loss.name], np.zeros(len(order)) + decays
         left, updates = row_loops.learn(
-            self.table,
+            self.space.table,
             self.dual,
             code,
             self.targets,

@@ -4,6 +4,7 @@ Either holds w as `coef`: w itself, or the β of w = Σ βᵢΦ(xᵢ). Solvers a
 what the two have in common.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,6 +19,8 @@ from shrinkage._errors import InputError
 
 # From a gradient in (w, b) to the step that the Hessian 2α‖w‖² + Σ Dᵢ(w·Φᵢ + b)² answers it with.
 Inverse = Callable[[Host, float], tuple[Host, float]]
+# The values, columns and row starts of a CSR matrix. A dense one has no columns.
+Table = tuple[Host, Host, Host]
 
 MOST_FACTORISED_COLUMNS = 3000
 _HESSIAN_WORK = 4e9
@@ -36,14 +39,68 @@ def _root_of_inverse(matrix: Host) -> Host:
 
 
 @dataclass(frozen=True)
-class Features:
-    """Φ (n × d), dense or CSR."""
-
+class Space(ABC):
     matrix: Any
 
     @property
     def size(self) -> int:
+        """The length of `coef`."""
         return int(self.matrix.shape[1])
+
+    @cached_property
+    def table(self) -> Table:
+        matrix = self.matrix
+        if sparse.issparse(matrix):
+            return matrix.data, matrix.indices.astype(np.uint32), matrix.indptr.astype(np.int64)
+        return matrix.ravel(), np.zeros(0, np.uint32), self.size * np.arange(len(matrix) + 1)
+
+    @cached_property
+    def row_means(self) -> Host:
+        """Each row's product with the mean row."""
+        return self.scores(self.lift(np.full(len(self.diagonal), 1 / len(self.diagonal))))
+
+    @cached_property
+    @abstractmethod
+    def diagonal(self) -> Host:
+        """‖Φᵢ‖²."""
+
+    @property
+    @abstractmethod
+    def most_rows(self) -> float:
+        """How many rows `inverse` can afford."""
+
+    @property
+    def factorises(self) -> bool:
+        """Whether `inverse` is exact for the rows that it is given."""
+        return True
+
+    @abstractmethod
+    def weakest(self, weights: Host) -> float:
+        """The least strength that rounding allows."""
+
+    @abstractmethod
+    def scores(self, coef: Host) -> Host:
+        """w·Φᵢ for each row."""
+
+    @abstractmethod
+    def lift(self, values: Host) -> Host:
+        """The `coef` of Σ valuesᵢ Φᵢ."""
+
+    @abstractmethod
+    def inner(self, first: Host, second: Host, second_scores: Host | None = None) -> float:
+        """The product of two models, by their `coef`."""
+
+    @abstractmethod
+    def inverse(self, rows: Host, curvature: Host, alpha: float, intercept: bool) -> Inverse:
+        """Of the Hessian in which only these rows have curvature."""
+
+    @abstractmethod
+    def reach(self, curvature: Host, alpha: float, intercept: bool) -> Host:
+        """How far a unit pull by each row moves its own score, against all the other rows."""
+
+
+class Features(Space):
+    """Φ (n × d), dense or CSR."""
 
     @cached_property
     def _squared(self) -> Any:
@@ -51,7 +108,6 @@ class Features:
 
     @cached_property
     def diagonal(self) -> Host:
-        """‖Φᵢ‖²."""
         return row_squares(self.matrix) if self._squared is None else self._squared.sum(axis=1)
 
     def _column_sums(self, weights: Host) -> Host:
@@ -60,27 +116,23 @@ class Features:
         return np.einsum("i,ij,ij->j", weights, self.matrix, self.matrix)
 
     def weakest(self, weights: Host) -> float:
-        """The least strength that rounding allows. Columns' scales may be far apart."""
         sums = self._column_sums(weights)
         return max(1e-12 * sums[sums > 0].min(), 1e-22 * sums.max()) if sums.any() else 1.0
 
     @property
     def most_rows(self) -> float:
-        """How many rows `inverse` can afford."""
         if self.size > MOST_FACTORISED_COLUMNS or self._squared is not None:
             return np.inf
         return max(8 * self.size, _HESSIAN_WORK / self.size**2)
 
     @property
     def factorises(self) -> bool:
-        """Whether `inverse` is exact for the rows that it is given."""
         return self.size <= MOST_FACTORISED_COLUMNS
 
     def scores(self, coef: Host) -> Host:
         return self.matrix @ coef
 
     def lift(self, values: Host) -> Host:
-        """Σ valuesᵢ Φᵢ."""
         return values @ self.matrix
 
     def inner(self, first: Host, second: Host, second_scores: Host | None = None) -> float:
@@ -121,7 +173,6 @@ class Features:
         return step
 
     def reach(self, curvature: Host, alpha: float, intercept: bool) -> Host:
-        """How far a unit pull by each row moves its own score, against all the other rows."""
         count = len(curvature)
         mean, root = self._factor(np.arange(count), curvature, alpha, intercept)
         blocks, shift = row_blocks(count, 4 * self.size), root @ mean
@@ -130,16 +181,8 @@ class Features:
         return own / np.maximum(1 - curvature * own, 1e-12)
 
 
-@dataclass(frozen=True)
-class Gram:
+class Gram(Space):
     """K = ΦΦᵀ (n × n)."""
-
-    matrix: Host
-    factorises = True
-
-    @property
-    def size(self) -> int:
-        return len(self.matrix)
 
     @cached_property
     def diagonal(self) -> Host:
@@ -149,10 +192,6 @@ class Gram:
     def most_rows(self) -> float:
         """Factorising this many costs about ten passes over the matrix."""
         return max(1000, 8 * self.size ** (2 / 3))
-
-    @cached_property
-    def row_means(self) -> Host:
-        return self.scores(np.full(self.size, 1 / self.size))
 
     def weakest(self, weights: Host) -> float:
         return 1e-10 * float(weights @ self.diagonal) or 1.0
@@ -195,6 +234,3 @@ class Gram:
         ones, diagonal = root.sum(axis=1), column_squares(root)
         diagonal -= intercept * (ones @ root) ** 2 / (ones @ ones)
         return np.maximum(1 / (2 * alpha * np.maximum(diagonal, TINY)) - 1 / curvature, 0)
-
-
-Space = Features | Gram
