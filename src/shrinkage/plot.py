@@ -16,6 +16,7 @@ __all__ = [
     "confusion",
     "flagged_cells",
     "held_out",
+    "history",
     "importances",
     "path",
     "spectrum",
@@ -106,6 +107,21 @@ def path(model: Any, ax: "Axes | None" = None) -> "Axes":
     else:
         ax.set_xscale("symlog", linthresh=min(alphas[alphas > 0], default=1))
     ax.set(xlabel="Strength (alpha)", ylabel="Held-out loss")
+    return ax
+
+
+def history(model: Any, ax: "Axes | None" = None) -> "Axes":
+    """A learning rule's loss on its training rows, against the updates it had made."""
+    rule = getattr(model, "_machine", None) or model
+    curve, ax = _result(rule, "history_", "a fitted learning rule"), _axes(ax)
+    separates = getattr(rule, "loss", "perceptron") == "perceptron" and hasattr(rule, "classes_")
+    ax.plot(
+        curve.updates,
+        curve.loss * (100 if separates else 1),
+        ".-" if len(curve) < 50 else "-",
+        color=_BLUE,
+    )
+    ax.set(xlabel="Updates", ylabel="Rows misclassified (%)" if separates else "Training loss")
     return ax
 
 

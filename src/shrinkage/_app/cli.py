@@ -64,9 +64,37 @@ def fit(
         Option(
             metavar="NAME",
             help="A blend (auto), or ridge, kernel-ridge, polynomial, principal-component, "
-            "low-rank or group-lasso.",
+            "low-rank, group-lasso, margin, perceptron, minover or lms.",
         ),
     ] = "auto",
+    loss: Annotated[
+        Literal["hinge", "logistic", "exponential", "square", "perceptron"] | None,
+        Option(help="For --model margin. [default: hinge, a support vector machine]"),
+    ] = None,
+    kernel: Annotated[
+        Literal[
+            "linear",
+            "polynomial",
+            "gaussian",
+            "rbf",
+            "exponential",
+            "laplacian",
+            "matern",
+            "potential",
+        ]
+        | None,
+        Option(
+            metavar="NAME",
+            help="For margin, perceptron, minover and lms: linear (the default), polynomial, "
+            "gaussian, exponential, laplacian, matern or potential.",
+        ),
+    ] = None,
+    max_features: Annotated[
+        str | None,
+        Option(
+            metavar="N", help="For --model margin: use only the N top-ranked features, or auto."
+        ),
+    ] = None,
     task: Annotated[
         Literal["auto", "regression", "classification"],
         Option(help="Whether the target is a quantity or a class."),
@@ -95,7 +123,8 @@ def fit(
     from shrinkage._app.roles import Roles
 
     source, roles = Source(data, sheet, decimal, dates), Roles(target, ignore or [], group, time)
-    run(lambda: fit_file(source, roles, out, model, task, effort), json)
+    flags = {"loss": loss, "kernel": kernel, "max_features": max_features}
+    run(lambda: fit_file(source, roles, out, model, task, effort, flags), json)
 
 
 @app.command()

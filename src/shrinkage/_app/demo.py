@@ -34,7 +34,7 @@ def run_demo(out: Path) -> Outcome:
     _write_example(known, table[table.index % 4 > 0])
     _write_example(new, table[table.index % 4 == 0])
 
-    fitted = fit_file(Source(known), Roles([_TARGET]), out, "auto", "auto", "normal")
+    fitted = fit_file(Source(known), Roles([_TARGET]), out, "auto", "auto", "normal", {})
     model = out / "model.npz"
     predicted = predict_file(model, Source(new), answers, [_TARGET], 0.9)
     results = pd.read_csv(answers)

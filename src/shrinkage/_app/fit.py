@@ -5,6 +5,7 @@ import time
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from shrinkage._app.source import Source
 from shrinkage._app.verdict import facts, sentences
 from shrinkage._cells.headers import Headers
 from shrinkage._errors import InputError
+from shrinkage._estimators.refitted import CLASSIFIERS, MACHINES
 from shrinkage._estimators.single_model import (
     MODELS,
     SingleModel,
@@ -37,15 +39,25 @@ _ENDINGS = {"classifier": "classification", "regressor": "regression", "regressi
 
 
 def fit_file(
-    source: Source, roles: Roles, out: Path | None, model_name: str, task: str, effort: str
+    source: Source,
+    roles: Roles,
+    out: Path | None,
+    model_name: str,
+    task: str,
+    effort: str,
+    flags: dict[str, str | None],
 ) -> Outcome:
+    """`flags` are those that only some models take, by their parameters' names."""
     started = time.perf_counter()
     model_name, task = _model_and_task(model_name, task)
+    options = _options(model_name, flags)
     folder = source.folder(out, "fit", _FILES)
     needed = [*roles.targets, *filter(None, (roles.group, roles.time))]
     table, ignored = read_ignoring(source, roles.ignored, needed)
     with source.blamed():
-        model = _fit_table(table, replace(roles, ignored=ignored), model_name, task, effort)
+        model = _fit_table(
+            table, replace(roles, ignored=ignored), model_name, task, effort, options
+        )
     announcer()("Writing the report")
     writers = (
         partial(write_model, model),
@@ -67,13 +79,35 @@ def _model_and_task(name: str, task: str) -> tuple[str, str]:
     for ending, implied in {"": task, **_ENDINGS}.items():
         key = squeezed(name)
         if key.endswith(ending) and (model := known.get(key.removesuffix(ending))):
+            if model in CLASSIFIERS:
+                implied = "classification"
             if task not in ("auto", implied):
                 raise InputError(f"--model {name} is for {implied}, but --task is {task}.")
             return model, implied
     raise InputError(f"There is no --model {name}. Choose from: auto, {', '.join(MODELS)}.")
 
 
-def _fit_table(table: Table, roles: Roles, model_name: str, task: str, effort: str) -> TableModel:
+def _options(model_name: str, flags: dict[str, str | None]) -> dict[str, Any]:
+    options: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
+    for name in options:
+        takers = [model for model, kind in MACHINES.items() if name in kind().get_params()]
+        if model_name not in takers:
+            flag = "--" + name.replace("_", "-")
+            raise InputError(f"{flag} goes with --model {', '.join(takers)}, not {model_name}.")
+    if (count := options.get("max_features", "auto")) != "auto":
+        if not (count.isdecimal() and int(count)):
+            raise InputError(
+                f"--max-features takes auto or a whole number, 1 or more, not {count}."
+            )
+        options["max_features"] = int(count)
+    if options.get("loss") == "perceptron" and "max_features" in options:
+        raise InputError("--max-features needs a loss other than perceptron.")
+    return options
+
+
+def _fit_table(
+    table: Table, roles: Roles, model_name: str, task: str, effort: str, options: dict[str, Any]
+) -> TableModel:
     frame, headers = table.frame, Headers(table.frame.columns)
     targets = expand(roles.targets, frame.columns, "--target")
     group = None if roles.group is None else headers.find(roles.group, "--group")
@@ -92,7 +126,8 @@ def _fit_table(table: Table, roles: Roles, model_name: str, task: str, effort: s
     if model_name == "auto":
         model = (TableClassifier if classes else TableRegressor)(effort)
     else:
-        model = (SingleModelClassifier if classes else SingleModelRegressor)(model_name, effort)
+        kind = SingleModelClassifier if classes else SingleModelRegressor
+        model = kind(model_name, effort, options=options)
     # As categories, what the reader found to be text is not read afresh.
     texts = {name: "category" for name in inputs if table.spellings[name].kind == "text"}
     model.fit(inputs.astype(texts), y, groups=frame.get(group), time=frame.get(moment))
@@ -108,7 +143,12 @@ def _columns(model: TableModel) -> pd.DataFrame:
     if not isinstance(model, SingleModel) or (linear := model._coefficients()) is None:
         return columns
     labels = getattr(model, "classes_", model._target_names)
-    names = ["coefficient"] if len(labels) == 1 else [f"coefficient_{label}" for label in labels]
+    # One decision between two classes speaks for the second.
+    names = (
+        ["coefficient"]
+        if len(labels) == 1
+        else [f"coefficient_{label}" for label in labels[-len(linear[1]) :]]
+    )
     terms = [(item.name, term) for item in model._encoder.inputs for term in item.feature_names]
     coefficients = pd.DataFrame([*terms, ("", "(intercept)")], columns=["column", "term"])
     coefficients[names] = np.vstack(linear)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 
@@ -20,7 +21,7 @@ def predictions(model: Any, frame: pd.DataFrame, coverage: float) -> pd.DataFram
     inputs = model_inputs(model, frame)
     require_complete(model, inputs, "fit")
     X = as_fitted(model, inputs.to_numpy())
-    doubt = model.predict_proba(X) if is_classifier(model) else ()
+    doubt = model.predict_proba(X) if hasattr(model, "predict_proba") else ()
     if hasattr(model, "predict_interval"):
         doubt = model.predict_interval(X, coverage)
     return pd.DataFrame(_named(model, model.predict(X), doubt))
@@ -42,10 +43,10 @@ def summary(model: Any, results: pd.DataFrame, coverage: float) -> tuple[list[st
 
 
 def _named(model: Any, predicted: Host, doubt: Any) -> dict[str, Host]:
-    """`doubt` is the class probabilities, or the lower and upper bounds if there are any."""
+    """`doubt` is the class probabilities or the lower and upper bounds, if there are any."""
     if is_classifier(model):
         names = [f"probability_{label}" for label in model.classes_]
-        return {"prediction": predicted} | dict(zip(names, doubt.T, strict=True))
+        return {"prediction": predicted} | dict(zip(names, np.transpose(doubt), strict=False))
     arrays = [array.reshape(len(array), -1) for array in (predicted, *doubt)]
     targets = getattr(model, "_target_names", range(1, arrays[0].shape[1] + 1))
     return {

@@ -83,12 +83,35 @@ def _table_page(model: TableModel, data_name: str | None) -> Page:
         ),
     ]
     if model._path is not None:
-        sections.append(
-            Section("Strength of the linear model", _PATH_TEXT, partial(plot.path, model))
-        )
-    sections.append(proof(model.certificate_, "At its chosen settings, each of these models"))
+        whose = "the linear model" if len(members) > 1 else "the penalty"
+        sections.append(Section(f"Strength of {whose}", _PATH_TEXT, partial(plot.path, model)))
+    if machine := getattr(model, "_machine", None):
+        sections += _machine_sections(machine)
+    if model.certificate_:
+        subject = "each of these models" if len(members) > 1 else "the model"
+        sections.append(proof(model.certificate_, f"At its chosen settings, {subject}"))
     title += f" in {data_name}" if data_name else ""
     return Page(title, sentences(model), model.notes_, sections)
+
+
+def _machine_sections(model: Any) -> list[Section]:
+    """For a margin classifier or a learning rule."""
+    sections, said = [], []
+    if hasattr(model, "support_") and getattr(model, "loss", "hinge") in ("hinge", "perceptron"):
+        said.append(f"The boundary rests on {counted(len(model.support_), 'training row')}.")
+    if hasattr(model, "margin_"):
+        least = float(np.min(model.margin_))
+        said.append(
+            f"It separates the classes, and the nearest row lies {figure(least)} from it."
+            if least > 0
+            else "It leaves some training rows on the wrong side."
+        )
+    if said:
+        sections.append(Section("The boundary between the classes", " ".join(said)))
+    if hasattr(model, "history_"):
+        text = "The loss on the training rows as the rule went over them again and again."
+        sections.append(Section("How the rule learned", text, partial(plot.history, model)))
+    return sections
 
 
 def _held_out_sections(model: TableModel, errors: list[dict[str, Any]]) -> list[Section]:
@@ -120,6 +143,8 @@ def _estimator_page(model: Any) -> Page:
     """For an estimator fitted in Python, which keeps its residuals but not its targets."""
     name = type(model).__name__
     verdict = [f"A {name} fitted on {counted(model.n_features_in_, 'column')}."]
+    if hasattr(model, "loss"):
+        verdict.append(f"It learned by the {model.loss} loss.")
     for label, attribute in (
         ("strength", "alpha_"),
         ("bandwidth", "bandwidth_"),
@@ -144,6 +169,7 @@ def _estimator_page(model: Any) -> Page:
         rows = [(names[j], figure(coef[j])) for j in np.argsort(-np.abs(coef))[:_MOST_ROWS]]
         text = "The largest first, each in its column's own units."
         sections.append(Section("Coefficients", text, table=[("Column", "Coefficient"), *rows]))
+    sections += _machine_sections(model)
     if hasattr(model, "inverse_transform"):
         sections += component_sections(model)
     if np.any(getattr(model, "outliers_", False)):

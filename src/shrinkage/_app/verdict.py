@@ -63,6 +63,15 @@ def _classification_errors(record: Record, targets: list[str]) -> list[dict[str,
     return [errors]
 
 
+def _selected(model: TableModel) -> list[str]:
+    """The columns that --max-features kept."""
+    kept = getattr(getattr(model, "_machine", None), "selected_", None)
+    if kept is None:
+        return []
+    pairs = zip(model._encoder.inputs, model._encoder.groups(), strict=True)
+    return [item.name for item, group in pairs if np.isin(group, kept).any()]
+
+
 def facts(model: TableModel) -> dict[str, Any]:
     classes = is_classifier(model)
     errors = _classification_errors if classes else _regression_errors
@@ -76,8 +85,9 @@ def facts(model: TableModel) -> dict[str, Any]:
         "held_out": model._record.method,
         "errors": errors(model._record, model._target_names),
         "importances": {model._names[j]: float(model.feature_importances_[j]) for j in order},
+        **({"selected": chosen} if (chosen := _selected(model)) else {}),
         "members": [member._asdict() for member in model.members_],
-        "certificate": asdict(model.certificate_),
+        "certificate": asdict(model.certificate_) if model.certificate_ else None,
     }
 
 
@@ -119,6 +129,10 @@ def sentences(model: TableModel) -> list[str]:
         lines += _regression_words(errors)
         useful = max(error["r2"] for error in errors) > _REAL_GAIN
     lines.append(_METHODS[known["held_out"]])
+    if chosen := known.get("selected"):
+        lines.append(
+            f"It uses the {counted(len(chosen), 'top-ranked column')}, ranked afresh in each fold."
+        )
     if (judged := len(model._record.truth)) < known["rows"]:
         lines[-1] += f" The error is that of {counted(judged, 'row')}."
     if not useful:

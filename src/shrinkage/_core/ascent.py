@@ -36,7 +36,7 @@ def ascend(
     rng, rows = np.random.default_rng(0), np.flatnonzero(problem.weights)
     for rounds in range(1, most_rounds + 1):
         # A round updates about as many rows as the support has; among features, a few times more.
-        support = max(np.count_nonzero(np.abs(pulls) > 1e-2 * np.abs(pulls).max()), 200)
+        support = max(int(np.sum(np.abs(pulls) > 1e-2 * np.abs(pulls).max())), 200)
         intercept = row_loops.ascend(
             space.table,
             dual,

@@ -8,7 +8,7 @@ from shrinkage._core.arrays import TINY, Host, spans
 from shrinkage._core.distances import pairwise
 from shrinkage._core.kernels import RADIAL, Expansion
 from shrinkage._core.log_target import OnLogScale
-from shrinkage._core.members import Blend, Fence, LinearMember, Mapped, Predictor
+from shrinkage._core.members import Blend, Fence, LinearMember, Mapped, Predictor, Selection
 from shrinkage._core.metric import Metric
 from shrinkage._core.resources import parallel_map
 
@@ -51,10 +51,16 @@ def _swapped(model: Predictor, X: Host, donors: Host, groups: Sequence[Host]) ->
             return scale.restore(_swapped(inner, X, donors, groups))
         case Mapped(Fence() | Metric(mixing=None) as mapping, inner):
             return _swapped(inner, mapping.apply(X), mapping.apply(donors), groups)
+        case Mapped(Selection(columns), inner):
+            own = [np.flatnonzero(np.isin(columns, group)) for group in groups]
+            used, X = [k for k, group in enumerate(own) if len(group)], X[:, columns]
+            result = np.tile(inner.predict(X), (len(groups), 1, 1))
+            result[used] = _swapped(inner, X, donors[:, columns], [own[k] for k in used])
+            return result
         case LinearMember(coef):
             steps = donors - X
             return model.predict(X) + np.array([steps[:, group] @ coef[group] for group in groups])
-        case Expansion():
+        case Expansion(anchors) if anchors.kernel.radial:
             return _swapped_in_distances(model, X, donors, groups)
 
     def predictions(some: Sequence[Host]) -> Host:

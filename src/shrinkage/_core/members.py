@@ -6,6 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from shrinkage._core.arrays import Host
+from shrinkage._core.calibration import indicators
 from shrinkage._core.legendre import LegendreBasis
 
 
@@ -44,6 +45,16 @@ class Mapped:
 
     def predict(self, X: Host) -> Host:
         return self.inner.predict(self.mapping.apply(X))
+
+
+@dataclass(frozen=True)
+class Indicators:
+    """A model of ±1 decisions, as one of class indicators."""
+
+    inner: Predictor
+
+    def predict(self, X: Host) -> Host:
+        return indicators(self.inner.predict(X))
 
 
 @dataclass(frozen=True)

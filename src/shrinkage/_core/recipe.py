@@ -9,6 +9,7 @@ from shrinkage._core.arrays import Host
 from shrinkage._core.certificate import Certificate
 from shrinkage._core.cross_fit import Part
 from shrinkage._core.folds import Fold, held_out_positions
+from shrinkage._core.margin_search import MarginPath
 from shrinkage._core.members import LinearMember, PolynomialMember, Predictor
 from shrinkage._core.polynomial import fit_polynomial
 from shrinkage._core.ridge import RidgeFit, fit_ridge
@@ -51,15 +52,16 @@ class Candidate:
     """A fitted model and its held-out residuals, in the order of the task's folds.
 
     Residuals outside the task's parts are not to be used. `sketch` is a cheaper stand-in for the
-    model, good enough to weigh the columns with.
+    model, good enough to weigh the columns with. `notes` say why a fit fell short.
     """
 
     name: str
     predictor: Predictor
     residuals: Host
     certificate: Certificate | None = None
-    path: Path | SizedPath | None = None
+    path: Path | SizedPath | MarginPath | None = None
     sketch: Predictor | None = None
+    notes: tuple[str, ...] = ()
 
 
 def residuals_of(fit: RidgeFit) -> Host:

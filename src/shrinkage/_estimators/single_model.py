@@ -7,12 +7,14 @@ import numpy as np
 
 from shrinkage._core import cross_fit, recipe, recipe_refits
 from shrinkage._core.arrays import Host
+from shrinkage._core.calibration import Link, calibrate_any_scale
 from shrinkage._core.cross_fit import Part
 from shrinkage._core.folds import Fold
 from shrinkage._core.members import LinearMember
 from shrinkage._core.recipe import Candidate, Task
 from shrinkage._core.recipe_kernels import SMOOTH, kernels
 from shrinkage._estimators import settings
+from shrinkage._estimators.refitted import CLASSIFIERS, MACHINES, refitted
 from shrinkage._estimators.table import TableModel
 from shrinkage._estimators.table_classifier import TableClassifier
 from shrinkage._estimators.table_regressor import TableRegressor
@@ -24,19 +26,33 @@ _RECIPES = {
     "low-rank": recipe_refits.low_rank,
     "group-lasso": recipe_refits.group_lasso,
 }
-MODELS = (*_RECIPES, "kernel-ridge")
+MODELS = (*_RECIPES, "kernel-ridge", *MACHINES)
 
 
 class SingleModel(TableModel):
+    """`options` are parameters of one of the `MACHINES`, which is kept as `_machine`."""
+
+    _machine: Any = None
+
     def __init__(
-        self, model: str = "ridge", effort: str = "normal", *, cv: Any = None, random_state: Any = 0
+        self,
+        model: str = "ridge",
+        effort: str = "normal",
+        *,
+        options: dict[str, Any] | None = None,
+        cv: Any = None,
+        random_state: Any = 0,
     ) -> None:
         super().__init__(effort, cv=cv, random_state=random_state)
         self.model = model
+        self.options = options
 
     def _candidates(self, task: Task, constant: Candidate) -> list[Candidate]:
         if settings.one_of("model", self.model, MODELS) == "kernel-ridge":
             return kernels(task, replace(self._effort, machines=(SMOOTH,)))
+        if self.model in MACHINES:
+            candidate, self._machine = refitted(task, MACHINES[self.model](**self.options or {}))
+            return [candidate]
         return [_RECIPES[self.model](task)]
 
     def _derives_features(self) -> bool:
@@ -46,12 +62,17 @@ class SingleModel(TableModel):
     def _parts(self, count: int, folds: list[Fold] | None, rng: np.random.Generator) -> list[Part]:
         if self.model == "kernel-ridge":
             return super()._parts(count, folds, rng)
+        if self.model in MACHINES:
+            return (
+                cross_fit.one_part(count, folds, rng) if count > self._effort.averaged_rows else []
+            )
         scarce = cross_fit.is_scarce(count, folds, self._encoder.ties().max() + 1)
         return cross_fit.thirds(count, folds, rng) if scarce else []
 
     def _coefficients(self) -> tuple[Host, Host] | None:
         """A linear model's coefficient for each feature, and its intercept, in the data's units."""
-        member, encoder = self._blend.members[0], self._encoder
+        encoder = self._encoder
+        member = self._machine._model if self._machine else self._blend.members[0]
         if not isinstance(member, LinearMember):
             return None
         coef = member.coef / encoder.scales[:, None]
@@ -66,4 +87,18 @@ class SingleModelRegressor(SingleModel, TableRegressor):
 
 
 class SingleModelClassifier(SingleModel, TableClassifier):
-    pass
+    @property
+    def _decides(self) -> bool:
+        """Whether the scores are decisions on a scale of their own, and not class indicators."""
+        return self.model in CLASSIFIERS
+
+    def _fit_link(self, scores: Host, labels: Host, weights: Host) -> Link:
+        if not self._decides:
+            return super()._fit_link(scores, labels, weights)
+        return getattr(self._machine, "_link", None) or calibrate_any_scale(scores, labels, weights)
+
+    def _loss(self, residuals: Host, weights: Host) -> float:
+        record = self._record
+        return super()._loss(
+            record.truth - record.predicted if self._decides else residuals, weights
+        )

@@ -110,14 +110,14 @@ class TableModel(BaseEstimator):
         task = Task(
             rows, folds, parts, self._encoder.ties(), local, is_classifier(self), seed, announcer()
         )
-        judged, residuals = self._blend_members(task, method)
+        judged, residuals = self._blend_members(task, method, notes)
         if method == "rows":
             notes += screening.dependence_notes(columns, judged, residuals, rows.X, Y)
         self.notes_ = notes
         _warn(notes)
         return self
 
-    def _blend_members(self, task: Task, method: str) -> tuple[Host, Host]:
+    def _blend_members(self, task: Task, method: str, notes: list[str]) -> tuple[Host, Host]:
         """Fit, blend and describe the members. Returns the judged rows and their residuals."""
         rows, rng = task.rows, np.random.default_rng(task.seed)
         judged = np.any([part.judged for part in task.rounds], axis=0)
@@ -141,10 +141,12 @@ class TableModel(BaseEstimator):
         self.feature_importances_ = np.array([by_name.get(name, 0.0) for name in self._names])
         self._novelty = Novelty.of(rows.X, task.local & ~self._encoder.dates(), rng)
         self._path = next((c.path for c in candidates if c.path), None)
-        self.certificate_ = worst(
-            _named(c.certificate, c.name) for c in candidates if c.certificate
-        )
-        warn_if_unproved(self.certificate_)
+        proofs = [_named(c.certificate, c.name) for c in candidates if c.certificate]
+        self.certificate_ = worst(proofs) if proofs else None
+        if shortfalls := [note for c in candidates for note in c.notes]:
+            notes += shortfalls
+        elif self.certificate_:
+            warn_if_unproved(self.certificate_)
 
         truth, constant = rows.Y[positions], baseline.residuals[judged]
         counts = row_weights * (rows.repeats / rows.total_weight)

@@ -9,7 +9,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import column_or_1d
 
 from shrinkage._core.arrays import Host
-from shrinkage._core.calibration import calibrate
+from shrinkage._core.calibration import Link, calibrate
 from shrinkage._errors import InputError
 from shrinkage._estimators.frames import output_dtype, target_frame
 from shrinkage._estimators.labels import classes_of
@@ -57,8 +57,11 @@ class TableClassifier(ClassifierMixin, TableModel):
             )
         return (labels[:, None] == self.classes_).astype(np.float64)
 
+    def _fit_link(self, scores: Host, labels: Host, weights: Host) -> Link:
+        return calibrate(scores, labels, weights)
+
     def _calibrate(self, scores: Record) -> Record:
-        self._link = calibrate(scores.predicted, scores.truth.argmax(axis=1), scores.weights)
+        self._link = self._fit_link(scores.predicted, scores.truth.argmax(axis=1), scores.weights)
         # Leaving a row out makes its own class rarer, so among balanced classes the held-out
         # constant would always be wrong. The plain class shares are the fair baseline.
         shares = np.average(scores.truth, axis=0, weights=scores.weights)
