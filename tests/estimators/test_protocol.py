@@ -26,7 +26,16 @@ REFITTING = [
     shrinkage.LowRankRegression(),
     shrinkage.GroupLasso(),
 ]
-ALL = [*SINGLE, *REFITTING, shrinkage.TableRegressor("quick"), shrinkage.TableClassifier("quick")]
+ALL = [
+    *SINGLE,
+    *REFITTING,
+    shrinkage.MarginClassifier(),
+    shrinkage.MarginClassifier("logistic", kernel="gaussian"),
+    shrinkage.TableRegressor("quick"),
+    shrinkage.TableClassifier("quick"),
+]
+# The checks' classes overlap, and the rules would only go on trying.
+RULES = [shrinkage.Perceptron(max_iter=50), shrinkage.Minover(max_iter=2000), shrinkage.LMS()]
 
 
 def each(models):
@@ -44,13 +53,18 @@ def outputs(model, X):
 
 
 def expected_failures(model):
+    if isinstance(model, shrinkage.Perceptron | shrinkage.LMS):
+        reason = "A rule that takes one row at a time depends on their order, up to its tolerance."
+        return {f"check_sample_weight_equivalence_on_{k}_data": reason for k in ("dense", "sparse")}
     if getattr(model, "kernel", None) != "precomputed":
         return {}
     return {"check_estimators_dtypes": "A kernel matrix cut to integers is not semi-definite."}
 
 
+@pytest.mark.filterwarnings("ignore:The rule did not separate")
 @parametrize_with_checks(
-    [*ALL, shrinkage.KernelRidge(kernel="precomputed")], expected_failed_checks=expected_failures
+    [*ALL, *RULES, shrinkage.KernelRidge(kernel="precomputed")],
+    expected_failed_checks=expected_failures,
 )
 def test_scikit_learns_checks(estimator, check):
     check(estimator)

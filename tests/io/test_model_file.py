@@ -21,6 +21,13 @@ MODELS = [
     shrinkage.PolynomialRegression(),
     KernelRidge(bandwidth="per_feature"),
     shrinkage.KernelRidgeClassifier(kernel="polynomial"),
+    shrinkage.MarginClassifier(),
+    shrinkage.MarginClassifier("logistic", kernel="gaussian", max_features=1, scale=True),
+    shrinkage.MarginClassifier("exponential", kernel="matern", solver="neighbourhoods"),
+    shrinkage.MarginClassifier("square", solver="gradient"),
+    shrinkage.Perceptron(kernel="potential"),
+    shrinkage.Minover(kernel="gaussian", bandwidth=0.5),
+    shrinkage.LMS(),
     shrinkage.TableRegressor("quick"),
     shrinkage.TableClassifier("quick"),
 ]
@@ -53,8 +60,8 @@ def test_a_model_comes_back_whole(model, path, rng):
     loaded = load(path)
     assert type(loaded) is type(model)
     assert vars(loaded).keys() == vars(model).keys()
-    assert loaded.certificate_ == model.certificate_
-    for method in ("predict", "predict_proba", "predict_interval", "unusual"):
+    assert vars(loaded).get("certificate_") == vars(model).get("certificate_")
+    for method in ("predict", "decision_function", "predict_proba", "predict_interval", "unusual"):
         if hasattr(model, method):
             assert_array_equal(getattr(loaded, method)(X), getattr(model, method)(X))
     first = path.read_bytes()
@@ -70,6 +77,15 @@ def test_a_loaded_model_gives_deviations_and_takes_more_rows(path, rng, form):
     assert_array_equal(load(path).predict(X, True), model.predict(X, True))
     coef = load(path).partial_fit(X[8:], y[8:]).coef_
     np.testing.assert_allclose(coef, Ridge(1.0).fit(X, y).coef_, atol=1e-10)
+
+
+@pytest.mark.parametrize("kernel", ["linear", "gaussian"])
+def test_a_loaded_rule_carries_on_learning(path, rng, kernel):
+    X, y = rng.random((30, 2)), rng.random(30)
+    model = shrinkage.LMS(kernel=kernel, scale=True).partial_fit(X[:20], y[:20])
+    save(model, path)
+    resumed, continued = (each.partial_fit(X[20:], y[20:]) for each in (load(path), model))
+    assert_array_equal(resumed.predict(X), continued.predict(X))
 
 
 def test_a_callable_kernel_is_handed_back(path, rng):
