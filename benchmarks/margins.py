@@ -1,0 +1,97 @@
+"""Support vector machines and logistic regression beside scikit-learn's."""
+
+import warnings
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegressionCV
+from sklearn.metrics import log_loss
+from sklearn.model_selection import StratifiedShuffleSplit
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC, LinearSVC
+
+from benchmarks.harness import Measurement, data_file, measure, once, race_heading, race_row, wanted
+from shrinkage import MarginClassifier
+
+SPLITS = 20
+TABLES = {"spam": "type", "golub": "class"}
+
+
+def _error(model, X, y, X_test, y_test) -> float:
+    return 1 - model.fit(X, y).score(X_test, y_test)
+
+
+def _mnist() -> None:
+    data = np.load(data_file("images/mnist.npz"))
+    X, X_test = (data[name][:10_000].reshape(-1, 784) / 255 for name in ("X_train", "X_test"))
+    problem = X, data["y_train"][:10_000], X_test, data["y_test"]
+    theirs = measure(partial(_error, SVC(C=10), *problem))
+    bandwidth = (784 * X.var()) ** 0.5
+    for name, settings, target in (
+        ("tuning included", {}, 4),
+        ("SVC's C and bandwidth", {"alpha": 0.05, "bandwidth": bandwidth}, 4),
+    ):
+        ours = measure(partial(_error, MarginClassifier(kernel="gaussian", **settings), *problem))
+        job = f"MNIST, Gaussian hinge, {name}; {ours.result:.2%} wrong against {theirs.result:.2%}"
+        race_row(job, ours, "SVC(C=10)", theirs, target)
+
+
+def _over_splits(model, problems) -> Measurement:
+    """The mean time to fit after one warm-up, and the mean held-out log loss."""
+    runs, losses = [], []
+    model.fit(*problems[0][:2])
+    for X, y, X_test, y_test in problems:
+        runs.append(once(partial(model.fit, X, y)))
+        losses.append(log_loss(y_test, model.predict_proba(X_test)))
+    seconds, megabytes = np.mean([r.seconds for r in runs]), max(r.megabytes for r in runs)
+    return Measurement(seconds, megabytes, np.mean(losses))
+
+
+def _logistic(name: str, standardised: bool) -> None:
+    table = pd.read_csv(data_file(f"tables/{name}.csv.gz"))
+    y, X = table.pop(TABLES[name]).to_numpy(), table.to_numpy(float)
+    problems = []
+    for train, test in StratifiedShuffleSplit(SPLITS, test_size=0.25, random_state=2026).split(
+        X, y
+    ):
+        Z = StandardScaler().fit(X[train]).transform(X) if standardised else X
+        problems.append((Z[train], y[train], Z[test], y[test]))
+    ours = _over_splits(MarginClassifier("logistic"), problems)
+    for scoring in ("neg_log_loss", "accuracy"):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", (ConvergenceWarning, FutureWarning))
+            theirs = _over_splits(LogisticRegressionCV(scoring=scoring), problems)
+        columns = "standardised" if standardised else "as given"
+        job = f"{name}, {columns}; log loss {ours.result:.4f} against {theirs.result:.4f}"
+        race_row(job, ours, f"LogisticRegressionCV, {scoring}", theirs, 3)
+
+
+def _sparse() -> None:
+    """Like text: a few columns are common, and most are rare."""
+    rng, rows, columns, words = np.random.default_rng(0), 60_000, 100_000, 50
+    places = (columns ** rng.random(rows * words)).astype(np.int32) - 1
+    starts = words * np.arange(rows + 1, dtype=np.int32)
+    X = sparse.csr_array((np.full(len(places), words**-0.5), places, starts), (rows, columns))
+    X.sum_duplicates()
+    scores = X @ rng.standard_normal(columns) + 0.3 * rng.standard_normal(rows)
+    y = scores > np.median(scores)
+    problem = X[:50_000], y[:50_000], X[50_000:], y[50_000:]
+    theirs = measure(partial(_error, LinearSVC(loss="hinge", max_iter=100_000), *problem))
+    for name, alpha in (("C=1", 0.5), ("tuning included", "auto")):
+        ours = measure(partial(_error, MarginClassifier(alpha=alpha), *problem))
+        job = f"Sparse hinge, {name}; {ours.result:.1%} wrong against {theirs.result:.1%}"
+        race_row(job, ours, "LinearSVC", theirs)
+
+
+def run() -> None:
+    race_heading("Margin classifiers")
+    if wanted("sparse"):
+        _sparse()
+    for name in filter(wanted, TABLES):
+        for standardised in (True, False):
+            _logistic(name, standardised)
+    if wanted("mnist"):
+        _mnist()
