@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from shrinkage._core.evidence import Hyperparameters, learn_bandwidths
 from shrinkage._core.folds import Fold, restrict
 from shrinkage._core.kernel_ridge import KernelProblem, search
 from shrinkage._core.kernels import RADIAL, Kernel
+from shrinkage._core.resources import parallel_map
 from shrinkage._core.rows import Rows
 from shrinkage._core.selection import Request
 from shrinkage._core.summaries import centred
@@ -63,7 +63,6 @@ def stretch_by_held_out_loss(rows: Rows, kernel: Kernel, request: Request, sampl
     alphas = request.alphas if request.alpha is None else np.unique(request.alpha)
     request = Request(alphas=alphas, folds=folds, per_target=request.per_target)
 
-    @cache
     def trial(step: float) -> float:
         scaled = replace(kernel, bandwidth=kernel.bandwidth * 2**step)
         choice = search(KernelProblem.of(rows, scaled), request)[0]
@@ -74,11 +73,14 @@ def stretch_by_held_out_loss(rows: Rows, kernel: Kernel, request: Request, sampl
 
 def _descend(loss: Callable[[float], float]) -> float:
     """A minimum near 0: walk downhill in steps of 2, then look between the steps."""
+    losses: dict[float, float] = {}
 
     def best_of(steps: Sequence[float], current: float) -> float:
+        fresh = [step for step in (*steps, current) if step not in losses]
+        losses.update(zip(fresh, parallel_map(loss, fresh), strict=True))
+        best = min(steps, key=losses.__getitem__)
         # A gain this small may be rounding, and must not decide.
-        best = min(steps, key=loss)
-        return best if loss(best) < loss(current) * (1 - 1e-4) else current
+        return best if losses[best] < losses[current] * (1 - 1e-4) else current
 
     step = best_of([-4.0, -2.0, 2.0], 0.0)
     while abs(step) < _WIDEST_STEP and (moved := best_of([step - 2, step + 2], step)) != step:

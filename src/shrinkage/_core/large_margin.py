@@ -11,8 +11,8 @@ from shrinkage._core.folds import Fold, restrict
 from shrinkage._core.kernel_ridge import KernelProblem
 from shrinkage._core.kernels import Expansion
 from shrinkage._core.large_kernel import Corrected, Plan
-from shrinkage._core.margin import ENOUGH_HELD_OUT, MarginFit, MarginRequest, fit_margin
-from shrinkage._core.margin_search import held_out_loss
+from shrinkage._core.margin import MarginFit, MarginRequest, fit_margin
+from shrinkage._core.margin_search import ENOUGH_HELD_OUT, held_out_loss
 from shrinkage._core.margin_solver import MOST_STEPS, Contest, decisions, solve_all, stacked, summed
 from shrinkage._core.neighbourhoods import Patches
 from shrinkage._core.partition import partition

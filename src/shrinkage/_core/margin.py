@@ -16,6 +16,7 @@ from shrinkage._core.kernels import Kernel
 from shrinkage._core.losses import LOGISTIC, Loss
 from shrinkage._core.margin_problem import Solution
 from shrinkage._core.margin_search import (
+    ENOUGH_HELD_OUT,
     MarginPath,
     Step,
     Trials,
@@ -32,8 +33,6 @@ from shrinkage._core.selection import Path, Request
 from shrinkage._progress import announcer
 
 RULES = ("gradient", "sgd")
-# Random folds are used only until they hold this many rows.
-ENOUGH_HELD_OUT = 4000
 
 
 @dataclass(frozen=True)

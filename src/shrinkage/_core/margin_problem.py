@@ -32,10 +32,6 @@ class Solution:
     certificate: Certificate
     stiff: bool = False
 
-    def pulls_at(self, alpha: float) -> Host:
-        """A guess at another strength: the one that stands for the same model."""
-        return self.pulls * min(alpha / self.alpha, 1)
-
 
 @dataclass(frozen=True)
 class Problem:
@@ -54,6 +50,13 @@ class Problem:
 
     def origin(self) -> Point:
         return Point(np.zeros(self.space.size), 0.0, np.zeros(len(self.signs)))
+
+    def pulls_from(self, start: Solution) -> Host:
+        """A guess from another strength: as near as may be, the pulls of the same model."""
+        ratio = self.alpha / start.alpha
+        if self.loss is HINGE:
+            return np.minimum(start.pulls * ratio, 1)
+        return start.pulls * min(ratio, 1)
 
     def margins(self, point: Point) -> Host:
         return self.signs * (point.scores + (point.intercept + self.offset))

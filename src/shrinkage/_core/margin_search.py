@@ -22,6 +22,9 @@ _STRIDE = math.sqrt(10)
 _MOST_STRIDES = 24
 # The walk turns back after this many strides without a gain.
 _PATIENCE = 2
+# Random folds are used only until they hold this many rows. With so many, the loss is smooth along
+# the path, and one rise by `_CLEAR_RISE` turns the walk back.
+ENOUGH_HELD_OUT, _CLEAR_RISE = 4000, 0.02
 # Losses within this share tie. Held-out rows flatter weak penalties, whose outliers they miss.
 _TIE = 0.005
 # This much of an imagined mislabelled row keeps separable classes from calling for certainty.
@@ -139,6 +142,7 @@ def _favourite(steps: Sequence[Step]) -> Step:
 def choose_strength(trials: Trials, alphas: Host | None) -> Step:
     """Among `alphas`, or else along a walk downhill from where ridge does well."""
     steps, contest = list[Step](), trials.contests[0]
+    ample = len(trials.positions) >= ENOUGH_HELD_OUT
 
     def walk(strengths: Host, start: Step | None, patience: float = math.inf) -> None:
         idle = 0
@@ -146,6 +150,8 @@ def choose_strength(trials: Trials, alphas: Host | None) -> Step:
             start = trials.at(np.full(contest.columns, alpha), start.solutions if start else None)
             gains = all(start.loss < (1 - _TIE / 2) * step.loss for step in steps)
             steps.append(start)
+            if ample and start.loss > (1 + _CLEAR_RISE) * min(step.loss for step in steps):
+                idle += 1
             if (idle := 0 if gains else idle + 1) >= patience:
                 return
 

@@ -39,7 +39,7 @@ def newton(problem: Problem, start: Solution | None, tolerance: float, most_step
     point = problem.origin()
     smooth = _Smooth(problem, np.zeros(len(problem.signs)), 1.0)
     if start is not None and problem.objective(start.point) < problem.objective(point):
-        centre = np.where(start.pulls > 0.999, 1, start.pulls_at(problem.alpha))
+        centre = np.where(start.pulls > 0.999, 1, problem.pulls_from(start))
         point, smooth = start.point, _Smooth(problem, centre, 0.3)
     margins = problem.margins(point)
     pulls, curvature = smooth.derivatives(margins)

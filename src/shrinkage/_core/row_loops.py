@@ -111,6 +111,8 @@ def ascend(
             sign, own = np.sign(units[i]), max(diagonal[i] - 2 * means[i] + tether, 1e-100)
             shift = offsets[i] + intercept + (tether - means[i]) * total
             margin = sign * (_score(table, dual, i, state) + shift)
+            if loss == _HINGE and pulls[i] == 0 and margin >= 1:
+                continue
             best = _best_pull(loss, margin, pulls[i], abs(units[i]) * own)
             change = units[i] * (best - pulls[i])
             gain = change * change * own

@@ -29,8 +29,8 @@ def warn_if_unseparated(runs: Sequence[Run]) -> None:
         warnings.warn(
             f"The rule did not separate the classes: after {run.curve.updates[-1]:,} updates, its "
             f"best model misclassifies {100 * run.curve.loss.min():.3g}% of the rows. They are "
-            f"not separable by a margin wider than {run.widest:.2g}. If they overlap, use the hinge "
-            "or logistic loss; if the columns differ in scale or offset, use scale=True.",
+            f"not separable by a margin wider than {run.widest:.2g}. If they overlap, use the "
+            "hinge or logistic loss; if the columns differ in scale or offset, use scale=True.",
             ConvergenceWarning,
             stacklevel=3,
         )
