@@ -170,6 +170,14 @@ def test_the_automatic_strength_is_nearly_the_best_whatever_the_units(loss, rng)
     assert error("auto", 1e-6) == pytest.approx(error("auto", 1e6), abs=1e-3)
 
 
+@pytest.mark.parametrize("loss", ["hinge", "logistic"])
+def test_the_shorter_walk_on_many_rows_ends_as_low_as_a_whole_grid(loss, rng):
+    X, y = example(rng, 4000, 100)
+    walked = MarginClassifier(loss).fit(X, y).path_
+    grid = MarginClassifier(loss, alphas=np.logspace(-1, 4, 11)).fit(X, y).path_
+    assert walked.loss.min() < 1.005 * grid.loss.min()
+
+
 def test_groups_keep_near_copies_from_calling_for_a_weak_penalty(rng):
     groups = np.arange(30).repeat(4)
     X = rng.standard_normal((30, 40))[groups] + 0.01 * rng.standard_normal((120, 40))

@@ -78,7 +78,9 @@ def _table_page(model: TableModel, data_name: str | None) -> Page:
         Section(
             "What the model is made of",
             "The prediction is a weighted mean of these, with the weights that did best on rows "
-            "held out.",
+            "held out."
+            if len(members) > 1
+            else "One model, as asked.",
             table=[("Model", "Weight", "Held-out RMSE"), *members],
         ),
     ]

@@ -129,12 +129,10 @@ def sentences(model: TableModel) -> list[str]:
         lines += _regression_words(errors)
         useful = max(error["r2"] for error in errors) > _REAL_GAIN
     lines.append(_METHODS[known["held_out"]])
-    if chosen := known.get("selected"):
-        lines.append(
-            f"It uses the {counted(len(chosen), 'top-ranked column')}, ranked afresh in each fold."
-        )
     if (judged := len(model._record.truth)) < known["rows"]:
         lines[-1] += f" The error is that of {counted(judged, 'row')}."
+    if 0 < (chosen := len(known.get("selected", ()))) < known["columns"]:
+        lines.append(f"It uses {counted(chosen, 'top-ranked column')}, ranked afresh in each fold.")
     if not useful:
         return [*lines, "That is no real gain: these columns say little or nothing of the target."]
     leading = list(known["importances"].items())[:_MOST_COLUMNS]

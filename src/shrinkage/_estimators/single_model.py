@@ -59,6 +59,10 @@ class SingleModel(TableModel):
         """Coefficients should be those of the columns as given."""
         return self.model == "kernel-ridge"
 
+    def _folds(self, *arguments: Any) -> tuple[list[Fold] | None, str]:
+        folds, method = super()._folds(*arguments)
+        return folds, "folds" if folds is None and self.model in MACHINES else method
+
     def _parts(self, count: int, folds: list[Fold] | None, rng: np.random.Generator) -> list[Part]:
         if self.model == "kernel-ridge":
             return super()._parts(count, folds, rng)

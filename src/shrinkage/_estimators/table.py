@@ -111,7 +111,7 @@ class TableModel(BaseEstimator):
             rows, folds, parts, self._encoder.ties(), local, is_classifier(self), seed, announcer()
         )
         judged, residuals = self._blend_members(task, method, notes)
-        if method == "rows":
+        if folds is None:
             notes += screening.dependence_notes(columns, judged, residuals, rows.X, Y)
         self.notes_ = notes
         _warn(notes)
