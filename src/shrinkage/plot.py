@@ -88,7 +88,7 @@ def confusion(model: Any, ax: "Axes | None" = None) -> "Axes":
 def importances(model: Any, ax: "Axes | None" = None) -> "Axes":
     """The 15 columns that matter most to a table model."""
     shares, ax = _result(model, "feature_importances_", "a fitted table model"), _axes(ax)
-    order = np.argsort(-shares, kind="stable")[:_MOST_BARS][::-1]
+    order = np.argsort(-shares, kind="stable")[: min(np.count_nonzero(shares), _MOST_BARS)][::-1]
     ax.barh(range(len(order)), 100 * shares[order], color=_BLUE)
     ax.set_yticks(range(len(order)), [_label(model._names[j]) for j in order])
     ax.set(xlabel="Importance (%)")
@@ -96,12 +96,14 @@ def importances(model: Any, ax: "Axes | None" = None) -> "Axes":
 
 
 def path(model: Any, ax: "Axes | None" = None) -> "Axes":
-    """Held-out loss against the strength of the penalty, with the least marked."""
+    """Held-out loss against the strength of the penalty, with the choice marked."""
     searched = getattr(model, "_path", None) or _result(model, "path_", "a model that searched")
     order, ax = np.argsort(searched.alphas), _axes(ax)
     alphas, loss = searched.alphas[order], searched.loss[order].reshape(len(order), -1)
     ax.plot(alphas, loss, color=_BLUE)
-    ax.plot(alphas[loss.argmin(axis=0)], loss.min(axis=0), "o", color=_ORANGE)
+    chosen = getattr(getattr(model, "_machine", None) or model, "alpha_", None)
+    marks = (loss if chosen is None else np.abs(alphas[:, None] - chosen)).argmin(axis=0)
+    ax.plot(alphas[marks], loss[marks, np.arange(loss.shape[1])], "o", color=_ORANGE)
     if alphas[0] > 0:
         ax.set_xscale("log")
     else:

@@ -37,8 +37,9 @@ def test_any_model_gets_a_self_contained_page(model, problem, tmp_path):
     assert page.count("src=") == page.count('src="data:') > 0
 
 
-def test_path_marks_the_chosen_strength(problem, ax):
-    model = shrinkage.Ridge().fit(*problem)
+@pytest.mark.parametrize("kind", ["Ridge", "GroupLasso", "MarginClassifier"])
+def test_path_marks_the_chosen_strength(problem, ax, kind):
+    model = getattr(shrinkage, kind)().fit(problem[0], np.sign(problem[1]))
     assert plot.path(model, ax).lines[-1].get_xdata() == [model.alpha_]
 
 

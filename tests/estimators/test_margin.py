@@ -287,6 +287,12 @@ def test_a_large_table_mends_few_landmarks_with_neighbourhoods(loss, rng, monkey
     assert model.set_params(solver="landmarks").fit(X[:600], y[:600]).score(X[600:], y[600:]) < 0.75
 
 
+@pytest.mark.parametrize("solver", ["auto", "landmarks", "neighbourhoods"])
+def test_two_rows_are_enough(solver):
+    model = MarginClassifier(kernel="gaussian", solver=solver).fit([[0.0], [1.0]], ["a", "b"])
+    assert list(model.predict([[0.1], [0.9]])) == ["a", "b"]
+
+
 @pytest.mark.parametrize("kernel", ["linear", "gaussian"])
 def test_max_features_is_a_fit_on_the_top_ranked_columns(kernel, rng):
     X, y = example(rng, 80, 30)

@@ -168,6 +168,11 @@ def test_kernel_lms_reaches_kernel_ridge(rng):
     )
 
 
+def test_identical_rows_give_their_mean():
+    model = LMS(kernel="laplacian").fit(np.ones((7, 2)), np.arange(7.0))
+    assert model.predict(np.ones((1, 2))) == pytest.approx(3, abs=0.01)
+
+
 def test_a_wild_learning_rate_is_tamed_by_fit_and_refused_in_batches(rng):
     X, y = regression(rng)
     model = LMS(learning_rate=1e4).fit(X, y)

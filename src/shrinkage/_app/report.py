@@ -21,9 +21,10 @@ from shrinkage._io.model_types import is_storable
 
 _MOST_PLOTTED_TARGETS = 4
 _MOST_ROWS = 30
+_NEGLIGIBLE_GAP = 1e-3
 _PATH_TEXT = (
     "A weak penalty follows the noise and a strong one misses the signal. "
-    "The marked strength had the least error."
+    "The marked strength had the least error, or came close with a simpler model."
 )
 
 
@@ -49,7 +50,8 @@ def proof(certificate: Certificate, subject: str = "The fit") -> Section:
         f"{subject} solves a convex problem, whose dual bounds the best possible value. The "
         f"relative gap to that bound is at most {max(certificate.gap, 1e-16):.0e}"
     )
-    verdict = ": the optimum was reached." if certificate.converged else ", short of the aim."
+    reached = "the optimum was reached" if certificate.gap <= _NEGLIGIBLE_GAP else "within the aim"
+    verdict = f": {reached}." if certificate.converged else ", short of the aim."
     return Section("Proof of the fit", text + verdict)
 
 
@@ -73,7 +75,11 @@ def _table_page(model: TableModel, data_name: str | None) -> Page:
             "Each column's share of the change in predictions when its values are shuffled. "
             "Columns that carry the same information split their share.",
             partial(plot.importances, model),
-            size=(6.0, 0.8 + 0.25 * min(len(model._names), plot._MOST_BARS)),
+            size=(
+                6.0,
+                0.8
+                + 0.25 * min(int(np.count_nonzero(model.feature_importances_)), plot._MOST_BARS),
+            ),
         ),
         Section(
             "What the model is made of",

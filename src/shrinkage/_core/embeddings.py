@@ -115,7 +115,8 @@ def kernel(problem: KernelProblem, centre: bool = False) -> Embedding:
         if min(values[0], matrix.diagonal().min()) < -1e-5 * abs(values[-1]):
             raise InputError("The kernel is not positive semi-definite.")
     shares, means = np.zeros((2, len(rows)))
-    if centre:
+    # Nothing but rounding would be left of features that barely differ.
+    if centre and matrix.mean() < (1 - 1e-8) * matrix.diagonal().mean():
         shares = rows.all_weights / rows.total_weight
         means = matrix @ shares
         for block in row_blocks(*matrix.shape):

@@ -46,7 +46,8 @@ def fit_large_margin(rows: Rows, request: MarginRequest, plan: Plan) -> MarginFi
         fold = Fold(np.sort(rng.permutation(fold.test)[: 2 * ENOUGH_HELD_OUT]))
     alpha, path, selected = request.strength.alpha, None, None
     if alpha is None or request.counts:
-        sample = np.sort(rng.permutation(fold.training_rows(len(rows)))[:_TUNING_ROWS])
+        others = fold.training_rows(len(rows))
+        sample = np.sort(rng.permutation(others if len(others) > 1 else len(rows))[:_TUNING_ROWS])
         folds = restrict(request.strength.folds or [], sample, len(rows))
         strength = replace(request.strength, folds=few_folds(folds))
         tuned = fit_margin(rows[sample], replace(request, strength=strength))
