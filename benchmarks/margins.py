@@ -30,13 +30,13 @@ def _mnist() -> None:
     problem = X, data["y_train"][:10_000], X_test, data["y_test"]
     theirs = measure(partial(_error, SVC(C=10), *problem))
     bandwidth = (784 * X.var()) ** 0.5
-    for name, settings, target in (
-        ("tuning included", {}, 4),
-        ("SVC's C and bandwidth", {"alpha": 0.05, "bandwidth": bandwidth}, 4),
+    for name, settings in (
+        ("tuning included", {}),
+        ("SVC's C and bandwidth", {"alpha": 0.05, "bandwidth": bandwidth}),
     ):
         ours = measure(partial(_error, MarginClassifier(kernel="gaussian", **settings), *problem))
         job = f"MNIST, Gaussian hinge, {name}; {ours.result:.2%} wrong against {theirs.result:.2%}"
-        race_row(job, ours, "SVC(C=10)", theirs, target)
+        race_row(job, ours, "SVC(C=10)", theirs, 4)
 
 
 def _over_splits(model, problems) -> Measurement:

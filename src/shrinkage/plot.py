@@ -116,14 +116,9 @@ def history(model: Any, ax: "Axes | None" = None) -> "Axes":
     """A learning rule's loss on its training rows, against the updates it had made."""
     rule = getattr(model, "_machine", None) or model
     curve, ax = _result(rule, "history_", "a fitted learning rule"), _axes(ax)
-    separates = getattr(rule, "loss", "perceptron") == "perceptron" and hasattr(rule, "classes_")
-    ax.plot(
-        curve.updates,
-        curve.loss * (100 if separates else 1),
-        ".-" if len(curve) < 50 else "-",
-        color=_BLUE,
-    )
-    ax.set(xlabel="Updates", ylabel="Rows misclassified (%)" if separates else "Training loss")
+    unit, label = (100, "Rows misclassified (%)") if rule._separates else (1, "Training loss")
+    ax.plot(curve.updates, unit * curve.loss, ".-" if len(curve) < 50 else "-", color=_BLUE)
+    ax.set(xlabel="Updates", ylabel=label)
     return ax
 
 

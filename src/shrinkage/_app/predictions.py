@@ -45,8 +45,8 @@ def summary(model: Any, results: pd.DataFrame, coverage: float) -> tuple[list[st
 def _named(model: Any, predicted: Host, doubt: Any) -> dict[str, Host]:
     """`doubt` is the class probabilities or the lower and upper bounds, if there are any."""
     if is_classifier(model):
-        names = [f"probability_{label}" for label in model.classes_]
-        return {"prediction": predicted} | dict(zip(names, np.transpose(doubt), strict=False))
+        names = [f"probability_{label}" for label in model.classes_] if len(doubt) else []
+        return {"prediction": predicted} | dict(zip(names, np.transpose(doubt), strict=True))
     arrays = [array.reshape(len(array), -1) for array in (predicted, *doubt)]
     targets = getattr(model, "_target_names", range(1, arrays[0].shape[1] + 1))
     return {

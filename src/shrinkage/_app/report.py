@@ -68,6 +68,7 @@ def _table_page(model: TableModel, data_name: str | None) -> Page:
     known, targets = facts(model), model._target_names
     title = f"Predicting {targets[0] if len(targets) == 1 else counted(len(targets), 'target')}"
     members = [(m.name, percent(m.weight), figure(m.loss**0.5)) for m in model.members_]
+    bars = min(int(np.count_nonzero(model.feature_importances_)), plot._MOST_BARS)
     sections = [
         *_held_out_sections(model, known["errors"]),
         Section(
@@ -75,11 +76,7 @@ def _table_page(model: TableModel, data_name: str | None) -> Page:
             "Each column's share of the change in predictions when its values are shuffled. "
             "Columns that carry the same information split their share.",
             partial(plot.importances, model),
-            size=(
-                6.0,
-                0.8
-                + 0.25 * min(int(np.count_nonzero(model.feature_importances_)), plot._MOST_BARS),
-            ),
+            size=(6.0, 0.8 + 0.25 * bars),
         ),
         Section(
             "What the model is made of",

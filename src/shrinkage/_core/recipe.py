@@ -46,6 +46,11 @@ class Task:
         judged, rows = np.ones(len(self.positions), bool), np.arange(len(self.rows))
         return self.parts or [Part(judged, rows, self.folds, self.folds)]
 
+    @property
+    def judged(self) -> Host:
+        """Marks the held-out residuals that some round judges."""
+        return np.any([part.judged for part in self.rounds], axis=0)
+
 
 @dataclass(frozen=True)
 class Candidate:

@@ -153,6 +153,10 @@ class MarginClassifier(Probabilities, MachineModel):
             warn_if_short(fit.certificate, SLOW_RULE if fit.runs else remedy)
         return self
 
+    @property
+    def _separates(self) -> bool:
+        return self.loss == PERCEPTRON.name
+
     def _solver(self, loss: Loss, rows: Rows) -> tuple[str, Plan | None]:
         """The plan is None unless the kernel matrix is to be avoided."""
         solver = settings.one_of("solver", self.solver, (*SOLVERS, *RULES))

@@ -15,7 +15,7 @@ from shrinkage._core.members import Indicators
 from shrinkage._core.recipe import Candidate, Task
 from shrinkage._core.search import few_folds, random_folds, stratified_folds
 from shrinkage._estimators.margin import MarginClassifier
-from shrinkage._estimators.rules import LMS, Minover, Perceptron, Separator
+from shrinkage._estimators.rules import LMS, Minover, Perceptron
 from shrinkage._progress import listening
 
 CLASSIFIERS = {"margin": MarginClassifier, "perceptron": Perceptron, "minover": Minover}
@@ -34,12 +34,7 @@ def refitted(task: Task, template: Any) -> tuple[Candidate, Any]:
         task.announce(f"Measuring the error: fold {number} of {len(folds)}")
         pieces.append(rows.Y[fold.test] - _held_out_scores(task, template, fold, model))
     residuals = np.full((len(task.positions), rows.Y.shape[1]), np.nan)
-    places = (
-        np.any([part.judged for part in task.rounds], axis=0)
-        if task.folds
-        else held_out_positions(folds)
-    )
-    residuals[places] = np.vstack(pieces)
+    residuals[task.judged if task.folds else held_out_positions(folds)] = np.vstack(pieces)
     inner = model._model
     return Candidate(
         name,
@@ -59,10 +54,6 @@ def _name(model: Any) -> str:
         else f"{type(model).__name__} rule"
     )
     return name if model.kernel == "linear" else f"{name} with the {model.kernel} kernel"
-
-
-def _separates(model: Any) -> bool:
-    return isinstance(model, Separator) or getattr(model, "loss", None) == "perceptron"
 
 
 def _judging_folds(task: Task) -> list[Fold]:
@@ -97,7 +88,7 @@ def _held_out_scores(task: Task, template: Any, fold: Fold, whole: Any) -> Host:
     if seen.sum() > 1:
         model = _fit(task, template, train)
         decisions = model._scores(rows.X[fold.test])
-        if _separates(model):
+        if model._separates:
             some = rows.X[train[:: len(train) // 500 + 1]]  # A rule's scale is arbitrary.
             decisions *= np.abs(whole._scores(some)).mean() / (
                 np.abs(model._scores(some)).mean() or 1
@@ -108,7 +99,7 @@ def _held_out_scores(task: Task, template: Any, fold: Fold, whole: Any) -> Host:
 
 
 def _notes(model: Any) -> tuple[str, ...]:
-    if _separates(model) and model.history_.loss.min() > 0:
+    if model._separates and model.history_.loss.min() > 0:
         return (
             "The rule did not separate the classes, so its best attempt was kept. Where classes "
             "overlap, --model margin with the hinge or logistic loss does better.",

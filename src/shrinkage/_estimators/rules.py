@@ -30,6 +30,10 @@ _MOST_DUAL_ROWS = 6000
 class Separator(Labels, Rule):
     """A rule that looks for a hyperplane between each class and the rest."""
 
+    @property
+    def _separates(self) -> bool:
+        return True
+
     def _separate(
         self, embedding: Embedding, rows: Rows, kept: Host, learn: Callable[[Problem], Run]
     ) -> list[Run]:

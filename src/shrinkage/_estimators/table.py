@@ -120,7 +120,7 @@ class TableModel(BaseEstimator):
     def _blend_members(self, task: Task, method: str, notes: list[str]) -> tuple[Host, Host]:
         """Fit, blend and describe the members. Returns the judged rows and their residuals."""
         rows, rng = task.rows, np.random.default_rng(task.seed)
-        judged = np.any([part.judged for part in task.rounds], axis=0)
+        judged = task.judged
         positions = task.positions[judged]
         baseline, row_weights = recipe.constant(task), rows.all_weights[positions]
         candidates = self._candidates(task, baseline)
