@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from shrinkage._app.report import report
     from shrinkage._errors import DataWarning, InputError
+    from shrinkage._estimators.autoencoder import Autoencoder, ConvAutoencoder
     from shrinkage._estimators.component_regression import PrincipalComponentRegression
     from shrinkage._estimators.imputer import LowRankImputer
     from shrinkage._estimators.kernel_ridge import KernelRidge, KernelRidgeClassifier
     from shrinkage._estimators.linear_autoencoder import LinearAutoencoder
     from shrinkage._estimators.margin import MarginClassifier
+    from shrinkage._estimators.network import NetworkClassifier, NetworkRegressor
     from shrinkage._estimators.pca import PCA
     from shrinkage._estimators.penalised import GroupLasso, LowRankRegression
     from shrinkage._estimators.polynomial import PolynomialRegression
@@ -28,6 +30,8 @@ __version__ = "0.1.0"
 __all__ = [
     "LMS",
     "PCA",
+    "Autoencoder",
+    "ConvAutoencoder",
     "DataWarning",
     "GroupLasso",
     "InputError",
@@ -38,6 +42,8 @@ __all__ = [
     "LowRankRegression",
     "MarginClassifier",
     "Minover",
+    "NetworkClassifier",
+    "NetworkRegressor",
     "Perceptron",
     "PolynomialRegression",
     "PrincipalComponentRegression",
@@ -55,6 +61,8 @@ __all__ = [
 
 # Each name is imported on first use, so that `shrinkage --help` does not wait for scikit-learn.
 _HOMES = {
+    "Autoencoder": "_estimators.autoencoder",
+    "ConvAutoencoder": "_estimators.autoencoder",
     "DataWarning": "_errors",
     "GroupLasso": "_estimators.penalised",
     "InputError": "_errors",
@@ -66,6 +74,8 @@ _HOMES = {
     "LowRankRegression": "_estimators.penalised",
     "MarginClassifier": "_estimators.margin",
     "Minover": "_estimators.rules",
+    "NetworkClassifier": "_estimators.network",
+    "NetworkRegressor": "_estimators.network",
     "PCA": "_estimators.pca",
     "Perceptron": "_estimators.rules",
     "PolynomialRegression": "_estimators.polynomial",

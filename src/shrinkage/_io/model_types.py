@@ -49,6 +49,7 @@ _MODULES = {
     "_core.subspace": ["Subspace"],
     "_core.summaries": ["Totals", "Triangle"],
     "_core.tails": ["Margins"],
+    "_estimators.autoencoder": ["Autoencoder", "ConvAutoencoder"],
     "_estimators.background": ["BackgroundModel"],
     "_estimators.cell_scoring": ["Scoring"],
     "_estimators.component_regression": ["PrincipalComponentRegression"],
@@ -59,6 +60,7 @@ _MODULES = {
     "_estimators.kernel_ridge": ["KernelRidge", "KernelRidgeClassifier"],
     "_estimators.linear_autoencoder": ["LinearAutoencoder"],
     "_estimators.margin": ["MarginClassifier"],
+    "_estimators.network": ["NetworkClassifier", "NetworkRegressor"],
     "_estimators.pca": ["PCA"],
     "_estimators.penalised": ["GroupLasso", "LowRankRegression"],
     "_estimators.polynomial": ["PolynomialRegression"],
@@ -69,6 +71,10 @@ _MODULES = {
     "_estimators.single_model": ["SingleModelClassifier", "SingleModelRegressor"],
     "_estimators.table_classifier": ["TableClassifier"],
     "_estimators.table_regressor": ["TableRegressor"],
+    "_networks.examples": ["TrainingCurve"],
+    "_networks.layout": ["Layer"],
+    "_networks.network": ["Network", "Scaling"],
+    "_networks.strength": ["DecayPath"],
 }
 _HOMES = {name: f"shrinkage.{module}" for module, names in _MODULES.items() for name in names}
 

@@ -1,0 +1,181 @@
+"""Autoencoders, dense and convolutional, that compress rows or remove their noise."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils import Tags, check_array
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from shrinkage._core.arrays import Host, row_blocks
+from shrinkage._errors import InputError
+from shrinkage._estimators import settings
+from shrinkage._estimators.fitting import forget
+from shrinkage._estimators.pca import Reducer
+from shrinkage._estimators.supervised import FLOATS
+from shrinkage._estimators.trained import ERRORS, NetworkModel
+from shrinkage._networks.autoencoding import Recipe, fit_convolutional, fit_dense
+from shrinkage._networks.examples import Noise, Plan
+from shrinkage._networks.strength import NetworkFit
+
+_MOST_CHANNELS_FIRST = 4
+
+
+class NetworkReducer(NetworkModel, Reducer):
+    def __init__(
+        self,
+        code: Any = "auto",
+        *,
+        hidden: Any = "auto",
+        activation: str = "relu",
+        loss: str = "l2",
+        input_noise: float = 0.0,
+        alpha: Any = "auto",
+        alphas: Any = None,
+        epochs: Any = "auto",
+        learning_rate: Any = "auto",
+        batch_size: Any = "auto",
+        scale: bool = False,
+        device: Any = "auto",
+        random_state: Any = 0,
+    ) -> None:
+        self.code = code
+        self.hidden = hidden
+        self.activation = activation
+        self.loss = loss
+        self.input_noise = input_noise
+        self.alpha = alpha
+        self.alphas = alphas
+        self.epochs = epochs
+        self.learning_rate = learning_rate
+        self.batch_size = batch_size
+        self.scale = scale
+        self.device = device
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse, tags.input_tags.three_d_array = False, True
+        return tags
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """X is n × length, n × height × width, or n × height × width × channels."""
+        forget(self)
+        X = self._read(X, reset=True)
+        weights = settings.row_weights(sample_weight, len(X))
+        if weights is not None and not weights.all():
+            X, weights = (part[settings.weighted_positions(weights)] for part in (X, weights))
+        deviation = settings.number("input_noise", self.input_noise, zero=True)
+        recipe = Recipe(
+            self._hidden(),
+            self._code(),
+            self._activation(),
+            settings.flag("scale", self.scale),
+            Noise(np.array(deviation)) if deviation else None,
+        )
+        fit = self._fit(X, weights, recipe, self._plan(ERRORS))
+        network = fit.network
+        self._n_features_out = network.code_size
+        self.code_ = None if network.is_local else network.code_size
+        encoder = network.layers[: network.depth - (not network.is_local)]
+        self._adopt(fit, tuple(layer.target[0] for layer in encoder))
+        return self
+
+    def _code(self) -> int | None:
+        return settings.unless_auto("code", self.code, settings.whole_number)
+
+    def _fit(self, X: Host, weights: Host | None, recipe: Recipe, plan: Plan) -> NetworkFit:
+        raise NotImplementedError
+
+    def _read(self, X: Any, reset: bool) -> Host:
+        """Pictures keep their shape. Once fitted on them, it takes them flattened too."""
+        if not reset:
+            check_is_fitted(self)
+        rows = check_array(X, dtype=FLOATS, allow_nd=True, estimator=self, input_name="X")
+        if rows.ndim > 4 or rows.size == 0:
+            raise InputError(f"X must hold rows, or pictures with channels last, not {rows.shape}.")
+        if not reset and rows.ndim > 2 and rows.shape[1:] != (shape := self._model.shapes[0]):
+            raise InputError(
+                f"Each row has the shape {rows.shape[1:]}, but the model's is {shape}."
+            )
+        flat = X if rows.ndim == 2 else rows.reshape(len(rows), -1)
+        validate_data(self, flat, reset=reset, skip_check_array=True)
+        return rows
+
+    def transform(self, X: Any) -> Host:
+        X = self._read(X, reset=False)
+        return self._model.encode(X)
+
+    def inverse_transform(self, X: Any) -> Host:
+        codes = self._read_codes(X)
+        return self._model.decode(codes)
+
+    def denoise(self, X: Any) -> Host:
+        """Each row as the network rebuilds it, in the shape and the units of X."""
+        X = self._read(X, reset=False)
+        return self._model.predict(X).reshape(X.shape)
+
+    def reconstruction_error(self, X: Any) -> Host:
+        """Each row's squared distance from its reconstruction, in the units of X."""
+        X = self._read(X, reset=False)
+        blocks = (X[block] for block in row_blocks(len(X), X[0].size // 32, fewest=1))
+        misses = (self._model.predict(rows).reshape(rows.shape) - rows for rows in blocks)
+        return np.concatenate([(miss.reshape(len(miss), -1) ** 2).sum(axis=1) for miss in misses])
+
+
+class Autoencoder(NetworkReducer):
+    """A dense autoencoder that starts from PCA, and so by default is never worse on its rows.
+
+    It minimises ½‖f(X + N) − X‖² + (α/2) Σ‖W‖², in the units of X.
+
+    Parameters
+    ----------
+    code : "auto" or how many numbers `transform` gives for a row
+    hidden : "auto" or the sizes of the encoder's hidden layers, which the decoder mirrors
+    loss : "l2" or "l1"
+        The absolute error suits training rows with gross corruptions.
+    input_noise : number
+        The deviation of the noise N, in the units of X. With it, `denoise` removes such noise.
+    scale : bool
+        Standardise the columns inside. The loss is then in those units.
+    activation, alpha, alphas, epochs, learning_rate, batch_size, device, random_state
+        As in `NetworkRegressor`.
+
+    Attributes
+    ----------
+    code_, and those of `NetworkRegressor`. `module_` has the parts `encoder` and `decoder`.
+    """
+
+    def _fit(self, X: Host, weights: Host | None, recipe: Recipe, plan: Plan) -> NetworkFit:
+        return fit_dense(X, weights, recipe, self._request(), plan)
+
+
+class ConvAutoencoder(NetworkReducer):
+    """A convolutional autoencoder for signals (n × length) and pictures (channels last).
+
+    It has the parameters and attributes of `Autoencoder`.
+
+    Parameters
+    ----------
+    code : "auto", None or a count
+        With a count, each layer halves the picture, and a dense one gives that many numbers. With
+        None, nothing is compressed: the code is the last layer's maps, which suits denoising.
+        "auto" is None if there is `input_noise`, and otherwise chooses a count.
+    hidden : "auto" or the channels of the encoder's layers, which the decoder mirrors
+        Without a count, "auto" is (128, 32): the reference denoiser.
+    scale : bool
+        Standardise the channels inside.
+    """
+
+    def _code(self) -> int | None:
+        return None if self.code is None else super()._code()
+
+    def _fit(self, X: Host, weights: Host | None, recipe: Recipe, plan: Plan) -> NetworkFit:
+        if recipe.hidden == ():
+            raise InputError("hidden needs the channels of at least one layer, such as (32,).")
+        if X.ndim == 4 and X.shape[1] in (1, 3) and min(X.shape[2:]) > _MOST_CHANNELS_FIRST:
+            raise InputError(
+                f"X has the shape {X.shape}, so its channels seem to come first. Put them last "
+                "with numpy.moveaxis(X, 1, -1). Signals with channels are n × length × 1 × channels."
+            )
+        compress = recipe.code is not None or (self.code is not None and recipe.noise is None)
+        return fit_convolutional(X, weights, recipe, self._request(), plan, compress)
