@@ -175,7 +175,7 @@ class ConvAutoencoder(NetworkReducer):
         if X.ndim == 4 and X.shape[1] in (1, 3) and min(X.shape[2:]) > _MOST_CHANNELS_FIRST:
             raise InputError(
                 f"X has the shape {X.shape}, so its channels seem to come first. Put them last "
-                "with numpy.moveaxis(X, 1, -1). Signals with channels are n × length × 1 × channels."
+                "with numpy.moveaxis(X, 1, -1). Give signals as n × length × 1 × channels."
             )
         compress = recipe.code is not None or (self.code is not None and recipe.noise is None)
         return fit_convolutional(X, weights, recipe, self._request(), plan, compress)

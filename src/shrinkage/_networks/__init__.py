@@ -12,6 +12,5 @@ class MissingTorchError(InputError, ImportError):
 def require_torch() -> None:
     if find_spec("torch") is None:
         raise MissingTorchError(
-            'Networks need PyTorch. Install it with: pip install torch, or pip install ".[networks]"'
-            " in a checkout of shrinkage."
+            'Networks need PyTorch. Install it with: pip install "shrinkage[networks]"'
         )

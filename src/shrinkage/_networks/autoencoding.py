@@ -42,7 +42,7 @@ def saturation(X: Host) -> Limits | None:
     """The least and the greatest value, where data pile up on them, as pixels do on black."""
 
     def piled(value: float, otherwise: float) -> float:
-        counts = (value == X).sum(axis=0)
+        counts = np.equal(X, value).sum(axis=0)
         many = counts.sum() >= max(_SATURATED_CELLS * X.size, 20)
         return value if many and (counts > 0).mean() >= _SATURATED_PLACES else otherwise
 

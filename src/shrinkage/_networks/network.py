@@ -37,7 +37,7 @@ class Scaling:
         spread = np.sqrt(variances if each else np.full_like(variances, variances.mean()))
         return cls(totals.x_mean, np.where(spread > 0, spread, constant))
 
-    def limits(self, limits: Limits) -> tuple[Host, Host]:
+    def limits(self, limits: Limits | tuple[Host, Host]) -> tuple[Host, Host]:
         return (limits[0] - self.centre) / self.spread, (limits[1] - self.centre) / self.spread
 
     def apply(self, X: Host) -> Host:

@@ -52,7 +52,7 @@ def carrying(linear: LinearMap, layers: Layers, rng: np.random.Generator) -> Wei
             write, lift = _passage(layer, linear.extent[:count])
         used, middle = len(write), tuple(size // 2 for size in layer.kernel)
         weight[:used] = 0
-        weight[(slice(used), slice(read.shape[1]), *middle)] = write @ read
+        weight[(..., *middle)][:used, : read.shape[1]] = write @ read
         bias[:used] = write @ offset + lift
         read, offset = write.T, -write.T @ lift
     return weights, biases
