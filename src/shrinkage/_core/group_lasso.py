@@ -1,8 +1,6 @@
 """Minimise ½‖AW − B‖² + α Σ‖W_g‖, with A = ΣVᵀ, B = UᵀY and W_g the rows of a group.
 
-‖W_g‖ is the least (‖W_g‖²/ℓ + ℓ)/2 over ℓ ≥ 0. For fixed lengths ℓ the problem is a ridge fit,
-whose value is smooth and convex in them. Newton's method on the lengths reaches exact zeros, and
-is not slowed by correlated or badly scaled columns as coordinate descent is.
+These are the ridge fits from which `lengths` takes its Newton steps.
 """
 
 from collections.abc import Callable
@@ -11,7 +9,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from shrinkage._core.arrays import (
-    TINY,
     Array,
     Host,
     full,
@@ -23,12 +20,10 @@ from shrinkage._core.arrays import (
     to_host,
 )
 from shrinkage._core.factorisation import Factorisation
+from shrinkage._core.lengths import Standing, bounded_step, minimise
 from shrinkage._core.linalg import gram
 from shrinkage._core.reduced import Solution, gap_of, inner, least_squares
 from shrinkage._core.resources import require_memory
-
-_FEWEST_ENTRANTS = 10
-_DAMPINGS = 10.0 ** np.array([-12, -9, -6, -4, -3, -2, -1, 0, 1, 2, 3, 4, 6])
 
 
 @dataclass(frozen=True)
@@ -47,6 +42,8 @@ class _Point:
 
 
 class GroupProblem:
+    step = staticmethod(bounded_step)
+
     def __init__(self, whole: Factorisation, groups: Host) -> None:
         """`groups` numbers each column's group, from 0."""
         spectrum, self.whole, self.groups = whole.spectrum, whole, groups
@@ -72,26 +69,23 @@ class GroupProblem:
             weights = least_squares(self.whole)
             norms = self._norms(weights)
             return Solution(weights, 0 * self.targets, norms.sum(), int(np.count_nonzero(norms)))
-        point = self._fit(alpha, np.zeros(self.groups.max() + 1) if start is None else start)
-        step, damping = 0, 0
-        while True:
-            step += 1
-            norms, pulls = self._norms(point.weights, point.columns), self._norms(point.pulls)
-            objective = inner(point.residual, point.residual) / 2 + alpha * norms.sum()
-            dual = point.residual / max(float(pulls.max()), 1.0)
-            settled = gap_of(self.whole.spectrum, objective, dual, self.targets) <= tol
-            if settled or step >= max_iter:
-                break
-            if (moved := self._improve(alpha, point, pulls, max(damping - 2, 0))) is None:
-                break
-            point, damping = moved
+        lengths = np.zeros(self.groups.max() + 1) if start is None else start
+        point, standing, step = minimise(self, alpha, lengths, tol, max_iter)
+        norms, dual, settled = standing.norms, standing.dual, standing.gap <= tol
         places = np.full(len(self.groups), len(point.columns))
         places[point.columns] = np.arange(len(point.columns))
         padded = namespace(dual).concat([point.weights, full((1, dual.shape[1]), 0, dual)])
         size = int(np.count_nonzero(norms))
         return Solution(take(padded, places), dual, norms.sum(), size, norms, step, settled)
 
-    def _fit(self, alpha: float, lengths: Host) -> _Point:
+    def assess(self, alpha: float, point: _Point) -> Standing:
+        norms, pulls = self._norms(point.weights, point.columns), self._norms(point.pulls)
+        objective = inner(point.residual, point.residual) / 2 + alpha * norms.sum()
+        dual = point.residual / max(float(pulls.max()), 1.0)
+        gap = gap_of(self.whole.spectrum, objective, dual, self.targets)
+        return Standing(norms, pulls, dual, gap)
+
+    def fit(self, alpha: float, lengths: Host) -> _Point:
         """Ridge on the columns scaled by √(ℓ/α), through the smaller Gram matrix."""
         xp, columns = namespace(self.targets), np.flatnonzero(lengths[self.groups])
         roots = like(np.sqrt(lengths[self.groups[columns]] / alpha)[:, None], self.targets)
@@ -120,31 +114,12 @@ class GroupProblem:
         pulls = self.transposed @ residual / alpha
         return _Point(lengths, columns, roots * amounts, residual, pulls, lambda C: fit(C)[1])
 
-    def _improve(
-        self, alpha: float, point: _Point, pulls: Host, first: int
-    ) -> tuple[_Point, int] | None:
-        """A Newton step, damped until the value falls. None if rounding allows no fall."""
-        active = np.flatnonzero(point.lengths)
-        entrants = np.flatnonzero((point.lengths == 0) & (pulls > 1))
-        entrants = entrants[np.argsort(-pulls[entrants])][: max(_FEWEST_ENTRANTS, len(active))]
-        working = np.union1d(active, entrants)
-        if len(working) == 0:
-            return None
-        hessian = self._hessian(point, working)
-        units = np.maximum(np.diag(hessian), TINY) ** -0.5
-        hessian, descent = hessian * units * units[:, None], alpha * (pulls[working] ** 2 - 1) / 2
-        for position in range(first, len(_DAMPINGS)):
-            damped = hessian + _DAMPINGS[position] * np.eye(len(working))
-            lengths, now = point.lengths.copy(), point.lengths[working] / units
-            lengths[working] = units * _bounded_step(damped, units * descent, now)
-            moved = self._fit(alpha, lengths)
-            # The change in value by the resolvent identity, since a difference would cancel.
-            overlap = self._by_group(namespace(moved.pulls).sum(point.pulls * moved.pulls, axis=1))
-            if (lengths - point.lengths) @ (1 - overlap) < 0:
-                return moved, position
-        return None
+    def falls(self, alpha: float, point: _Point, moved: _Point) -> bool:
+        """By the resolvent identity, since a difference of values would cancel."""
+        overlap = self._by_group(namespace(moved.pulls).sum(point.pulls * moved.pulls, axis=1))
+        return bool((moved.lengths - point.lengths) @ (1 - overlap) < 0)
 
-    def _hessian(self, point: _Point, working: Host) -> Host:
+    def hessian(self, point: _Point, working: Host) -> Host:
         columns = np.flatnonzero(np.isin(self.groups, working))
         columns = columns[np.argsort(self.groups[columns], kind="stable")]
         job = f"Weighing {len(columns):,} columns at once"
@@ -155,17 +130,3 @@ class GroupProblem:
             return terms
         starts = np.searchsorted(self.groups[columns], working)
         return np.add.reduceat(np.add.reduceat(terms, starts), starts, axis=1)
-
-
-def _bounded_step(hessian: Host, descent: Host, now: Host) -> Host:
-    """Where Newton's step leads, with each length that would turn negative held at 0."""
-    free = np.ones(len(now), bool)
-    while True:
-        result = np.zeros(len(now))
-        pull = descent[free] + hessian[np.ix_(free, ~free)] @ now[~free]
-        result[free] = now[free] + np.linalg.solve(hessian[np.ix_(free, free)], pull)
-        if not (negative := result < 0).any():
-            return result
-        # Entrants go first: a wrong one can push a length that belongs below zero.
-        entrants = negative & (now == 0)
-        free &= ~(entrants if entrants.any() else negative)

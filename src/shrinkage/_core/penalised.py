@@ -12,23 +12,11 @@ from shrinkage._core.folds import Fold, HeldOut, held_out_positions
 from shrinkage._core.reduced import Problem, Solution, along_axes, inner
 from shrinkage._core.resources import require_memory
 from shrinkage._core.rows import Rows, centre_on
-from shrinkage._core.search import SizedPath, simplest_good, strengths
+from shrinkage._core.search import Follower, Settings, SizedPath, search_path, strengths
 
 Penalty = Callable[[Factorisation], Problem]
 
-# Held-out losses need fewer digits than the final fit.
-_SEARCH_TOLERANCE = 1e-5
 _RISES = 4
-
-
-@dataclass(frozen=True)
-class Settings:
-    """A fixed `alpha`, or a search over `alphas` or else over the data's own range."""
-
-    alpha: float | None = None
-    alphas: Host | None = None
-    tol: float = 1e-6
-    max_iter: int = 500
 
 
 @dataclass(frozen=True)
@@ -43,26 +31,6 @@ class PenalisedFit:
     dual: Array
     certificate: Certificate
     path: SizedPath | None
-
-
-class _Follower:
-    """One set of training rows, solved at falling strengths, each from the last one's solution."""
-
-    def __init__(self, whole: Factorisation, penalty: Penalty, settings: Settings) -> None:
-        self.whole, self.problem, self.settings = whole, penalty(whole), settings
-        self.alpha = self.top = self.problem.strongest()
-        self.start = None
-
-    def at(self, alpha: float, search: bool = False) -> Solution:
-        tol, max_iter = self.settings.tol, self.settings.max_iter
-        loose = max(tol, _SEARCH_TOLERANCE)
-        while self.alpha > 4 * alpha > 0 and self.alpha > EPS * self.top:
-            self.alpha /= 4
-            self.start = self.problem.solve(self.alpha, self.start, loose, max_iter).start
-        # Half the tolerance is left for rounding between the factorisation and the rows.
-        solution = self.problem.solve(alpha, self.start, loose if search else tol / 2, max_iter)
-        self.alpha, self.start = min(alpha, self.alpha), solution.start
-        return solution
 
 
 class _Trials:
@@ -85,7 +53,7 @@ class _Trials:
             part, test = part.without_rows(), rows[fold.test]
             points = centre_on(test.X, part.totals.x_mean, None).scaled(part.multipliers)
             targets = test.Y - part.totals.y_mean
-            self.fits.append((_Follower(part, penalty, settings), points, targets))
+            self.fits.append((Follower(penalty(part), settings), points, targets))
 
     def residuals(self, alpha: float) -> Array:
         parts = [Y - Z.times(fit.at(alpha, search=True).weights) for fit, Z, Y in self.fits]
@@ -96,15 +64,15 @@ def fit_penalised(
     rows: Rows, penalty: Penalty, settings: Settings, folds: Sequence[Fold], scale: bool = False
 ) -> PenalisedFit:
     whole = factorise(rows, scale)
-    follower, alpha, path = _Follower(whole, penalty, settings), settings.alpha, None
+    follower, alpha, path = Follower(penalty(whole), settings), settings.alpha, None
     if alpha is None and not folds:  # A single row: nothing can be held out.
         alpha = follower.top if settings.alphas is None else float(settings.alphas.max())
     elif alpha is None:
-        alpha, path = _search(rows, folds, follower, penalty)
-        follower = _Follower(whole, penalty, settings)
+        alpha, path = _search(rows, folds, whole, follower, penalty)
+        follower = Follower(penalty(whole), settings)
     solution = follower.at(alpha)
     coef, totals = whole.multipliers[:, None] * solution.weights, whole.totals
-    dual, certificate = _prove(rows, follower, alpha, solution)
+    dual, certificate = _prove(rows, whole, follower, alpha, solution)
     intercept = totals.y_mean - totals.x_mean @ coef
     return PenalisedFit(
         coef, intercept, whole.multipliers, alpha, solution, dual, certificate, path
@@ -118,36 +86,30 @@ def held_out(rows: Rows, penalty: Penalty, fit: PenalisedFit, folds: Sequence[Fo
 
 
 def _search(
-    rows: Rows, folds: Sequence[Fold], follower: _Follower, penalty: Penalty
+    rows: Rows, folds: Sequence[Fold], whole: Factorisation, follower: Follower, penalty: Penalty
 ) -> tuple[float, SizedPath]:
-    whole, given = follower.whole, follower.settings.alphas
     spectrum, totals = whole.spectrum, whole.totals
     trials = _Trials(rows, folds, whole.multipliers, penalty, follower.settings)
     weights = to_host(take(rows.all_weights, held_out_positions(folds)))
-    alphas = strengths(follower.top) if given is None else np.sort(given)[::-1]
-    losses, loss, norms, sizes = [], [], [], []
-    for alpha in alphas:
-        solution = follower.at(float(alpha), search=True)
-        losses.append(to_host(row_squares(trials.residuals(float(alpha)))) / spectrum.targets)
-        loss.append(float(np.average(losses[-1], weights=weights)))
-        norms.append(solution.norm)
-        sizes.append(solution.size)
+
+    def losses(alpha: float) -> Host:
+        return to_host(row_squares(trials.residuals(alpha))) / spectrum.targets
+
+    def enough(loss: list[float], solution: Solution) -> bool:
         # What a weaker penalty could still fit, in units of one row's held-out error.
         one_row = min(loss) * spectrum.targets * totals.weight / totals.repeats
         left = inner(solution.dual, solution.dual)
         rising = len(loss) > _RISES and np.all(np.diff(loss[-_RISES - 1 :]) > 0)
-        if given is None and left <= one_row * (spectrum.rank / 2 if rising else 1e-2):
-            break
-    path = SizedPath(alphas[: len(loss)], np.array(loss), np.array(norms), np.array(sizes))
-    best = simplest_good(np.array(losses), weights, path.size)
-    return float(alphas[best]), path
+        return left <= one_row * (spectrum.rank / 2 if rising else 1e-2)
+
+    return search_path(follower, strengths(follower.top), losses, weights, enough)
 
 
 def _prove(
-    rows: Rows, follower: _Follower, alpha: float, solution: Solution
+    rows: Rows, whole: Factorisation, follower: Follower, alpha: float, solution: Solution
 ) -> tuple[Array, Certificate]:
     """The objective and a feasible dual point, both evaluated on the rows themselves."""
-    whole, totals = follower.whole, follower.whole.totals
+    totals = whole.totals
     Z = centre_on(rows.X, totals.x_mean, rows.weights).scaled(whole.multipliers)
     Y = centre_on(rows.Y, totals.y_mean, rows.weights).dense()
     dual = Y - Z.times(solution.weights)

@@ -1,11 +1,12 @@
 """Choosing along a path of ever larger models, each refitted on every fold."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from shrinkage._core.arrays import Host, spans
+from shrinkage._core.arrays import EPS, Host, spans
 from shrinkage._core.folds import Fold, held_out_positions
 
 FOLDS = 5
@@ -24,6 +25,71 @@ class SizedPath:
     norm: Host
     size: Host
     degrees_of_freedom: Host | None = None
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A fixed `alpha`, or a search over `alphas` or else over the data's own range."""
+
+    alpha: float | None = None
+    alphas: Host | None = None
+    tol: float = 1e-6
+    max_iter: int = 500
+
+
+class Follower:
+    """One problem, solved at falling strengths, each from the last one's solution.
+
+    The problem has `strongest` and `solve`, as in `reduced.Problem`. Held-out losses and the steps
+    on the way, each by a factor of `stride`, need few digits and are solved to a gap of `loose`.
+    """
+
+    def __init__(
+        self, problem: Any, settings: Settings, loose: float = 1e-5, stride: float = 4
+    ) -> None:
+        self.problem, self.settings, self.loose = problem, settings, max(settings.tol, loose)
+        self.alpha = self.top = problem.strongest()
+        self.start, self.stride = None, stride
+
+    def at(self, alpha: float, search: bool = False) -> Any:
+        max_iter = self.settings.max_iter
+        while self.alpha > self.stride * alpha > 0 and self.alpha > EPS * self.top:
+            self.alpha /= self.stride
+            self.start = self.problem.solve(self.alpha, self.start, self.loose, max_iter).start
+        # Half the tolerance is left for rounding between the factorisation and the rows.
+        tol = self.loose if search else self.settings.tol / 2
+        solution = self.problem.solve(alpha, self.start, tol, max_iter)
+        self.alpha, self.start = min(alpha, self.alpha), solution.start
+        return solution
+
+
+def search_path(
+    follower: Follower,
+    own_range: Host,
+    held_out_losses: Callable[[float], Host],
+    weights: Host,
+    enough: Callable[[list[float], Any], bool],
+    by_norm: bool = False,
+) -> tuple[float, SizedPath]:
+    """The chosen strength, from the follower's `alphas` or else from `own_range`.
+
+    That range is cut short once `enough(mean losses so far, solution on all the rows)` holds.
+    The simplest model is that of least size, or of least norm if `by_norm`.
+    """
+    given = follower.settings.alphas
+    alphas = own_range if given is None else np.sort(given)[::-1]
+    losses, loss, norms, sizes = [], [], [], []
+    for alpha in alphas:
+        solution = follower.at(float(alpha), search=True)
+        losses.append(held_out_losses(float(alpha)))
+        loss.append(float(np.average(losses[-1], weights=weights)))
+        norms.append(solution.norm)
+        sizes.append(solution.size)
+        if given is None and enough(loss, solution):
+            break
+    path = SizedPath(alphas[: len(loss)], np.array(loss), np.array(norms), np.array(sizes))
+    best = simplest_good(np.array(losses), weights, path.norm if by_norm else path.size)
+    return float(alphas[best]), path
 
 
 def strengths(strongest: float, decades: int = 12) -> Host:

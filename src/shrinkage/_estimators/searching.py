@@ -9,9 +9,8 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from shrinkage._core import ridge
 from shrinkage._core.arrays import Host
 from shrinkage._core.folds import Fold
-from shrinkage._core.penalised import Settings
 from shrinkage._core.rows import Rows
-from shrinkage._core.search import few_folds, random_folds
+from shrinkage._core.search import Settings, few_folds, random_folds
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.fitting import forget

@@ -7,7 +7,7 @@ import numpy as np
 
 from shrinkage._core.arrays import Host
 from shrinkage._core.folds import Fold
-from shrinkage._core.penalised import Settings
+from shrinkage._core.search import Settings
 from shrinkage._networks import layout
 from shrinkage._networks.examples import Examples, Noise, Plan, split
 from shrinkage._networks.linear_code import Principal

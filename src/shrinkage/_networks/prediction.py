@@ -7,9 +7,9 @@ import numpy as np
 
 from shrinkage._core.arrays import Host
 from shrinkage._core.folds import Fold, HeldOut
-from shrinkage._core.penalised import Settings
 from shrinkage._core.ridge import fit_ridge
 from shrinkage._core.rows import Rows
+from shrinkage._core.search import Settings
 from shrinkage._core.selection import Request
 from shrinkage._networks import layout
 from shrinkage._networks.examples import Examples, Plan, split
