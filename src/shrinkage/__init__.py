@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from shrinkage._errors import DataWarning, InputError
     from shrinkage._estimators.autoencoder import Autoencoder, ConvAutoencoder
     from shrinkage._estimators.component_regression import PrincipalComponentRegression
+    from shrinkage._estimators.convex_network import ConvexNetworkRegressor
     from shrinkage._estimators.imputer import LowRankImputer
     from shrinkage._estimators.kernel_ridge import KernelRidge, KernelRidgeClassifier
     from shrinkage._estimators.linear_autoencoder import LinearAutoencoder
@@ -32,6 +33,7 @@ __all__ = [
     "PCA",
     "Autoencoder",
     "ConvAutoencoder",
+    "ConvexNetworkRegressor",
     "DataWarning",
     "GroupLasso",
     "InputError",
@@ -63,6 +65,7 @@ __all__ = [
 _HOMES = {
     "Autoencoder": "_estimators.autoencoder",
     "ConvAutoencoder": "_estimators.autoencoder",
+    "ConvexNetworkRegressor": "_estimators.convex_network",
     "DataWarning": "_errors",
     "GroupLasso": "_estimators.penalised",
     "InputError": "_errors",

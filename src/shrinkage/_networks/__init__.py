@@ -12,5 +12,6 @@ class MissingTorchError(InputError, ImportError):
 def require_torch() -> None:
     if find_spec("torch") is None:
         raise MissingTorchError(
-            'Networks need PyTorch. Install it with: pip install "shrinkage[networks]"'
+            "Networks need PyTorch, the extra shrinkage[networks]. "
+            "Install it with: pip install torch"
         )
