@@ -113,9 +113,11 @@ def path(model: Any, ax: "Axes | None" = None) -> "Axes":
 
 
 def history(model: Any, ax: "Axes | None" = None) -> "Axes":
-    """A learning rule's loss on its training rows, against the updates it had made."""
+    """A learning rule's loss against its updates, or a network's against its epochs."""
     rule = getattr(model, "_machine", None) or model
-    curve, ax = _result(rule, "history_", "a fitted learning rule"), _axes(ax)
+    curve, ax = _result(rule, "history_", "a fitted learning rule or network"), _axes(ax)
+    if hasattr(curve, "validation"):
+        return _training_curves(curve, ax)
     unit, label = (100, "Rows misclassified (%)") if rule._separates else (1, "Training loss")
     ax.plot(curve.updates, unit * curve.loss, ".-" if len(curve) < 50 else "-", color=_BLUE)
     ax.set(xlabel="Updates", ylabel=label)
@@ -186,6 +188,20 @@ def flagged_cells(model: Any, ax: "Axes | None" = None) -> "Axes":
     ax.scatter(columns, rows + 1, width**2, color=_ORANGE, marker="_", rasterized=True)
     _name_columns(model, ax)
     ax.set(ylabel="Row of data", xlim=(-0.5, flagged.shape[1] - 0.5), ylim=(len(flagged) + 1, 0))
+    return ax
+
+
+def _training_curves(curve: Any, ax: "Axes") -> "Axes":
+    ax.plot(curve.epochs, curve.loss, color=_GREY, linewidth=1, label="Training rows")
+    ax.plot(curve.epochs, curve.validation, color=_BLUE, label="Held-out rows")
+    ax.plot(
+        curve.epochs[curve.best], curve.validation[curve.best], "o", color=_ORANGE, label="Kept"
+    )
+    both = np.r_[curve.loss, curve.validation]
+    if 0 < 10 * both.min() < both.max():
+        ax.set_yscale("log")
+    ax.set(xlabel="Epochs", ylabel="Loss with the penalty")
+    ax.legend(frameon=False)
     return ax
 
 

@@ -36,6 +36,10 @@ Keep = Annotated[list[str] | None, Option(metavar="COL", help="A column to copy 
 Folder = Annotated[
     Path | None, Option(metavar="DIR", help="Where to write. [default: named after DATA]")
 ]
+Device = Annotated[
+    str | None,
+    Option(metavar="NAME", help="Where a network trains: cpu or cuda. [default: a GPU if any]"),
+]
 Json = Annotated[bool, Option("--json", help="Print the summary as JSON.")]
 
 
@@ -64,12 +68,17 @@ def fit(
         Option(
             metavar="NAME",
             help="A blend (auto), or ridge, kernel-ridge, polynomial, principal-component, "
-            "low-rank, group-lasso, margin, perceptron, minover or lms.",
+            "low-rank, group-lasso, margin, perceptron, minover, lms, network or convex-network.",
         ),
     ] = "auto",
     loss: Annotated[
-        Literal["hinge", "logistic", "exponential", "square", "perceptron"] | None,
-        Option(help="For --model margin. [default: hinge, a support vector machine]"),
+        Literal["hinge", "logistic", "exponential", "square", "perceptron", "l2", "l1"] | None,
+        Option(
+            metavar="NAME",
+            help="For margin: hinge (the default, a support vector machine), logistic, "
+            "exponential, square or perceptron. For network: those for classes (default: "
+            "logistic), and l2 (the default) or l1 for numbers.",
+        ),
     ] = None,
     kernel: Annotated[
         Literal[
@@ -109,6 +118,7 @@ def fit(
     effort: Annotated[
         Literal["quick", "normal", "thorough"], Option(help="Trades time for accuracy.")
     ] = "normal",
+    device: Device = None,
     sheet: Sheet = None,
     decimal: Decimal = None,
     dates: Dates = None,
@@ -123,7 +133,7 @@ def fit(
     from shrinkage._app.roles import Roles
 
     source, roles = Source(data, sheet, decimal, dates), Roles(target, ignore or [], group, time)
-    flags = {"loss": loss, "kernel": kernel, "max_features": max_features}
+    flags = {"loss": loss, "kernel": kernel, "max_features": max_features, "device": device}
     run(lambda: fit_file(source, roles, out, model, task, effort, flags), json)
 
 
@@ -192,8 +202,8 @@ def reduce(
     data: AnyData,
     out: Folder = None,
     model: Annotated[
-        Literal["pca", "robust", "linear-autoencoder"],
-        Option(help="robust sets bad cells aside first."),
+        Literal["pca", "robust", "linear-autoencoder", "autoencoder"],
+        Option(help="robust sets bad cells aside first. autoencoder trains a network."),
     ] = "pca",
     components: Annotated[
         float | None,
@@ -205,6 +215,7 @@ def reduce(
     ] = None,
     ignore: Ignore = None,
     keep: Keep = None,
+    device: Device = None,
     sheet: Sheet = None,
     decimal: Decimal = None,
     dates: Dates = None,
@@ -216,7 +227,7 @@ def reduce(
     """
     from shrinkage._app.reduce import Method, reduce_file
 
-    source, method = Source(data, sheet, decimal, dates), Method(model, components, scale)
+    source, method = Source(data, sheet, decimal, dates), Method(model, components, scale, device)
     run(lambda: reduce_file(source, method, ignore or [], keep or [], out), json)
 
 

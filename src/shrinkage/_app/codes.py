@@ -10,6 +10,8 @@ from shrinkage._app.measurements import as_fitted
 from shrinkage._core.arrays import TINY, Host, row_blocks
 from shrinkage._core.factors import FactorRows, Factors
 from shrinkage._core.frames import evenly
+from shrinkage._estimators.pca import PCA
+from shrinkage._estimators.trained import NetworkModel
 
 _SAMPLES = 6
 # A column that the codes rebuild exactly still needs some noise, to be conditioned on.
@@ -17,7 +19,9 @@ _LEAST_NOISE = 1e-6
 
 
 def gap_filler(model: Any, X: Host) -> Factors:
-    """Rows as the model's own directions plus noise in each column."""
+    """Rows as the model's own directions, or for a network PCA's, plus noise in each column."""
+    if isinstance(model, NetworkModel):
+        model = PCA(scale=model.scale).fit(X)
     codes = model.transform(as_fitted(model, X))
     mean = model.inverse_transform(codes.mean(axis=0, keepdims=True))
     loadings = model.inverse_transform(codes.mean(axis=0) + np.diag(codes.std(axis=0))) - mean

@@ -28,6 +28,7 @@ from shrinkage._estimators.single_model import (
 from shrinkage._estimators.table import TableModel
 from shrinkage._estimators.table_classifier import TableClassifier
 from shrinkage._estimators.table_regressor import TableRegressor
+from shrinkage._estimators.trained import ERRORS, device_named
 from shrinkage._io.atomic import write_folder
 from shrinkage._io.csv_output import write_csv
 from shrinkage._io.model_file import write_model
@@ -100,6 +101,10 @@ def _options(model_name: str, flags: dict[str, str | None]) -> dict[str, Any]:
                 f"--max-features takes auto or a whole number, 1 or more, not {count}."
             )
         options["max_features"] = int(count)
+    if model_name == "network":
+        device_named(options.get("device", "auto"))
+    elif options.get("loss") in ERRORS:
+        raise InputError(f"--loss {options['loss']} goes with --model network.")
     if options.get("loss") == "perceptron" and "max_features" in options:
         raise InputError("--max-features needs a loss other than perceptron.")
     return options
@@ -117,6 +122,10 @@ def _fit_table(
             raise InputError(f"Column {name!r} cannot be both the --target and the {flag}.")
     task, notes = guess_task(frame[targets]) if task == "auto" else (task, [])
     classes = task == "classification"
+    if "loss" in options and (options["loss"] in ERRORS) == classes:
+        raise InputError(
+            f"--loss {options['loss']} is not for {task}. Choose another, or give --task."
+        )
     y = class_labels(frame[targets]) if classes else frame[targets].squeeze(axis=1)
     inputs = frame.drop(columns=[*targets, *roles.ignored, *filter(None, [group])])
     if inputs.shape[1] == 0:

@@ -20,11 +20,13 @@ from shrinkage._app.roles import expand, read_ignoring, with_kept
 from shrinkage._app.source import Source
 from shrinkage._cells.headers import counted
 from shrinkage._errors import InputError
+from shrinkage._estimators.autoencoder import Autoencoder
 from shrinkage._estimators.imputer import LowRankImputer
 from shrinkage._estimators.intake import Intake
 from shrinkage._estimators.linear_autoencoder import LinearAutoencoder
 from shrinkage._estimators.pca import PCA
 from shrinkage._estimators.robust_pca import RobustPCA
+from shrinkage._estimators.trained import device_named
 from shrinkage._io.atomic import write_folder
 from shrinkage._io.clips import is_clip, read_pixels
 from shrinkage._io.csv_output import write_csv
@@ -42,8 +44,13 @@ class Method:
     model: str
     components: float | None = None
     scale: bool | None = None
+    device: str | None = None
 
     def check(self) -> None:
+        if self.model == "autoencoder":
+            device_named(self.device or "auto")
+        elif self.device:
+            raise InputError(f"--device goes with --model autoencoder, not {self.model}.")
         if (wish := self.components) is None:
             return
         if not (0 < wish < 1 or (wish >= 1 and wish.is_integer())):
@@ -66,6 +73,8 @@ class Method:
             )
         if self.model == "robust":
             return RobustPCA(scale=scale)
+        if self.model == "autoencoder":
+            return Autoencoder(count or "auto", scale=scale, device=self.device or "auto")
         if self.model == "linear-autoencoder":
             return LinearAutoencoder(rank=count, scale=scale)
         return PCA(count or wish or "auto", scale=scale)

@@ -8,9 +8,10 @@ import numpy as np
 from shrinkage import plot
 from shrinkage._app.codes import Reconstruction
 from shrinkage._app.page import Page, Section
-from shrinkage._app.report import component_sections, proof
+from shrinkage._app.report import component_sections, proof, training_section
 from shrinkage._app.verdict import percent
 from shrinkage._cells.headers import counted
+from shrinkage._estimators.trained import NetworkModel
 
 
 def facts(model: Any, rebuilt: Reconstruction) -> dict[str, Any]:
@@ -19,7 +20,7 @@ def facts(model: Any, rebuilt: Reconstruction) -> dict[str, Any]:
         "rows": len(rebuilt.codes),
         "columns": model.n_features_in_,
         "components": rebuilt.codes.shape[1],
-        "rank": model.rank_,
+        **({"rank": model.rank_} if hasattr(model, "rank_") else {"epochs": model.epochs_}),
         "variance_kept": rebuilt.share,
         "scaled": model.scale,
     }
@@ -43,7 +44,7 @@ def sentences(model: Any, rebuilt: Reconstruction) -> list[str]:
 
 
 def notes(model: Any) -> list[str]:
-    if model.rank_:
+    if getattr(model, "rank_", True):
         return []
     return [
         "No direction stands above the noise: the columns vary independently, so there is little "
@@ -52,7 +53,8 @@ def notes(model: Any) -> list[str]:
 
 
 def page(model: Any, rebuilt: Reconstruction, name: str, notes: list[str]) -> Page:
-    sections, shape = component_sections(model), model._intake.shape
+    trained, shape = isinstance(model, NetworkModel), model._intake.shape
+    sections = [training_section(model)] if trained else component_sections(model)
     if rebuilt.codes.shape[1] > 1:
         text = "Each dot is a row or a picture. Those close together are alike."
         sections.append(Section("The first two codes", text, partial(plot.codes, rebuilt.codes)))

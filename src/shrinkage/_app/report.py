@@ -16,6 +16,7 @@ from shrinkage._cells.headers import counted
 from shrinkage._core.certificate import Certificate
 from shrinkage._errors import InputError
 from shrinkage._estimators.table import TableModel
+from shrinkage._estimators.trained import NetworkModel
 from shrinkage._io.atomic import write_files
 from shrinkage._io.model_types import is_storable
 
@@ -52,7 +53,18 @@ def proof(certificate: Certificate, subject: str = "The fit") -> Section:
     )
     reached = "the optimum was reached" if certificate.gap <= _NEGLIGIBLE_GAP else "within the aim"
     verdict = f": {reached}." if certificate.converged else ", short of the aim."
-    return Section("Proof of the fit", text + verdict)
+    limit = f" The problem solved: {certificate.problem}." * (": " in certificate.problem)
+    return Section("Proof of the fit", text + verdict + limit)
+
+
+def training_section(model: Any, heading: str = "How the network learned") -> Section:
+    text = (
+        "The loss as the network went over its rows again and again. The weights that did best on "
+        "the rows held out were kept."
+    )
+    if model.history_.best == 0:
+        text += " Training did not improve on its start, the best linear map."
+    return Section(heading, text, partial(plot.history, model))
 
 
 def component_sections(model: Any) -> list[Section]:
@@ -100,7 +112,9 @@ def _table_page(model: TableModel, data_name: str | None) -> Page:
 
 
 def _machine_sections(model: Any) -> list[Section]:
-    """For a margin classifier or a learning rule."""
+    """For a margin classifier, a learning rule or a network."""
+    if isinstance(model, NetworkModel):
+        return [training_section(model)]
     sections, said = [], []
     if hasattr(model, "support_") and getattr(model, "loss", "hinge") in ("hinge", "perceptron"):
         said.append(f"The boundary rests on {counted(len(model.support_), 'training row')}.")
@@ -155,6 +169,7 @@ def _estimator_page(model: Any) -> Page:
         ("bandwidth", "bandwidth_"),
         ("degree", "degree_"),
         ("rank", "rank_"),
+        ("code's length", "code_"),
     ):
         if (value := getattr(model, attribute, None)) is not None:
             ends = dict.fromkeys(figure(end) for end in (np.min(value), np.max(value)))
@@ -175,7 +190,7 @@ def _estimator_page(model: Any) -> Page:
         text = "The largest first, each in its column's own units."
         sections.append(Section("Coefficients", text, table=[("Column", "Coefficient"), *rows]))
     sections += _machine_sections(model)
-    if hasattr(model, "inverse_transform"):
+    if hasattr(model, "inverse_transform") and not isinstance(model, NetworkModel):
         sections += component_sections(model)
     if np.any(getattr(model, "outliers_", False)):
         text = f"{counted(int(model.outliers_.sum()), 'cell')} did not fit the rest of the row."

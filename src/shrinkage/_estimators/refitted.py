@@ -1,6 +1,8 @@
-"""A margin classifier or a learning rule as a table model's one member."""
+"""A margin classifier, a learning rule or a network as a table model's one member."""
 
+import math
 import warnings
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -14,12 +16,25 @@ from shrinkage._core.large_kernel import Corrected
 from shrinkage._core.members import Indicators
 from shrinkage._core.recipe import Candidate, Task
 from shrinkage._core.search import few_folds, random_folds, stratified_folds
+from shrinkage._estimators.convex_network import ConvexNetworkRegressor
 from shrinkage._estimators.margin import MarginClassifier
+from shrinkage._estimators.network import NetworkClassifier, NetworkRegressor
 from shrinkage._estimators.rules import LMS, Minover, Perceptron
+from shrinkage._estimators.trained import NetworkModel, interruption
 from shrinkage._progress import listening
 
 CLASSIFIERS = {"margin": MarginClassifier, "perceptron": Perceptron, "minover": Minover}
-MACHINES = {**CLASSIFIERS, "lms": LMS}
+MACHINES = {
+    **CLASSIFIERS,
+    "lms": LMS,
+    "network": NetworkRegressor,
+    "convex-network": ConvexNetworkRegressor,
+}
+
+
+def machine_kind(name: str, classes: bool) -> Any:
+    """A regressor learns classes from their indicators."""
+    return NetworkClassifier if classes and name == "network" else MACHINES[name]
 
 
 def refitted(task: Task, template: Any) -> tuple[Candidate, Any]:
@@ -28,11 +43,12 @@ def refitted(task: Task, template: Any) -> tuple[Candidate, Any]:
     Each fold repeats the whole fit, so that neither tuning nor the choice of columns can flatter.
     """
     rows, count, name = task.rows, len(task.rows), _name(template)
-    task.announce(f"Fitting the {name}")
-    model, folds, pieces = _fit(task, template, np.arange(count)), _judging_folds(task), []
+    template, folds, pieces = clone(template), _judging_folds(task), []
+    with _stage(task, f"Fitting the {name}"):
+        model = _fit(task, template, np.arange(count))
     for number, fold in enumerate(folds, 1):
-        task.announce(f"Measuring the error: fold {number} of {len(folds)}")
-        pieces.append(rows.Y[fold.test] - _held_out_scores(task, template, fold, model))
+        with _stage(task, f"Measuring the error: fold {number} of {len(folds)}"):
+            pieces.append(rows.Y[fold.test] - _held_out_scores(task, template, fold, model))
     residuals = np.full((len(task.positions), rows.Y.shape[1]), np.nan)
     residuals[task.judged if task.folds else held_out_positions(folds)] = np.vstack(pieces)
     inner = model._model
@@ -43,11 +59,18 @@ def refitted(task: Task, template: Any) -> tuple[Candidate, Any]:
         getattr(model, "certificate_", None),
         getattr(model, "path_", None),
         sketch=inner.trend if isinstance(inner, Corrected) else inner,
-        notes=_notes(model),
+        notes=_notes(model, template),
     ), model
 
 
+def _stage(task: Task, stage: str) -> AbstractContextManager[None]:
+    task.announce(stage)
+    return listening(lambda step: task.announce(f"{stage}. {step}"))
+
+
 def _name(model: Any) -> str:
+    if isinstance(model, NetworkModel | ConvexNetworkRegressor):
+        return "network" if isinstance(model, NetworkModel) else "convex network"
     name = (
         f"{model.loss} loss"
         if isinstance(model, MarginClassifier)
@@ -68,15 +91,21 @@ def _judging_folds(task: Task) -> list[Fold]:
 
 
 def _fit(task: Task, template: Any, positions: Host) -> Any:
+    """After Ctrl-C, `template` is changed so that no later fit takes longer than this one did."""
     rows, model = task.rows[positions], clone(template).set_params(random_state=task.seed)
     if "cv" in model.get_params() and task.folds:
         folds = few_folds(restrict(task.folds, positions, len(task.rows)))
         model.cv = [(fold.training_rows(len(rows)), fold.test) for fold in folds] or None
-    with warnings.catch_warnings(), listening(lambda step: None):
+    with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # `_notes` says it in a table's terms.
-        return model.fit(
-            rows.X, rows.Y.argmax(axis=1) if is_classifier(model) else rows.Y, rows.weights
-        )
+        model.fit(rows.X, rows.Y.argmax(axis=1) if is_classifier(model) else rows.Y, rows.weights)
+    if isinstance(model, NetworkModel) and model.history_.interrupted:
+        template.set_params(alpha=model.alpha_, epochs=max(math.ceil(model.epochs_), 1))
+    return model
+
+
+def _separates(model: Any) -> bool:
+    return getattr(model, "_separates", False)
 
 
 def _held_out_scores(task: Task, template: Any, fold: Fold, whole: Any) -> Host:
@@ -88,7 +117,7 @@ def _held_out_scores(task: Task, template: Any, fold: Fold, whole: Any) -> Host:
     if seen.sum() > 1:
         model = _fit(task, template, train)
         decisions = model._scores(rows.X[fold.test])
-        if model._separates:
+        if _separates(model):
             some = rows.X[train[:: len(train) // 500 + 1]]  # A rule's scale is arbitrary.
             decisions *= np.abs(whole._scores(some)).mean() / (
                 np.abs(model._scores(some)).mean() or 1
@@ -98,15 +127,20 @@ def _held_out_scores(task: Task, template: Any, fold: Fold, whole: Any) -> Host:
     return scores
 
 
-def _notes(model: Any) -> tuple[str, ...]:
-    if model._separates and model.history_.loss.min() > 0:
+def _notes(model: Any, template: Any) -> tuple[str, ...]:
+    if isinstance(model, NetworkModel) and model.history_.interrupted:
+        return (interruption(model.history_),)
+    if isinstance(model, NetworkModel) and model.epochs != template.epochs:
+        return ("Measuring the error was interrupted, so the model may be better than it says.",)
+    if _separates(model) and model.history_.loss.min() > 0:
         return (
             "The rule did not separate the classes, so its best attempt was kept. Where classes "
             "overlap, --model margin with the hinge or logistic loss does better.",
         )
     if hasattr(model, "certificate_") and not model.certificate_.converged:
+        advice = " Learning rules are slow on related columns; --model auto is not."
         return (
             f"The fit stopped at a duality gap of {model.certificate_.gap:.1e}, so it may be short "
-            "of the optimum. Learning rules are slow on related columns; --model auto is not.",
+            "of the optimum." + advice * (not isinstance(model, ConvexNetworkRegressor)),
         )
     return ()

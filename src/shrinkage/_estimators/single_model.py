@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_classifier
 
 from shrinkage._core import cross_fit, recipe, recipe_refits
 from shrinkage._core.arrays import Host
@@ -14,7 +15,7 @@ from shrinkage._core.members import LinearMember
 from shrinkage._core.recipe import Candidate, Task
 from shrinkage._core.recipe_kernels import SMOOTH, kernels
 from shrinkage._estimators import settings
-from shrinkage._estimators.refitted import CLASSIFIERS, MACHINES, refitted
+from shrinkage._estimators.refitted import MACHINES, machine_kind, refitted
 from shrinkage._estimators.table import TableModel
 from shrinkage._estimators.table_classifier import TableClassifier
 from shrinkage._estimators.table_regressor import TableRegressor
@@ -51,7 +52,8 @@ class SingleModel(TableModel):
         if settings.one_of("model", self.model, MODELS) == "kernel-ridge":
             return kernels(task, replace(self._effort, machines=(SMOOTH,)))
         if self.model in MACHINES:
-            candidate, self._machine = refitted(task, MACHINES[self.model](**self.options or {}))
+            template = machine_kind(self.model, task.classes)(**self.options or {})
+            candidate, self._machine = refitted(task, template)
             return [candidate]
         return [_RECIPES[self.model](task)]
 
@@ -94,7 +96,7 @@ class SingleModelClassifier(SingleModel, TableClassifier):
     @property
     def _decides(self) -> bool:
         """Whether the scores are decisions on a scale of their own, and not class indicators."""
-        return self.model in CLASSIFIERS
+        return self._machine is not None and is_classifier(self._machine)
 
     def _fit_link(self, scores: Host, labels: Host, weights: Host) -> Link:
         if not self._decides:

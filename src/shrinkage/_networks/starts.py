@@ -50,9 +50,10 @@ def carrying(linear: LinearMap, layers: Layers, rng: np.random.Generator) -> Wei
         write, lift = linear.decoder[:count].T, linear.intercept
         if position < len(layers) - 1:
             write, lift = _passage(layer, linear.extent[:count])
-        used, middle = len(write), tuple(size // 2 for size in layer.kernel)
+        used = len(write)
         weight[:used] = 0
-        weight[(..., *middle)][:used, : read.shape[1]] = write @ read
+        taps = weight.reshape(*weight.shape[:2], -1)
+        taps[:used, : read.shape[1], taps.shape[2] // 2] = write @ read
         bias[:used] = write @ offset + lift
         read, offset = write.T, -write.T @ lift
     return weights, biases
