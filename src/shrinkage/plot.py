@@ -112,8 +112,13 @@ def path(model: Any, ax: "Axes | None" = None) -> "Axes":
     return ax
 
 
-def history(model: Any, ax: "Axes | None" = None) -> "Axes":
-    """A learning rule's loss against its updates, or a network's against its epochs."""
+def history(model: Any, ax: "Axes | None" = None, *, member: str | None = None) -> "Axes":
+    """A learning rule's loss against its updates, or a network's against its epochs.
+
+    Of a model from `shrinkage denoise`, it draws the network named `member`, or else the last.
+    """
+    if curves := getattr(model, "curves_", None):
+        return _training_curves(curves[member or list(curves)[-1]], _axes(ax))
     rule = getattr(model, "_machine", None) or model
     curve, ax = _result(rule, "history_", "a fitted learning rule or network"), _axes(ax)
     if hasattr(curve, "validation"):
@@ -173,7 +178,9 @@ def codes(values: Any, ax: "Axes | None" = None) -> "Axes":
 
 
 def before_and_after(before: Any, after: Any, ax: "Axes | None" = None) -> "Axes":
-    """Two stacks of grey or colour pictures, the first in a row above the second."""
+    """Two stacks of pictures, the first in a row above the second, or of signals, overlaid."""
+    if np.ndim(before) == 2:
+        return _overlay(np.asarray(before), np.asarray(after), _axes(ax))
     low, high = float(np.min(before)), float(np.max(before))
     shades = np.clip((np.array([before, after], float) - low) / ((high - low) or 1.0), 0, 1)
     shades = shades[..., 0] if shades.shape[4:] == (1,) else shades
@@ -202,6 +209,16 @@ def _training_curves(curve: Any, ax: "Axes") -> "Axes":
         ax.set_yscale("log")
     ax.set(xlabel="Epochs", ylabel="Loss with the penalty")
     ax.legend(frameon=False)
+    return ax
+
+
+def _overlay(before: Any, after: Any, ax: "Axes") -> "Axes":
+    for k, pair in enumerate(zip(before, after, strict=True)):
+        rough, smooth = (np.array(pair) - pair[0].min()) / (np.ptp(pair[0]) or 1.0) - 1.1 * k
+        ax.plot(rough, color=_GREY, linewidth=0.6, alpha=0.6)
+        ax.plot(smooth, color=_BLUE, linewidth=1.3)
+    ax.spines["left"].set_visible(False)
+    ax.set(xlabel="Position", yticks=[])
     return ax
 
 

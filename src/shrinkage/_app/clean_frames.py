@@ -2,7 +2,6 @@
 
 import math
 import time
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing
 from functools import partial
@@ -11,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from shrinkage._app.console import Outcome
+from shrinkage._app.console import Outcome, noting
 from shrinkage._app.frames_report import Findings, facts, page, sentences
 from shrinkage._app.page import write_page
 from shrinkage._app.source import Source, check_destination
@@ -57,15 +56,14 @@ def _separate(
         if clip.suffix:
             check_destination(folder / name, [])
     with drafts_for(folder) as drafts:
-        with warnings.catch_warnings(record=True) as caught, closing(clip.frames()) as frames:
-            warnings.simplefilter("always", UserWarning)
+        notes: list[str] = []
+        with noting(notes), closing(clip.frames()) as frames:
             layers = model.fit_split(frames) if learning else model.split(frames)
             try:
                 shares, samples = _write(clip, layers, [drafts / name for name in names])
             except FrameError as error:
                 raise InputError(f"{clip.path}: {error}") from None
-        warned = dict.fromkeys(str(warning.message) for warning in caught)
-        notes = [*warned, *clip.notes, *clip.output_notes]
+        notes += [*clip.notes, *clip.output_notes, *clip.mask_notes]
         found = Findings(model, learning, np.array(shares), samples)
         announcer()("Writing the report")
         report = partial(write_page, page(found, source.name, notes))

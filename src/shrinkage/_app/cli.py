@@ -36,6 +36,7 @@ Keep = Annotated[list[str] | None, Option(metavar="COL", help="A column to copy 
 Folder = Annotated[
     Path | None, Option(metavar="DIR", help="Where to write. [default: named after DATA]")
 ]
+Effort = Annotated[Literal["quick", "normal", "thorough"], Option(help="Trades time for accuracy.")]
 Device = Annotated[
     str | None,
     Option(metavar="NAME", help="Where a network trains: cpu or cuda. [default: a GPU if any]"),
@@ -115,9 +116,7 @@ def fit(
     time: Annotated[
         str | None, Option(metavar="COL", help="Later rows are predicted from earlier ones.")
     ] = None,
-    effort: Annotated[
-        Literal["quick", "normal", "thorough"], Option(help="Trades time for accuracy.")
-    ] = "normal",
+    effort: Effort = "normal",
     device: Device = None,
     sheet: Sheet = None,
     decimal: Decimal = None,
@@ -143,7 +142,7 @@ def predict(
     data: AnyData,
     out: Annotated[
         Path | None,
-        Option(metavar="FILE", help="A folder, for layers. [default: standard output]"),
+        Option(metavar="FILE", help="A folder, for pictures. [default: standard output]"),
     ] = None,
     keep: Keep = None,
     coverage: Annotated[
@@ -229,6 +228,46 @@ def reduce(
 
     source, method = Source(data, sheet, decimal, dates), Method(model, components, scale, device)
     run(lambda: reduce_file(source, method, ignore or [], keep or [], out), json)
+
+
+@app.command()
+def denoise(
+    data: Annotated[
+        Path, Argument(metavar="DATA", help="A table of signals, a video, an image or a folder.")
+    ],
+    out: Folder = None,
+    train: Annotated[
+        Path | None, Option(metavar="CLEAN", help="Clean examples of the same kind to learn from.")
+    ] = None,
+    noise: Annotated[
+        float | None,
+        Option(metavar="SD", help="The noise's deviation, in DATA's units. [default: estimated]"),
+    ] = None,
+    along: Annotated[
+        Literal["rows", "columns"] | None,
+        Option(help="Whether each row or each column is a signal. [default: automatic]"),
+    ] = None,
+    ignore: Annotated[
+        list[str] | None, Option(metavar="COL", help="A column to copy unchanged.")
+    ] = None,
+    effort: Effort = "normal",
+    device: Device = None,
+    sheet: Sheet = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    json: Json = False,
+) -> None:
+    """Remove noise from signals or pictures.
+
+    Writes denoised, in the form of DATA, with model.npz and report.html.
+    """
+    from shrinkage._app.denoise import Wishes, denoise_file
+
+    source, wishes = (
+        Source(data, sheet, decimal, dates),
+        Wishes(train, noise, along, effort, device),
+    )
+    run(lambda: denoise_file(source, wishes, ignore or [], out), json)
 
 
 @app.command()

@@ -60,6 +60,16 @@ def _progress() -> Iterator[None]:
             yield
 
 
+@contextmanager
+def noting(notes: list[str]) -> Iterator[None]:
+    """Add the warnings to `notes`, for a report that is written before the command ends."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("ignore")
+        warnings.simplefilter("always", UserWarning)
+        yield
+    notes += dict.fromkeys(str(warning.message) for warning in caught)
+
+
 def _fail(message: str) -> NoReturn:
     print(f"Error: {_printable(message)}", file=sys.stderr)
     sys.exit(2)
@@ -67,11 +77,10 @@ def _fail(message: str) -> NoReturn:
 
 def run(job: Callable[[], Outcome], as_json: bool) -> None:
     try:
-        with _progress(), warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("ignore")
-            warnings.simplefilter("always", UserWarning)
+        warned: list[str] = []
+        with _progress(), noting(warned):
             outcome = job()
-        notes = list(dict.fromkeys([*outcome.notes, *(str(w.message) for w in caught)]))
+        notes = list(dict.fromkeys([*outcome.notes, *warned]))
         (_print_json if as_json else _print_words)(outcome, notes)
         sys.stdout.flush()
     except InputError as error:

@@ -1,5 +1,6 @@
-"""The columns of a table that `clean` and `reduce` work on, as a matrix with NaN for gaps."""
+"""The columns of a table that the unsupervised commands work on, as a matrix with NaN for gaps."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,25 +18,42 @@ from shrinkage._io.tables import Table
 _FEWEST_ROWS = 3
 
 
-def choose_measurements(
-    table: Table, ignored: Sequence[str], verb: str
-) -> tuple[pd.DataFrame, list[str]]:
-    """The measured columns, and a note on the others that starts with `verb`."""
+def stem(name: str) -> str:
+    """What the numbered channels of one instrument, such as wavelengths, have in common."""
+    return re.sub(r"[\d.,]+", "", name).casefold()
+
+
+def measured(
+    table: Table, ignored: Sequence[str], verb: str, screen: bool = True
+) -> tuple[list[str], list[str]]:
+    """The measured columns' names, and a note on the others that starts with `verb`.
+
+    Without `screen`, a column of numbers counts even if it looks like a constant or a counter.
+    """
     names, others = list[str](), dict[str, list[str]]()
     for name, values in table.frame.drop(columns=ignored).items():
         reason = screening.not_a_measurement(name, values, table.spellings[name].kind)
+        if not screen and table.spellings[name].kind == "number" and values.notna().any():
+            reason = None
         (others.setdefault(reason, []) if reason else names).append(name)
     notes = [
         f"{verb} {listed(group)}: {'it' if len(group) == 1 else 'each'} {reason}."
         for reason, group in others.items()
     ]
+    return names, notes
+
+
+def choose_measurements(
+    table: Table, ignored: Sequence[str], verb: str
+) -> tuple[pd.DataFrame, list[str]]:
+    names, notes = measured(table, ignored, verb)
     if (count := len(table.frame)) < _FEWEST_ROWS:
         raise InputError(f"Finding structure takes at least 3 rows, not {count}.")
     if len(names) < 2:
         found = f"only {names[0]!r}" if names else "none"
         message = f"This takes at least two columns of measurements, and there is {found}."
         raise InputError(" ".join([message, *notes]))
-    return _as_floats(table.frame[names], names), notes
+    return as_floats(table.frame[names], names), notes
 
 
 def measures_of(frame: pd.DataFrame, spellings: Mapping[str, Spelling]) -> tuple[Measure, ...]:
@@ -45,20 +63,25 @@ def measures_of(frame: pd.DataFrame, spellings: Mapping[str, Spelling]) -> tuple
 
 def model_inputs(model: Any, frame: pd.DataFrame) -> pd.DataFrame:
     """The columns that a model was fitted on, in its order, under the file's own names."""
-    names = list(getattr(model, "feature_names_in_", []))
+    if not (names := list(getattr(model, "feature_names_in_", []))):
+        require_width(model, frame)
+    return named_inputs(names, frame)
+
+
+def named_inputs(names: list[str], frame: pd.DataFrame) -> pd.DataFrame:
+    """With no names, all the columns."""
     if names:
         headers = Headers(frame.columns)
         if len(missing := [name for name in names if not headers.matches(name)]) > 1:
             raise InputError(f"The model needs the columns {listed(missing)}, which are missing.")
         frame = frame[[headers.find(name, "an input of the model") for name in names]]
-    require_width(model, frame)
     for name, kind in frame.dtypes.items():
         if kind.kind not in "iuf" and frame[name].notna().any():
             row = frame[name].first_valid_index()
             raise InputError(
                 f"Column {name!r} has no number in row {row}, and the model needs one."
             )
-    return _as_floats(frame, list(frame.columns))
+    return as_floats(frame, list(frame.columns))
 
 
 def require_width(model: Any, frame: pd.DataFrame) -> None:
@@ -84,6 +107,6 @@ def as_fitted(model: Any, values: Host) -> Any:
     return values if names is None else pd.DataFrame(values, columns=names, copy=False)
 
 
-def _as_floats(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+def as_floats(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
     """In one block of memory, which counts over thousands of columns."""
     return pd.DataFrame(frame.to_numpy(np.float64, na_value=np.nan), frame.index, names, copy=False)

@@ -8,14 +8,16 @@ from typing import Any
 
 import pandas as pd
 
-from shrinkage._app import clean_report
+from shrinkage._app import clean_report, denoise_report
 from shrinkage._app.clean_frames import predict_clip
 from shrinkage._app.codes import codes_of
 from shrinkage._app.console import Outcome
+from shrinkage._app.denoise import predict_pictures
 from shrinkage._app.measurements import model_inputs, require_complete
 from shrinkage._app.predictions import predictions, summary
 from shrinkage._app.repairs import Repairs
 from shrinkage._app.roles import expand, with_kept
+from shrinkage._app.signals import Denoised
 from shrinkage._app.source import Source, check_destination
 from shrinkage._cells.headers import Headers, counted
 from shrinkage._cells.spelling import Spelling
@@ -57,6 +59,8 @@ def predict_file(
         source.refuse_table_flags(keep=keep)
     if job == "separate":
         return predict_clip(model, model_path, source.path, out)
+    if job == "denoise" and is_clip(source.path):
+        return predict_pictures(model, source, out)
 
     writers: dict[Path, Writer] = {}
     if is_clip(source.path):
@@ -85,6 +89,8 @@ def _job(model: Any) -> str:
         return "separate"
     if isinstance(model, RobustPCA | LowRankImputer):
         return "clean"
+    if getattr(model, "input_noise", 0):
+        return "denoise"
     return "reduce" if hasattr(model, "inverse_transform") else "predict"
 
 
@@ -122,6 +128,10 @@ def _apply_to_table(
             said = clean_report.sentences(repairs), clean_report.facts(repairs)
             notes += clean_report.notes(repairs)
             return Outcome(*said, notes, table=repairs.cleaned(), copy_of=table), repairs.flags()
+        if job == "denoise":
+            result = Denoised.of(model, table, model_inputs(model, table.frame))
+            said, notes = denoise_report.applied(result.inputs.shape), notes + result.notes()
+            return Outcome(*said, notes, table=result.cells(), copy_of=table), None
         if job == "reduce":
             numbers = model_inputs(model, table.frame)
             if not _intake(model):

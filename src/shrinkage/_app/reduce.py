@@ -1,6 +1,5 @@
 """`shrinkage reduce`."""
 
-import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ import pandas as pd
 from shrinkage._app import reduce_report
 from shrinkage._app.codes import Reconstruction, codes_of, gap_filler
 from shrinkage._app.console import Outcome
-from shrinkage._app.measurements import choose_measurements, measures_of
+from shrinkage._app.measurements import choose_measurements, measures_of, stem
 from shrinkage._app.page import write_page
 from shrinkage._app.roles import expand, read_ignoring, with_kept
 from shrinkage._app.source import Source
@@ -143,6 +142,6 @@ def _reduce_table(
 
 def _share_a_unit(inputs: pd.DataFrame) -> bool:
     """Channels of one instrument, such as wavelengths or pixels, are numbered and vary alike."""
-    stems = {re.sub(r"[\d.,]+", "", name).casefold() for name in inputs.columns}
+    stems = set(map(stem, inputs.columns))
     deviations = np.nanstd(inputs.to_numpy(), axis=0)
     return len(stems) == 1 and deviations.max() <= _ALIKE_DEVIATIONS * np.median(deviations)

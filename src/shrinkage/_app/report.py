@@ -10,11 +10,13 @@ from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from shrinkage import plot
+from shrinkage._app.denoise_report import model_sections
 from shrinkage._app.page import Page, Section, write_page
 from shrinkage._app.verdict import facts, figure, percent, sentences
 from shrinkage._cells.headers import counted
 from shrinkage._core.certificate import Certificate
 from shrinkage._errors import InputError
+from shrinkage._estimators.denoiser import Denoiser
 from shrinkage._estimators.table import TableModel
 from shrinkage._estimators.trained import NetworkModel
 from shrinkage._io.atomic import write_files
@@ -190,6 +192,8 @@ def _estimator_page(model: Any) -> Page:
         text = "The largest first, each in its column's own units."
         sections.append(Section("Coefficients", text, table=[("Column", "Coefficient"), *rows]))
     sections += _machine_sections(model)
+    if isinstance(model, Denoiser):
+        sections += model_sections(model)
     if hasattr(model, "inverse_transform") and not isinstance(model, NetworkModel):
         sections += component_sections(model)
     if np.any(getattr(model, "outliers_", False)):

@@ -1,4 +1,4 @@
-"""What `clean` and `reduce` remember of their input, so that `predict` treats a new file alike."""
+"""What a command remembers of its input, so that `predict` treats a new file alike."""
 
 from dataclasses import dataclass
 
@@ -45,12 +45,13 @@ class Measure:
 
 @dataclass(frozen=True)
 class Intake:
-    """`job` is "clean" or "reduce". The input was a table's `measures`, or pictures of a `shape`.
+    """`job` is the command. The input was a table's `measures`, or pictures of a `shape`.
 
-    `filler` predicts the gaps of a row that is to be reduced.
+    `filler` predicts the gaps of a row that is to be reduced. `pixels` names the pictures' kind.
     """
 
     job: str
     measures: tuple[Measure, ...] = ()
     shape: tuple[int, ...] | None = None
     filler: Factors | None = None
+    pixels: str = ""

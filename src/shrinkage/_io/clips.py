@@ -1,4 +1,4 @@
-"""A video file or a folder of images as one kind of thing: a clip."""
+"""A video file, a folder of images or one image as one kind of thing: a clip."""
 
 from contextlib import closing
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import numpy as np
 from shrinkage._core.arrays import Host
 from shrinkage._core.resources import require_memory
 from shrinkage._errors import InputError
-from shrinkage._io.images import ImageFolder, open_images
+from shrinkage._io.images import ImageFolder, is_image, open_images
 from shrinkage._io.video import SUFFIXES, Video, open_video
 from shrinkage._progress import announcer
 
@@ -18,7 +18,7 @@ Clip = Video | ImageFolder
 
 def is_clip(path: Path) -> bool:
     """Whether a path is for `open_clip`, and not a table."""
-    return path.expanduser().is_dir() or path.suffix.lower() in SUFFIXES
+    return path.expanduser().is_dir() or path.suffix.lower() in SUFFIXES or is_image(path)
 
 
 def open_clip(path: Path) -> Clip:
@@ -27,7 +27,7 @@ def open_clip(path: Path) -> Clip:
         return open_images(path)
     if not path.is_file():
         raise InputError(f"There is no file or folder {path}. Only local files are read.")
-    return open_video(path)
+    return open_video(path) if path.suffix.lower() in SUFFIXES else open_images(path)
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,17 @@ class Pixels:
     names: list[str]
     shape: tuple[int, ...]
     notes: list[str]
+    dtype: np.dtype
+    clip: Clip
+
+    @property
+    def pictures(self) -> Host:
+        return self.matrix.reshape(-1, *self.shape)
+
+    @property
+    def kind(self) -> str:
+        depth = "floating-point" if self.dtype.kind == "f" else f"{8 * self.dtype.itemsize}-bit"
+        return f"{depth} {'colour' if self.shape[2:] else 'grey'}"
 
 
 def read_pixels(path: Path) -> Pixels:
@@ -60,4 +71,4 @@ def read_pixels(path: Path) -> Pixels:
             rows.append(frame)
     matrix = np.array(rows, np.float32).reshape(len(rows), -1)
     names = [clip.label(position) for position in range(len(rows))]
-    return Pixels(matrix, names, rows[0].shape, list(clip.notes))
+    return Pixels(matrix, names, rows[0].shape, list(clip.notes), rows[0].dtype, clip)

@@ -80,14 +80,18 @@ class ImageFolder:
     dtype: str
     colour: bool
     notes: tuple[str, ...]
-    suffix = ""
+    output_notes = ()
+
+    @property
+    def suffix(self) -> str:
+        return "" if self.path.is_dir() else self.path.suffix.lower()
 
     @property
     def count(self) -> int:
         return len(self.files)
 
     @property
-    def output_notes(self) -> list[str]:
+    def mask_notes(self) -> list[str]:
         lossy = any(_FORMATS[path.suffix.lower()] == "JPEG" for path in self.files)
         return ["JPEG cannot keep a mask exactly black and white: above 127 is white."] * lossy
 
@@ -109,12 +113,16 @@ class ImageFolder:
 
     @contextmanager
     def writer(self, path: Path, binary: bool = False) -> Iterator[Callable[[Host], None]]:
-        """A function that saves each frame under its own name in a new folder."""
-        path.mkdir()
-        sources = iter(self.files)
+        """A function that saves each frame under its own name in a new folder.
+
+        A single image is saved as `path` itself.
+        """
+        if not self.suffix:
+            path.mkdir()
+        targets = iter([path] if self.suffix else [path / file.name for file in self.files])
 
         def write(picture: Host) -> None:
-            target = path / next(sources).name
+            target = next(targets)
             form = _FORMATS[target.suffix.lower()]
             options = {"quality": 100} if binary and form == "JPEG" else _SAVING.get(form, {})
             Image.fromarray(picture).save(target, form, **options)
@@ -145,8 +153,9 @@ def _common(headers: dict[Path, _Header], field: str, remedy: str) -> Any:
 
 
 def open_images(folder: Path) -> ImageFolder:
-    """The folder's images in natural order. Every header is checked before any work is done."""
-    entries = sorted((p for p in folder.iterdir() if not p.name.startswith(".")), key=_natural)
+    """The folder's images in natural order, or one image. Every header is checked first."""
+    paths = folder.iterdir() if folder.is_dir() else [folder]
+    entries = sorted((path for path in paths if not path.name.startswith(".")), key=_natural)
     headers = {path: _header(path) for path in entries if is_image(path)}
     if not headers:
         raise InputError(

@@ -11,6 +11,7 @@ _MODULES = {
     "_core.calibration": ["Link"],
     "_core.certificate": ["Certificate"],
     "_core.cleaning": ["Cleaner"],
+    "_core.clipping": ["Clipping"],
     "_core.completion_path": ["CompletionPath"],
     "_core.conditional": ["Covariance"],
     "_core.convex_network_program": ["TwoLayers"],
@@ -55,6 +56,7 @@ _MODULES = {
     "_estimators.cell_scoring": ["Scoring"],
     "_estimators.component_regression": ["PrincipalComponentRegression"],
     "_estimators.convex_network": ["ConvexNetworkRegressor"],
+    "_estimators.denoiser": ["Denoiser"],
     "_estimators.encoder": ["Encoder", "Input"],
     "_estimators.features": ["Categories", "ManyCategories", "Quantity", "Words"],
     "_estimators.imputer": ["LowRankImputer"],
@@ -73,9 +75,11 @@ _MODULES = {
     "_estimators.single_model": ["SingleModelClassifier", "SingleModelRegressor"],
     "_estimators.table_classifier": ["TableClassifier"],
     "_estimators.table_regressor": ["TableRegressor"],
+    "_networks.denoising": ["Denoising"],
     "_networks.examples": ["TrainingCurve"],
     "_networks.layout": ["Layer"],
     "_networks.network": ["Network", "Scaling"],
+    "_networks.patch_filter": ["PatchFilter"],
     "_networks.strength": ["DecayPath"],
 }
 _HOMES = {name: f"shrinkage.{module}" for module, names in _MODULES.items() for name in names}

@@ -86,6 +86,8 @@ class Video:
     notes: tuple[str, ...]
     output_notes: tuple[str, ...]
 
+    mask_notes = ()
+
     @property
     def files(self) -> tuple[Path, ...]:
         return (self.path,)

@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from shrinkage._core.arrays import Host
+from shrinkage._core.clipping import Limits
 from shrinkage._core.folds import Fold
+from shrinkage._core.patches import pieces
 from shrinkage._core.search import Settings
 from shrinkage._networks import layout
 from shrinkage._networks.examples import Examples, Noise, Plan, split
 from shrinkage._networks.linear_code import Principal
-from shrinkage._networks.network import Limits, Network, Scaling
+from shrinkage._networks.network import Network, Scaling
 from shrinkage._networks.starts import LinearMap, carrying, random_weights
 from shrinkage._networks.strength import NetworkFit, train_searching
 
@@ -124,8 +126,9 @@ def fit_convolutional(
     """Unless it is to `compress`, it keeps the picture's size throughout, and starts as a copy."""
     shape, rng = X.shape[1:], np.random.default_rng(plan.seed)
     scaling, Z, noise = _scaled(X.reshape(len(X), *layout.as_picture(shape)), weights, recipe)
-    if not compress:
-        Z = _pieces(Z)
+    area = Z.shape[1] * Z.shape[2]
+    if not compress and (area > 2 * _PIECE_PIXELS or len(Z) * area <= 50 * _PIECE_PIXELS):
+        Z = pieces(Z, _PIECE_PIXELS)
         each = len(Z) // len(X)
         weights = weights if weights is None else weights.repeat(each)
         fold = fold and Fold((each * fold.test[:, None] + np.arange(each)).ravel())
@@ -142,18 +145,3 @@ def fit_convolutional(
     start = Network(layers, len(encoder), *values, scaling, scaling, shapes, _limits(X, recipe))
     fit = train_searching(lambda _: start, examples, request, plan, _unit(scaling, recipe, plan))
     return fit if compress else replace(fit, network=fit.network.resized(shape))
-
-
-def _pieces(Z: Host) -> Host:
-    """Equal pieces that cover each picture, one picture after another."""
-    height, width = Z.shape[1:3]
-    tall = min(height, max(math.isqrt(_PIECE_PIXELS), _PIECE_PIXELS // width))
-    wide = min(width, _PIECE_PIXELS // tall)
-    if height * width <= 2 * _PIECE_PIXELS and Z[..., 0].size > 50 * _PIECE_PIXELS:
-        return Z
-    tops, lefts = (
-        np.linspace(0, whole - part, -(-whole // part)).round().astype(int)
-        for whole, part in ((height, tall), (width, wide))
-    )
-    pieces = [Z[:, top : top + tall, left : left + wide] for top in tops for left in lefts]
-    return np.stack(pieces, axis=1).reshape(-1, tall, wide, Z.shape[-1])

@@ -31,9 +31,12 @@ class Principal:
     @classmethod
     def of(cls, examples: Examples, positions: Host, most: int | None, seed: int) -> "Principal":
         Z = examples.inputs[positions].reshape(len(positions), -1)
-        rows = unlabelled(Z, examples.weights[positions])
         most = most or (_MOST_TO_DENOISE if examples.noise else None)
-        fit = fit_pca(rows, Keep(most and min(most, *Z.shape)), seed=seed)
+        return cls.of_rows(Z, examples.weights[positions], most, seed)
+
+    @classmethod
+    def of_rows(cls, Z: Host, weights: Host | None, most: int | None, seed: int) -> "Principal":
+        fit = fit_pca(unlabelled(Z, weights), Keep(most and min(most, *Z.shape)), seed=seed)
         space, totals = fit.subspace, fit.subspace.totals
         total, weight = float(totals.x_squares.sum()), totals.weight
         return cls(totals.x_mean, space.components, space.values, total, weight, len(Z), fit.rank)

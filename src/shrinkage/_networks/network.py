@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from shrinkage._core.arrays import Host, row_blocks, spans
+from shrinkage._core.clipping import Limits
+from shrinkage._core.patches import by_tiles
 from shrinkage._core.principal_axes import unlabelled
 from shrinkage._core.summaries import centred
 from shrinkage._networks import require_torch
@@ -15,8 +17,6 @@ from shrinkage._networks.layout import Layers, Shape, as_picture, reach
 
 # The most activations of one layer to hold at once, when a network is applied.
 _HELD = 2**21
-
-Limits = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -100,15 +100,12 @@ class Network:
         if not self.is_local or self._widest <= _HELD:
             return self._run(X, None)
         pictures = X.reshape(len(X), *as_picture(self.shapes[0]))
-        result, (height, width) = np.empty_like(pictures), pictures.shape[1:3]
-        area = _HELD * height * width // self._widest
-        tall = min(height, max(math.isqrt(area), area // width))
-        for rows, inner_rows, kept_rows in _tiles(height, tall, reach(self.layers, 0)):
-            for columns, inner, kept in _tiles(width, area // tall, reach(self.layers, 1)):
-                tile = pictures[:, rows, columns]
-                done = self.resized(tile.shape[1:])._run(tile, None)
-                result[:, kept_rows, kept] = done[:, inner_rows, inner]
-        return result.reshape(X.shape)
+        area = _HELD * pictures[0, ..., 0].size // self._widest
+        sight = reach(self.layers, 0), reach(self.layers, 1)
+        done = by_tiles(
+            lambda tile: self.resized(tile.shape[1:])._run(tile, None), pictures, area, sight
+        )
+        return done.reshape(X.shape)
 
     @property
     def _widest(self) -> int:
@@ -122,13 +119,3 @@ class Network:
         from shrinkage._networks import modules
 
         return modules.run(self, X, part, spans(len(X), _HELD // self._widest))
-
-
-def _tiles(length: int, size: int, margin: int) -> list[tuple[slice, slice, slice]]:
-    """Each tile with its margins, the tile within that, and the tile alone."""
-    result = []
-    for tile in spans(length, size):
-        start = max(tile.start - margin, 0)
-        inner = slice(tile.start - start, tile.stop - start)
-        result.append((slice(start, tile.stop + margin), inner, tile))
-    return result

@@ -63,7 +63,9 @@ class _Feed:
             if noise.inherent:
                 inputs, targets = inputs + RECORRUPTION * drawn, targets - drawn / RECORRUPTION
             else:
-                inputs = drawn.add_(inputs).clamp_(*self.limits) if self.limits else drawn + inputs
+                inputs = drawn.add_(inputs)
+            if self.limits:
+                inputs.clamp_(*self.limits)
         return inputs, targets, self.weights[index]
 
     def endless(self, size: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:

@@ -1,0 +1,178 @@
+"""`shrinkage denoise`, and `shrinkage predict` with its model on pictures."""
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from shrinkage._app import denoise_report
+from shrinkage._app.console import Outcome, noting
+from shrinkage._app.measurements import measures_of, named_inputs
+from shrinkage._app.page import write_page
+from shrinkage._app.roles import read_ignoring
+from shrinkage._app.signals import Denoised, bridged, choose_signals
+from shrinkage._app.source import Source, check_destination
+from shrinkage._cells.headers import Headers
+from shrinkage._core.arrays import Host
+from shrinkage._errors import InputError
+from shrinkage._estimators.denoiser import Denoiser
+from shrinkage._estimators.intake import Intake
+from shrinkage._estimators.trained import device_named
+from shrinkage._io.atomic import Writer, write_folder
+from shrinkage._io.clips import Pixels, is_clip, read_pixels
+from shrinkage._io.csv_output import write_csv
+from shrinkage._io.drafts import drafts_for, require_replaceable
+from shrinkage._io.model_file import write_model
+from shrinkage._io.tables import Table
+from shrinkage._progress import announcer
+
+_FILES = ("denoised.csv", "model.npz", "report.html")
+_SMALLEST_PICTURE = 16
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """None leaves a setting to the data. `train` holds clean examples."""
+
+    train: Path | None
+    noise: float | None
+    along: str | None
+    effort: str
+    device: str | None
+
+    def check(self, source: Source) -> None:
+        device_named(self.device or "auto")
+        if self.noise is not None and not 0 < self.noise < math.inf:
+            raise InputError(f"--noise must be a deviation above 0, not {self.noise:g}.")
+        for path in filter(None, (source.path, self.train)):
+            if not path.expanduser().exists():
+                raise InputError(f"There is no file or folder {path}. Only local files are read.")
+        if self.train and is_clip(self.train) != is_clip(source.path):
+            raise InputError(f"{source.path} and {self.train} must both be tables, or pictures.")
+
+    def model(self, layout: str) -> Denoiser:
+        noise, device = self.noise or "auto", self.device or "auto"
+        return Denoiser(layout, noise, effort=self.effort, device=device)
+
+
+def denoise_file(
+    source: Source, wishes: Wishes, ignored: Sequence[str], out: Path | None
+) -> Outcome:
+    started = time.perf_counter()
+    wishes.check(source)
+    folder = source.folder(out, "denoise", _FILES)
+    for name in _FILES:
+        check_destination(folder / name, filter(None, [wishes.train]))
+    if is_clip(source.path):
+        source.refuse_table_flags(ignore=ignored, along=wishes.along)
+        outcome = _denoise_pictures(source, wishes, folder)
+    else:
+        outcome = _denoise_table(source, wishes, ignored, folder)
+    seconds = {"seconds": round(time.perf_counter() - started, 2)}
+    return replace(outcome, facts=outcome.facts | seconds)
+
+
+def _denoise_table(source: Source, wishes: Wishes, ignored: Sequence[str], folder: Path) -> Outcome:
+    table, ignored = read_ignoring(source, ignored)
+    with source.blamed():
+        inputs, layout, notes = choose_signals(table, ignored, wishes.along)
+        noisy = bridged(inputs, layout)
+    clean = None
+    if wishes.train:
+        clean = _clean_rows(replace(source, path=wishes.train, sheet=None), table, inputs, layout)
+    notes = [*table.notes, *notes]
+    with source.blamed(), noting(notes):
+        model = wishes.model(layout).fit(noisy, clean)
+        result = Denoised.of(model, table, inputs)
+    model._intake = Intake("denoise", measures_of(inputs, table.spellings))
+    notes = [*model.notes_, *notes, *result.notes()]
+    announcer()("Writing the results")
+    sentences, facts = denoise_report.learnt(model, inputs.shape)
+    shown = result.before.to_numpy(), result.after.to_numpy()
+    writers = (
+        partial(write_csv, result.cells(), copy_of=table),
+        partial(write_model, model),
+        partial(write_page, denoise_report.page(model, *shown, source.name, sentences, notes)),
+    )
+    return Outcome(
+        sentences, facts, notes, write_folder(folder, dict(zip(_FILES, writers, strict=True)))
+    )
+
+
+def _clean_rows(source: Source, noisy: Table, inputs: pd.DataFrame, layout: str) -> pd.DataFrame:
+    names = Headers(inputs.columns)
+    known = {name: noisy.spellings[name] for name in inputs.columns}
+    table = source.read(known=known, wanted=lambda name: bool(names.matches(name)))
+    with source.blamed():
+        return bridged(named_inputs(list(inputs.columns), table.frame), layout)
+
+
+def _denoise_pictures(source: Source, wishes: Wishes, folder: Path) -> Outcome:
+    noisy = read_pixels(source.path)
+    clean = read_pixels(wishes.train) if wishes.train else None
+    target = _destination(folder, noisy, clean)
+    if clean and (clean.dtype, clean.shape[2:]) != (noisy.dtype, noisy.shape[2:]):
+        raise InputError(
+            f"{source.path} has {noisy.kind} pictures, but {wishes.train} has {clean.kind} ones. "
+            "Convert the one to match the other."
+        )
+    for pixels in filter(None, (noisy, clean)):
+        if math.prod(pixels.shape[:2]) < _SMALLEST_PICTURE:
+            raise InputError(f"{pixels.clip.path}: A picture takes at least 16 pixels.")
+    limits = (0.0, float(np.iinfo(noisy.dtype).max)) if noisy.dtype.kind == "u" else None
+    with source.blamed():
+        model = wishes.model("pictures").fit(noisy.pictures, clean and clean.pictures, limits)
+    model._intake = Intake("denoise", shape=noisy.shape, pixels=noisy.kind)
+    said = denoise_report.learnt(model, noisy.pictures.shape)
+    extras = {"model.npz": partial(write_model, model)}
+    return _write_pictures(model, source, noisy, target, said, list(model.notes_), extras)
+
+
+def predict_pictures(model: Denoiser, source: Source, out: Path | None) -> Outcome:
+    folder, noisy = source.folder(out, "predict", ["report.html"]), read_pixels(source.path)
+    if noisy.kind != (kind := model._intake.pixels):
+        raise InputError(
+            f"{source.path} has {noisy.kind} pictures, but the model is for {kind} ones."
+        )
+    said = denoise_report.applied(noisy.pictures.shape)
+    return _write_pictures(model, source, noisy, _destination(folder, noisy), said, [], {})
+
+
+def _destination(folder: Path, noisy: Pixels, clean: Pixels | None = None) -> Path:
+    target = folder / f"denoised{noisy.clip.suffix}"
+    inputs = [*noisy.clip.files, *(clean.clip.files if clean else ())]
+    require_replaceable(target, inputs, witness="report.html")
+    if noisy.clip.suffix:
+        check_destination(target, [])
+    return target
+
+
+def _write_pictures(
+    model: Denoiser,
+    source: Source,
+    noisy: Pixels,
+    target: Path,
+    said: tuple[list[str], dict],
+    notes: list[str],
+    extras: Mapping[str, Writer],
+) -> Outcome:
+    with source.blamed(), noting(notes):
+        after = model.denoise(noisy.pictures)
+    notes += [*noisy.notes, *noisy.clip.output_notes]
+    announcer()("Writing the results")
+    page = denoise_report.page(model, noisy.pictures, after, source.name, said[0], notes)
+    with drafts_for(target.parent) as drafts:
+        with noisy.clip.writer(drafts / target.name) as write:
+            for picture in after:
+                write(_stored(picture, noisy.dtype))
+        others = write_folder(drafts, {**extras, "report.html": partial(write_page, page)})
+    return Outcome(*said, notes, [target, *(target.with_name(file.name) for file in others)])
+
+
+def _stored(picture: Host, dtype: np.dtype) -> Host:
+    return (picture if dtype.kind == "f" else picture.round()).astype(dtype)

@@ -1,0 +1,111 @@
+"""The signals in a table: which way they run, and the table with their noise removed."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from shrinkage._app.measurements import as_fitted, as_floats, measured, measures_of, stem
+from shrinkage._cells.headers import counted, listed
+from shrinkage._cells.numbers import spell_like
+from shrinkage._core.arrays import Host
+from shrinkage._errors import InputError
+from shrinkage._io.tables import Table
+
+_SHORTEST, _FEWEST_TO_SCREEN = 8, 10
+_FEWEST_CHANNELS, _FAMILY_SHARE = 16, 0.8
+_FEWEST_CELLS, _FEWEST_UNORDERED_ROWS = 3, 20
+_VERB = "Copied unchanged"
+
+
+def choose_signals(
+    table: Table, ignored: Sequence[str], along: str | None
+) -> tuple[pd.DataFrame, str, list[str]]:
+    """The columns to denoise, their layout as `Denoiser` names it, and notes on the rest."""
+    count = len(table.frame)
+    names, notes = measured(table, ignored, _VERB, screen=count >= _FEWEST_TO_SCREEN)
+    if not names:
+        raise InputError(" ".join(["There is no column of measurements to denoise.", *notes]))
+    inputs = as_floats(table.frame[names], names)
+    commonest, size = Counter(map(stem, names)).most_common(1)[0]
+    family = size == len(names) or size >= max(_FEWEST_CHANNELS, _FAMILY_SHARE * len(names))
+    wide = len(names) >= _SHORTEST and (family or 4 * len(names) > count)
+    if along == "columns" or (along is None and _runs_down(inputs, wide)):
+        if count < 2 * _SHORTEST:
+            raise InputError(f"A signal takes at least {2 * _SHORTEST} rows, not {count}.")
+        return inputs, "columns", notes
+    if wide and family and (others := [name for name in names if stem(name) != commonest]):
+        notes.append(f"{_VERB} {listed(others)}: not part of the signal.")
+        inputs = inputs.drop(columns=others)
+    if not wide and (len(names) < _FEWEST_CELLS or count < _FEWEST_UNORDERED_ROWS):
+        raise InputError(
+            f"{counted(count, 'row')} of {counted(len(names), 'measurement')} are too few to tell "
+            "noise from signal. If each column is a signal in time, give --along columns."
+        )
+    return inputs, "rows" if wide else "cells", notes
+
+
+def _runs_down(inputs: pd.DataFrame, wide: bool) -> bool:
+    """Whether each row follows on from the one before, as in a log."""
+    count, width = inputs.shape
+    if width == 1 or count < (_SHORTEST * width if wide else 2 * _SHORTEST):
+        return width == 1
+    Z = ((inputs - inputs.mean()) / inputs.std()).fillna(0).to_numpy()
+    down, across = np.mean(Z[1:] * Z[:-1]), np.mean(Z[:, 1:] * Z[:, :-1])
+    return bool(down > max(0.05, 3 / count**0.5, across if wide else 0))
+
+
+def bridged(inputs: pd.DataFrame, layout: str) -> pd.DataFrame:
+    """With straight lines across the gaps in a signal, and without the rows that still have any."""
+    if not inputs.isna().to_numpy().any():
+        return inputs
+    if layout != "cells":
+        inputs = inputs.interpolate(axis=int(layout == "rows"), limit_direction="both")
+    if (complete := inputs.dropna()).empty:
+        empty = inputs.columns[inputs.isna().all()]
+        cause = f"Column {empty[0]!r} is empty" if len(empty) else "Every row has a gap"
+        raise InputError(f"{cause}. Fill the gaps first, as shrinkage clean does.")
+    return complete
+
+
+@dataclass(frozen=True)
+class Denoised:
+    """`before` and `after` hold the `inputs`' usable rows, with their gaps bridged."""
+
+    table: Table
+    inputs: pd.DataFrame
+    before: pd.DataFrame
+    after: pd.DataFrame
+
+    @classmethod
+    def of(cls, model: Any, table: Table, inputs: pd.DataFrame) -> "Denoised":
+        before = bridged(inputs, getattr(model, "layout", "rows"))
+        after = model.denoise(as_fitted(model, before.to_numpy()))
+        return cls(table, inputs, before, pd.DataFrame(after, before.index, before.columns))
+
+    def notes(self) -> list[str]:
+        gaps, skipped = int(self.inputs.isna().to_numpy().sum()), len(self.inputs) - len(self.after)
+        notes = [f"Left {counted(gaps, 'gap')} unfilled: shrinkage clean fills them."] * bool(gaps)
+        return notes + [f"{_VERB} {counted(skipped, 'row')} with gaps."] * bool(skipped)
+
+    def cells(self) -> pd.DataFrame:
+        """Every cell as text: as it was in the file, or denoised in its column's style."""
+        texts, columns = self.table.text.to_numpy().copy(), self.table.frame.columns
+        values: Host = self.after.reindex(self.inputs.index).to_numpy()
+        changes = np.nan_to_num(np.abs(values - self.inputs.to_numpy()))
+        for j, measure in enumerate(measures_of(self.inputs, self.table.spellings)):
+            if not (rows := changes[:, j] > 0).any():
+                continue
+            # Rounding as coarse as the file's could put much of the noise back.
+            needed = math.ceil(-math.log10(changes[rows, j].mean() / 20))
+            finer = replace(
+                measure, decimals=max(measure.decimals, min(needed, measure.decimals + 3))
+            )
+            column = texts[:, columns.get_loc(measure.name)]
+            numbers = finer.plausible(values[rows, j])
+            column[rows] = spell_like(numbers, finer.decimals, finer.spelling, column)
+        return pd.DataFrame(texts, columns=columns, dtype=object)

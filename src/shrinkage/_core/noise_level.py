@@ -1,0 +1,80 @@
+"""The deviation of white noise in pictures and signals, from their weakest directions."""
+
+import numpy as np
+
+from shrinkage._core import patches
+from shrinkage._core.arrays import TINY, Host
+from shrinkage._core.clipping import Limits
+from shrinkage._core.frames import evenly
+
+_PATCH_AREA, _SAMPLES_PER_CELL = 49, 6
+_FEWEST_ROWS, _MOST_ROWS, _MOST_COLUMNS = 10, 2000, 500
+# Overlapping patches spread the noise's values a little past Marchenko and Pastur's edge.
+_EDGE = 1.1
+_MOST_SIGNAL = 0.85
+_FACTOR_STEPS = 50
+# A channel with less noise would pass for a direction in which all are free of it.
+_SILENT = 1e-4
+
+
+def floor(matrix: Host) -> float:
+    """What is left once the directions that stand above the noise are gone. Signal can only add."""
+    centred = matrix - matrix.mean(axis=0, dtype=np.float64)
+    gram = centred.T @ centred if len(centred) > centred.shape[1] else centred @ centred.T
+    fewer, more = sorted((len(centred) - 1, centred.shape[1]))
+    values = np.maximum(np.linalg.eigvalsh(gram)[::-1][:fewer], 0)
+    ranks = np.arange(int(_MOST_SIGNAL * fewer) + 1)
+    variances = np.cumsum(values[::-1])[::-1][ranks] / ((fewer - ranks) * (more - ranks))
+    below = values[ranks] <= _EDGE * variances * (fewer**0.5 + more**0.5) ** 2
+    return float(variances[below.argmax() if below.any() else -1] ** 0.5)
+
+
+def deviations(pictures: Host) -> Host:
+    """One for each channel. The pictures are n × height × width × channels, and standardised."""
+    count, height, width, channels = pictures.shape
+    most = count * height * width // _SAMPLES_PER_CELL
+    if height * width == 1:
+        return _unexplained(pictures.reshape(count, channels))
+    size = patches.fitting(height, width, min(_PATCH_AREA, max(most, 2)))
+    units = np.array([floor(patches.sample(pictures[..., [k]], size)) for k in range(channels)])
+    # What looks like noise from close by may be the same in all channels, or in all rows.
+    live = units > _SILENT
+    whitened, shares = pictures[..., live] / units[live], [1.0]
+    if live.sum() > 1:
+        size = patches.fitting(height, width, min(3 * _PATCH_AREA, most) // channels)
+        shares.append(floor(patches.sample(whitened, size)))
+    if live.any() and count >= _FEWEST_ROWS:
+        rows = whitened.reshape(count, -1)[evenly(count, _MOST_ROWS)]
+        columns = np.random.default_rng(0).permutation(rows.shape[1])[:_MOST_COLUMNS]
+        shares.append(floor(rows[:, columns]))
+    return units * min(shares)
+
+
+def _unexplained(rows: Host) -> Host:
+    """Each column's own deviation in a factor model, which is at most that given the others."""
+    count, width = rows.shape
+    covariance = np.atleast_2d(np.cov(rows.T)) + 1e-10 * np.eye(width)
+    variances = most = 1 / np.diag(np.linalg.inv(covariance))
+    edge = _EDGE * (1 + (width / count) ** 0.5) ** 2
+    for _ in range(_FACTOR_STEPS):
+        whitened = covariance / np.sqrt(np.outer(variances, variances))
+        values, vectors = np.linalg.eigh(whitened)
+        shared = vectors**2 @ np.where(values > edge, values - 1, 0)
+        variances = np.clip(variances * (np.diag(whitened) - shared), most / 100, most)
+    return variances**0.5
+
+
+def with_noise(pictures: Host, deviation: Host, limits: Limits | None, seed: int) -> Host:
+    drawn = np.random.default_rng(seed).standard_normal(pictures.shape, np.float32)
+    noisy = pictures + drawn * deviation.astype(np.float32)
+    return noisy.clip(*limits) if limits else noisy
+
+
+def matching(clean: Host, observed: Host, limits: Limits | None) -> Host:
+    """The noise that would give `clean` the deviations `observed`, clipping and texture and all."""
+    own, deviation = deviations(clean) ** 2, observed
+    wanted = np.maximum(observed**2 - own, (observed / 10) ** 2)
+    for _ in range(4):
+        found = deviations(with_noise(clean, deviation, limits, seed=0)) ** 2 - own
+        deviation = deviation * np.clip(wanted / np.maximum(found, TINY), 0.25, 4) ** 0.5
+    return deviation
