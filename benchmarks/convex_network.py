@@ -1,4 +1,4 @@
-"""The convex network beside gradient descent, and on real tables with 25% held out."""
+"""The convex network beside gradient descent, and both networks on tables with 25% held out."""
 
 import json
 import warnings
@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from benchmarks.harness import data_file, heading, once, row, wanted
-from shrinkage import ConvexNetworkRegressor, Ridge
+from shrinkage import ConvexNetworkRegressor, NetworkRegressor, Ridge
 
 SMALL = [(20, 1, 0.01), (15, 2, 0.1), (30, 2, 0.03), (15, 3, 0.1)]
 TABLES = ("yacht", "energy", "concrete", "wine_red", "prostate", "kin8nm")
@@ -75,6 +75,7 @@ def tables() -> None:
     standardised = partial(TransformedTargetRegressor, transformer=StandardScaler())
     models = {
         "Convex network": ConvexNetworkRegressor(),
+        "`NetworkRegressor`": NetworkRegressor(),
         "`Ridge`": Ridge(scale=True),
         "`MLPRegressor`": standardised(network),
         "The same by L-BFGS, `alpha=0.1`": standardised(quasi_newton),

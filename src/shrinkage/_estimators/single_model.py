@@ -19,6 +19,7 @@ from shrinkage._estimators.refitted import MACHINES, machine_kind, refitted
 from shrinkage._estimators.table import TableModel
 from shrinkage._estimators.table_classifier import TableClassifier
 from shrinkage._estimators.table_regressor import TableRegressor
+from shrinkage._networks.strength import USUAL_DECAY
 
 _RECIPES = {
     "ridge": recipe.linear,
@@ -53,6 +54,8 @@ class SingleModel(TableModel):
             return kernels(task, replace(self._effort, machines=(SMOOTH,)))
         if self.model in MACHINES:
             template = machine_kind(self.model, task.classes)(**self.options or {})
+            if self.model == "network" and self.effort == "quick":
+                template.alpha = USUAL_DECAY
             candidate, self._machine = refitted(task, template)
             return [candidate]
         return [_RECIPES[self.model](task)]

@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from shrinkage._networks.trainer import Trained
 
 # For scaled rows. The best strength is about the noise's variance over a weight's, whatever n is.
-_USUAL, _STEP, _MOST_STEPS = 0.1, 10.0, 3
+USUAL_DECAY, _STEP, _MOST_STEPS = 0.1, 10.0, 3
+_WORTH_GOING_ON = 0.99
 
 
 @dataclass(frozen=True)
@@ -76,13 +77,13 @@ def train_searching(
             if not interrupted():
                 loss_at(alpha)
     else:
-        loss_at(alpha := _USUAL * unit)
+        loss_at(alpha := USUAL_DECAY * unit)
         for factor in (_STEP, 1 / _STEP) if len(examples.held_out) else ():
             for _ in range(_MOST_STEPS):
-                if not (has_time() and loss_at(alpha * factor) < loss_at(alpha)):
+                if not (has_time() and loss_at(alpha * factor) < _WORTH_GOING_ON * loss_at(alpha)):
                     break
                 alpha *= factor
-            if alpha != _USUAL * unit:
+            if alpha != USUAL_DECAY * unit:
                 break
     alpha, path = min(runs, key=loss_at), None
     if len(runs) > 1:
