@@ -6,6 +6,9 @@ os.environ.setdefault("SCIPY_ARRAY_API", "1")
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
+
+from shrinkage._app.cli import app
 
 
 @pytest.fixture
@@ -21,3 +24,16 @@ def data_dir():
     if not folder.is_dir():
         pytest.skip("the public data sets are absent: set SHRINKAGE_DATA to their folder")
     return folder
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    """Runs a command line in an empty folder, and checks its exit status."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, status=0):
+        result = CliRunner().invoke(app, line, catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result
+
+    return run

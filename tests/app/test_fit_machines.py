@@ -104,7 +104,7 @@ def test_overlapping_classes_get_a_note(cli, table):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--model ridge --loss hinge", "--loss goes with --model margin, not ridge"),
+        ("--model ridge --loss hinge", "--loss goes with --model margin or network, not ridge"),
         ("--kernel gaussian", "--kernel goes with"),
         ("--model margin --max-features 0", "whole number"),
         ("--model margin --loss perceptron --max-features 1", "other than perceptron"),

@@ -175,3 +175,11 @@ def test_from_the_command_line(plant, film, watch):
     assert new.f_measure(watch("tuesday_predict/mask.mp4", "gray")) > 0.8
     Path("broken.mp4").write_text("not a video")
     assert "broken.mp4 cannot be read" in run("clean broken.mp4", status=2).stderr
+
+
+def test_a_video_is_denoised_in_its_own_form(cli, plant, film, watch, rng):
+    clean = plant(4, size=(24, 32)).background
+    noisy = (clean + 15 * rng.standard_normal(clean.shape)).clip(0, 255).round().astype(np.uint8)
+    film("clip.mkv", noisy, "ffv1", "gray")
+    cli("denoise clip.mkv --out run")
+    assert np.std(watch("run/denoised.mkv", "gray") - clean) < 15 / 2

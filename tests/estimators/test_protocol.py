@@ -25,6 +25,7 @@ REFITTING = [
     shrinkage.PrincipalComponentRegression(),
     shrinkage.LowRankRegression(),
     shrinkage.GroupLasso(),
+    shrinkage.ConvexNetworkRegressor(0.5, n_patterns=4, scale=True),
 ]
 ALL = [
     *SINGLE,

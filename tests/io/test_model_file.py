@@ -28,6 +28,7 @@ MODELS = [
     shrinkage.Perceptron(kernel="potential"),
     shrinkage.Minover(kernel="gaussian", bandwidth=0.5),
     shrinkage.LMS(),
+    shrinkage.ConvexNetworkRegressor(n_patterns=4, cv=2),
     shrinkage.TableRegressor("quick"),
     shrinkage.TableClassifier("quick"),
 ]

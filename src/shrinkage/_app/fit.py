@@ -94,7 +94,8 @@ def _options(model_name: str, flags: dict[str, str | None]) -> dict[str, Any]:
         takers = [model for model, kind in MACHINES.items() if name in kind().get_params()]
         if model_name not in takers:
             flag = "--" + name.replace("_", "-")
-            raise InputError(f"{flag} goes with --model {', '.join(takers)}, not {model_name}.")
+            models = " or ".join(filter(None, (", ".join(takers[:-1]), takers[-1])))
+            raise InputError(f"{flag} goes with --model {models}, not {model_name}.")
     if (count := options.get("max_features", "auto")) != "auto":
         if not (count.isdecimal() and int(count)):
             raise InputError(

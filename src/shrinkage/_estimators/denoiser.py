@@ -20,7 +20,7 @@ from shrinkage._networks.denoising import FEWEST_EXAMPLES, examples_of, fit_deno
 from shrinkage._networks.examples import Plan
 
 # Operations for each network.
-_WORK = {"quick": 4e11, "normal": 4e12, "thorough": 2e13}
+_WORK = {"quick": 4e11, "normal": 3e12, "thorough": 2e13}
 _USUAL_CHANGE = 0.7, 1.4
 _PURE_NOISE = 0.95
 

@@ -59,7 +59,7 @@ class Plan:
     batch: int | None = None
     seed: int = 0
     device: str = "cpu"
-    work: float = 8e12
+    work: float = 5e12
 
 
 @dataclass(frozen=True)
