@@ -6,9 +6,10 @@ PYTHON ?= python3
 demo: .venv-demo/ready
 	.venv-demo/bin/shrinkage demo
 
-# These settings stop one worker's idle threads from spinning on the other's core.
+# Each worker keeps to one core, and they share the modules that either has compiled.
 test: .venv-dev/ready
-	OPENBLAS_THREAD_TIMEOUT=4 OMP_WAIT_POLICY=passive \
+	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 \
+		PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX="$(CURDIR)/.venv-dev/pycache" \
 		.venv-dev/bin/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv-dev/ready
