@@ -6,7 +6,7 @@ import torch
 from numpy.testing import assert_allclose
 from sklearn.decomposition import PCA
 
-from shrinkage import Autoencoder, ConvAutoencoder, InputError, LinearAutoencoder
+from shrinkage import Autoencoder, ConvAutoencoder, DataWarning, InputError, LinearAutoencoder
 from shrinkage._networks import modules, network
 from shrinkage._networks.examples import Examples, Plan
 from shrinkage._networks.starts import random_weights
@@ -120,6 +120,11 @@ def test_nothing_of_a_network_stays_behind_when_it_moves_to_a_device(rng):
 @pytest.mark.parametrize("X", [np.full((30, 5), 3.0), np.full((1, 5), 3.0)])
 def test_rows_that_never_change_come_back(kind, X):
     assert_allclose(kind(epochs=2).fit(X).denoise(X), X, atol=1e-4)
+
+
+def test_a_layer_narrower_than_the_code_is_pointed_out(rng):
+    with pytest.warns(DataWarning, match="2 units cannot pass on a code of 3"):
+        Autoencoder(3, hidden=2, alpha=0, epochs=1).fit(rng.random((20, 5)))
 
 
 def test_misshapen_pictures_are_named(rng):

@@ -125,9 +125,77 @@ def test_unordered_columns_are_denoised_from_each_other(cli, rng):
     assert gain(noisy[:, 1], pd.read_csv("run/denoised.csv")["b"], clean[:, 1]) > 5
 
 
+def denoised(cli, frame, flags=""):
+    frame.to_csv("data.csv", index=False)
+    facts = summary(cli, f"denoise data.csv --out run {flags}")
+    return pd.read_csv("run/denoised.csv"), facts["noise"], " ".join(facts["notes"])
+
+
+@pytest.mark.parametrize("height", [5, 9999])
+def test_a_spike_is_kept_and_does_not_pass_for_noise(cli, rng, height):
+    clean = np.sin(np.arange(1000) / 50) + height * (np.arange(1000) == 700)
+    noisy = pd.DataFrame({"y": (clean + 0.05 * rng.standard_normal(1000)).round(4)})
+    result, noise, notes = denoised(cli, noisy)
+    assert noise == pytest.approx(0.05, rel=0.1)
+    assert result["y"][700] == noisy["y"][700]
+    assert gain(noisy["y"], result["y"], clean) > 10
+    assert "1 value unchanged" in notes
+
+
+def test_sharp_lines_keep_their_height(cli, rng):
+    places, heights = rng.uniform(0, 2000, (12, 1)), rng.uniform(100, 3000, 12)
+    clean = heights @ np.exp(-(((np.arange(2000) - places) / 0.85) ** 2))
+    noisy = pd.DataFrame({"counts": clean + 3 * rng.standard_normal(2000)})
+    result, noise, _ = denoised(cli, noisy)
+    assert noise == pytest.approx(3, rel=0.1)
+    assert gain(noisy["counts"], result["counts"], clean) > 0
+
+
+def test_a_log_with_states_a_derived_column_and_a_fast_vibration(cli, rng):
+    time = np.arange(800)
+    clean = np.c_[np.sin(2 * time), np.sin(1.6 * time + 1)]
+    log = pd.DataFrame(clean + 0.1 * rng.standard_normal(clean.shape), columns=["x", "y"]).round(3)
+    others = {"valve": time // 3 % 2, "aim": time // 200 % 3 * 10, "rare": log["x"][::10]}
+    log = log.assign(mean=log.mean(axis=1).round(3), axis=(1e7 / (500 + time)).round(2), **others)
+    result, _, notes = denoised(cli, log)
+    assert gain(log[["x", "y"]], result[["x", "y"]], clean) > 10
+    assert_allclose(result["mean"], result[["x", "y"]].mean(axis=1), atol=2e-3)
+    assert result.iloc[:, 3:].equals(log.iloc[:, 3:])
+    assert all(name in notes for name in ("'axis'", *others))
+    log.assign(mean=time).to_csv("other.csv", index=False)
+    assert "only repeat others" in cli("predict run/model.npz other.csv", 2).stderr
+
+
+def test_labels_beside_a_few_short_spectra_are_copied(cli, bumps, rng):
+    table = spectra(bumps(6, 12) + 0.1 * rng.standard_normal((6, 12)))
+    table = table.assign(id=range(1, 7), conc=[0.1, 0.5, 0.2, 0.9, 0.4, 0.3])
+    assert denoised(cli, table)[0][["id", "conc"]].equals(table[["id", "conc"]])
+
+
+def test_clean_examples_of_another_kind_are_set_aside(cli, rng):
+    clean = 3 * np.sin(np.arange(900) / 5) + 4
+    noisy = pd.DataFrame({"y": clean + 0.1 * rng.standard_normal(900)})
+    pd.DataFrame({"y": np.sin(np.arange(900) / 60)}).to_csv("clean.csv", index=False)
+    result, _, notes = denoised(cli, noisy, "--train clean.csv")
+    assert "unlike the noisy data" in notes
+    assert gain(noisy["y"], result["y"], clean) > 10
+
+
+def test_grey_saved_as_colour_and_a_blank_picture(cli, blobs, rng):
+    clean = blobs(1, (50, 60))[0] // 2 + 60
+    Image.fromarray(noisy := speckled(clean, rng, 15)).convert("RGB").save("grey.png")
+    cli("denoise grey.png --out run")
+    result = np.array(Image.open("run/denoised.png"))
+    assert np.ptp(result, axis=2).max() == 0
+    assert gain(noisy, result[..., 0], clean) > 6
+    Image.fromarray(0 * clean).save("black.png")
+    cli("denoise black.png --noise 5 --out run")
+    assert not np.any(Image.open("run/denoised.png"))
+
+
 def test_data_without_noise_come_back_as_they_were(cli):
     pd.DataFrame({"wave": np.sin(np.arange(300) / 9)}).to_csv("pure.csv", index=False)
-    assert "nothing is changed" in cli("denoise pure.csv --out run").stdout
+    assert "No noise could be told" in cli("denoise pure.csv --out run").stdout
     assert Path("run/denoised.csv").read_text() == Path("pure.csv").read_text()
 
 
@@ -232,6 +300,7 @@ def test_a_denoising_autoencoder_saved_in_python_denoises(cli, bumps):
         ("denoise data.csv --train other.csv", "other.csv: .*missing"),
         ("denoise data.csv --ignore a,b,c,y", "no column of measurements"),
         ("denoise data.csv --ignore a,b", "too few.*--along columns"),
+        ("denoise data.csv --ignore y", "nothing in common"),
         ("denoise data.csv --device cuda:99", "GPUs"),
         ("denoise . --along rows", "--along is for tables"),
         ("fit data.csv --target y --model network --loss hinge", "not for regression"),

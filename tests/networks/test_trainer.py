@@ -127,6 +127,23 @@ def test_training_stops_early_and_restores_the_best_weights(rng):
     assert loss == pytest.approx(curve.validation.min(), rel=1e-4)
 
 
+@pytest.mark.parametrize("repeats", [1, 5])
+def test_noise_is_not_learnt_from_few_rows_even_if_they_repeat(rng, repeats):
+    X, new = rng.standard_normal((100, 5)), rng.standard_normal((500, 5))
+    y = X[:, 0] + X[:, 1] + rng.standard_normal(100)
+    own, linear = (
+        np.std(model.fit(X, y, np.full(100, repeats)).predict(new) - new[:, 0] - new[:, 1])
+        for model in (NetworkRegressor(alphas=[0.1], epochs=40), Ridge(scale=True))
+    )
+    assert own < 1.05 * linear
+
+
+def test_a_truth_table_is_learnt_whole(rng):
+    X = rng.integers(0, 2, (300, 3))
+    model = NetworkRegressor(32, alphas=[0.01], epochs=60).fit(X, X.sum(axis=1) % 2)
+    assert_allclose(model.predict(X), X.sum(axis=1) % 2, atol=0.1)
+
+
 def test_a_search_keeps_the_strength_of_least_loss(rng):
     model = NetworkRegressor(16, alphas=[1e4, 0.01], epochs=20).fit(*curved(rng))
     assert model.alpha_ == 0.01

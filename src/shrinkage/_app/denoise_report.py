@@ -36,7 +36,7 @@ def learnt(model: Denoiser, shape: tuple[int, ...]) -> tuple[list[str], dict[str
     if model.layout in _READINGS:
         lines.append(_READINGS[model.layout])
     if model.noise == "auto":
-        lines.append(f"The noise's deviation is estimated at {level} (--noise sets it).")
+        lines.append(f"The noise is taken as white, with a deviation of {level} (--noise sets it).")
     if model.gain_ is not None:
         removed = percent(max(1 - 10 ** (-model.gain_ / 10), 0))
         lines.append(

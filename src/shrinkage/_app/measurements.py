@@ -28,19 +28,20 @@ def measured(
 ) -> tuple[list[str], list[str]]:
     """The measured columns' names, and a note on the others that starts with `verb`.
 
-    Without `screen`, a column of numbers counts even if it looks like a constant or a counter.
+    Without `screen`, a numbered channel counts even if it looks like a constant or a counter.
     """
     names, others = list[str](), dict[str, list[str]]()
     for name, values in table.frame.drop(columns=ignored).items():
         reason = screening.not_a_measurement(name, values, table.spellings[name].kind)
-        if not screen and table.spellings[name].kind == "number" and values.notna().any():
+        channel = table.spellings[name].kind == "number" and stem(name) != name.casefold()
+        if channel and not screen and values.notna().any():
             reason = None
         (others.setdefault(reason, []) if reason else names).append(name)
-    notes = [
-        f"{verb} {listed(group)}: {'it' if len(group) == 1 else 'each'} {reason}."
-        for reason, group in others.items()
-    ]
-    return names, notes
+    return names, [note_on(group, verb, reason) for reason, group in others.items()]
+
+
+def note_on(names: list[str], verb: str, reason: str) -> str:
+    return f"{verb} {listed(names)}: {'it' if len(names) == 1 else 'each'} {reason}."
 
 
 def choose_measurements(

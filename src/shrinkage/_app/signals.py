@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from shrinkage._app.measurements import as_fitted, as_floats, measured, measures_of, stem
-from shrinkage._cells.headers import counted, listed
+from shrinkage._app.measurements import as_fitted, as_floats, measured, measures_of, note_on, stem
+from shrinkage._cells.headers import counted
 from shrinkage._cells.numbers import spell_like
 from shrinkage._core.arrays import Host
 from shrinkage._errors import InputError
 from shrinkage._io.tables import Table
 
 _SHORTEST, _FEWEST_TO_SCREEN = 8, 10
-_FEWEST_CHANNELS, _FAMILY_SHARE = 16, 0.8
+_FAMILY_SHARE, _STEADY, _MOST_GAPS = 0.6, 0.8, 0.25
 _FEWEST_CELLS, _FEWEST_UNORDERED_ROWS = 3, 20
 _VERB = "Copied unchanged"
 
@@ -32,31 +32,55 @@ def choose_signals(
         raise InputError(" ".join(["There is no column of measurements to denoise.", *notes]))
     inputs = as_floats(table.frame[names], names)
     commonest, size = Counter(map(stem, names)).most_common(1)[0]
-    family = size == len(names) or size >= max(_FEWEST_CHANNELS, _FAMILY_SHARE * len(names))
-    wide = len(names) >= _SHORTEST and (family or 4 * len(names) > count)
-    if along == "columns" or (along is None and _runs_down(inputs, wide)):
-        if count < 2 * _SHORTEST:
-            raise InputError(f"A signal takes at least {2 * _SHORTEST} rows, not {count}.")
-        return inputs, "columns", notes
-    if wide and family and (others := [name for name in names if stem(name) != commonest]):
-        notes.append(f"{_VERB} {listed(others)}: not part of the signal.")
-        inputs = inputs.drop(columns=others)
-    if not wide and (len(names) < _FEWEST_CELLS or count < _FEWEST_UNORDERED_ROWS):
+    family = size >= max(_SHORTEST, _FAMILY_SHARE * len(names))
+    wide = family or (len(names) >= _SHORTEST and 4 * len(names) > count)
+    reasons = {name: _unfit(values) for name, values in inputs.items()}
+    measures = inputs[[name for name, reason in reasons.items() if not reason]]
+    layout = "rows" if wide else "cells"
+    if along == "columns" or (along is None and _runs_down(measures, wide)):
+        layout = "columns"
+    elif wide:
+        outside = [name for name in names if family and stem(name) != commonest]
+        reasons = dict.fromkeys(outside, "is not part of the signal")
+    for reason in filter(None, dict.fromkeys(reasons.values())):
+        group = [name for name in reasons if reasons[name] == reason]
+        notes.append(note_on(group, _VERB, reason))
+        inputs = inputs.drop(columns=group)
+    if layout == "columns" and count < 2 * _SHORTEST:
+        raise InputError(f"A signal takes at least {2 * _SHORTEST} rows, not {count}.")
+    if inputs.empty:
+        raise InputError(" ".join(["There is no noisy column to denoise.", *notes]))
+    if layout == "cells" and (inputs.shape[1] < _FEWEST_CELLS or count < _FEWEST_UNORDERED_ROWS):
         raise InputError(
-            f"{counted(count, 'row')} of {counted(len(names), 'measurement')} are too few to tell "
-            "noise from signal. If each column is a signal in time, give --along columns."
+            f"{counted(count, 'row')} of {counted(inputs.shape[1], 'measurement')} are too few to "
+            "tell noise from signal. If each column is a signal in time, give --along columns."
         )
-    return inputs, "rows" if wide else "cells", notes
+    return inputs, layout, notes
+
+
+def _unfit(column: pd.Series) -> str | None:
+    """Why a column that stands by itself has no noise that could be removed."""
+    values = column.dropna().to_numpy()
+    if len(values) < (1 - _MOST_GAPS) * len(column):
+        return "has too many gaps"
+    if len(values) < 2 * _SHORTEST:
+        return None
+    steps = np.diff(values)
+    if np.mean(steps == 0) > _STEADY or np.isin(values, (values.min(), values.max())).all():
+        return "holds a state or a setting"
+    return "only rises or only falls" if (steps >= 0).all() or (steps <= 0).all() else None
 
 
 def _runs_down(inputs: pd.DataFrame, wide: bool) -> bool:
-    """Whether each row follows on from the one before, as in a log."""
+    """Whether each row follows on from those before, as in a log."""
     count, width = inputs.shape
-    if width == 1 or count < (_SHORTEST * width if wide else 2 * _SHORTEST):
-        return width == 1
+    if width <= 1 or count < (4 * width if wide else 2 * _SHORTEST):
+        return width <= 1 and not wide
     Z = ((inputs - inputs.mean()) / inputs.std()).fillna(0).to_numpy()
-    down, across = np.mean(Z[1:] * Z[:-1]), np.mean(Z[:, 1:] * Z[:, :-1])
-    return bool(down > max(0.05, 3 / count**0.5, across if wide else 0))
+    # A fast vibration may be unrelated at one lag, or opposite.
+    down = np.abs([np.mean(Z[lag:] * Z[:-lag], axis=0) for lag in (1, 2)]).max(axis=0).mean()
+    across = np.mean(Z[:, 1:] * Z[:, :-1]) if wide else 0
+    return bool(down > max(0.05, 3 / count**0.5, across))
 
 
 def bridged(inputs: pd.DataFrame, layout: str) -> pd.DataFrame:

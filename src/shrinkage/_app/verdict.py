@@ -125,6 +125,7 @@ def sentences(model: TableModel) -> list[str]:
             f"against {percent(first['constant_error_rate'])} for always guessing the commonest."
         )
         useful = first["log_loss"] < (1 - _REAL_GAIN) * first["constant_log_loss"]
+        useful |= first["error_rate"] < first["constant_error_rate"] / 2
     else:
         lines += _regression_words(errors)
         useful = max(error["r2"] for error in errors) > _REAL_GAIN

@@ -1,5 +1,6 @@
 """Autoencoders, dense and convolutional, that compress rows or remove their noise."""
 
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -7,7 +8,7 @@ from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from shrinkage._core.arrays import Host, row_blocks
-from shrinkage._errors import InputError
+from shrinkage._errors import DataWarning, InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.fitting import forget
 from shrinkage._estimators.pca import Reducer
@@ -146,6 +147,13 @@ class Autoencoder(NetworkReducer):
     """
 
     def _fit(self, X: Host, weights: Host | None, recipe: Recipe, plan: Plan) -> NetworkFit:
+        if recipe.code and recipe.hidden and min(recipe.hidden) < recipe.code:
+            warnings.warn(
+                f"A hidden layer of {min(recipe.hidden)} units cannot pass on a code of "
+                f"{recipe.code} numbers, so PCA may do better. Widen it.",
+                DataWarning,
+                stacklevel=3,
+            )
         return fit_dense(X, weights, recipe, self._request(), plan)
 
 

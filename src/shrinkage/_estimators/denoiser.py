@@ -8,21 +8,25 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from shrinkage._cells.headers import counted
 from shrinkage._core.arrays import Host
 from shrinkage._core.clipping import Limits
+from shrinkage._core.frames import evenly
 from shrinkage._errors import DataWarning, InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.fitting import forget
 from shrinkage._estimators.supervised import FLOATS
 from shrinkage._estimators.trained import device_named, interruption
 from shrinkage._networks.autoencoding import saturation
-from shrinkage._networks.denoising import FEWEST_EXAMPLES, examples_of, fit_denoiser
+from shrinkage._networks.denoising import FEWEST_EXAMPLES, DenoisingFit, examples_of, fit_denoiser
 from shrinkage._networks.examples import Plan
+from shrinkage._networks.judging import MOST_TO_JUDGE
 
 # Operations for each network.
 _WORK = {"quick": 4e11, "normal": 3e12, "thorough": 2e13}
 _USUAL_CHANGE = 0.7, 1.4
-_PURE_NOISE = 0.95
+# Shares of the data's own deviation.
+_HARDLY_ANY, _PURE_NOISE = 0.01, 0.95
 
 
 class Denoiser(BaseEstimator):
@@ -61,16 +65,41 @@ class Denoiser(BaseEstimator):
             if 2 * clean.size < noisy.size and len(examples_of(clean)) < FEWEST_EXAMPLES:
                 self.notes_.append("The clean examples are too few to learn from, and are unused.")
                 clean = None
-        fit = fit_denoiser(noisy, clean, known, limits or self._piled_limits(noisy), plan)
+        limits = limits or self._piled_limits(noisy)
+        fit = fit_denoiser(noisy, clean, known, limits, plan)
+        if clean is not None and self._misleads(fit, noisy):
+            self.notes_.append("The clean examples are unlike the noisy data, and are unused.")
+            fit = fit_denoiser(noisy, None, known, limits, plan)
         self._model, self.curves_, self.gain_ = fit.denoising, fit.curves, fit.gain
         self.members_ = dict(zip(self._model.names, self._model.weights, strict=True))
         self.notes_ += [interruption(curve) for curve in fit.curves.values() if curve.interrupted]
-        if not self.members_:
-            self.notes_.append("No noise could be told from the signal, so nothing is changed.")
-        elif self._model.limits is None and self._model.deviation.min() > _PURE_NOISE:
-            self.notes_.append("The data look like noise alone, so little but their mean is left.")
-        self.noise_ = self._model.deviation * self._model.scaling.spread
+        self.notes_ += self._doubts()
+        self.noise_ = self._model.noise
         return self
+
+    def _misleads(self, fit: DenoisingFit, noisy: Host) -> bool:
+        if any(curve.interrupted for curve in fit.curves.values()):
+            return False
+        some = noisy[evenly(len(noisy), max(MOST_TO_JUDGE // noisy[0].size, 1))]
+        return fit.denoising.predict(some).strangeness > _USUAL_CHANGE[1]
+
+    def _doubts(self) -> list[str]:
+        deviation = self._model.deviation
+        if not self.members_ or deviation.max() < _HARDLY_ANY:
+            found = "Little" if self.members_ else "No"
+            return [
+                f"{found} noise could be told from the signal. Noise that is smooth from one "
+                "sample to the next passes for signal."
+            ]
+        if self._model.limits or not (hopeless := int((deviation > _PURE_NOISE).sum())):
+            return []
+        if self.layout == "cells" and hopeless == len(deviation):
+            raise InputError(
+                "The rows seem to have no order and the columns nothing in common, so noise cannot "
+                "be told from signal. If each column is a signal in time, give --along columns."
+            )
+        what = "The data look" if hopeless == len(deviation) else "Some columns look"
+        return [f"{what} like noise alone, so little but their mean is left."]
 
     def denoise(self, X: Any) -> Host:
         """In the shape and the units of X. It warns if X is unlike what the model was made for."""
@@ -84,16 +113,20 @@ class Denoiser(BaseEstimator):
                 f"These are {_described(pictures.shape[1:])}, but the model was made for "
                 f"{_described(self._shape)}."
             )
-        result, change = model.predict(pictures)
-        if model.members and not _USUAL_CHANGE[0] < change / model.usual_change < _USUAL_CHANGE[1]:
-            warnings.warn(
-                f"The model changes these data {change / model.usual_change:.2g} times as much as "
-                "those it learnt from, so their noise or their signal is of another kind. Check "
-                "the result, or run shrinkage denoise on them alone.",
-                DataWarning,
-                stacklevel=2,
+        done, remarks = model.predict(pictures), []
+        if not _USUAL_CHANGE[0] < done.strangeness < _USUAL_CHANGE[1]:
+            remarks.append(
+                f"The model changes these data {done.strangeness:.2g} times as much as those it "
+                "learnt from, so their noise or their signal is of another kind. Check the result, "
+                "or run shrinkage denoise on them alone."
             )
-        return result.reshape(X.shape)
+        if done.spared:
+            remarks.append(
+                f"Left {counted(done.spared, 'value')} unchanged, as too far off to be noise."
+            )
+        for remark in remarks:
+            warnings.warn(remark, DataWarning, stacklevel=2)
+        return done.pictures.reshape(X.shape)
 
     def _read(self, X: Any, reset: bool) -> Host:
         if self.layout != "pictures":

@@ -100,7 +100,7 @@ def _fit(task: Task, template: Any, positions: Host) -> Any:
         warnings.simplefilter("ignore", ConvergenceWarning)  # `_notes` says it in a table's terms.
         model.fit(rows.X, rows.Y.argmax(axis=1) if is_classifier(model) else rows.Y, rows.weights)
     if isinstance(model, NetworkModel) and model.history_.interrupted:
-        template.set_params(alpha=model.alpha_, epochs=max(math.ceil(model.epochs_), 1))
+        template.set_params(alphas=[model.alpha_], epochs=max(math.ceil(model.epochs_), 1))
     return model
 
 

@@ -55,7 +55,7 @@ class SingleModel(TableModel):
         if self.model in MACHINES:
             template = machine_kind(self.model, task.classes)(**self.options or {})
             if self.model == "network" and self.effort == "quick":
-                template.alpha = USUAL_DECAY
+                template.alphas = [USUAL_DECAY]
             candidate, self._machine = refitted(task, template)
             return [candidate]
         return [_RECIPES[self.model](task)]
@@ -104,7 +104,10 @@ class SingleModelClassifier(SingleModel, TableClassifier):
     def _fit_link(self, scores: Host, labels: Host, weights: Host) -> Link:
         if not self._decides:
             return super()._fit_link(scores, labels, weights)
-        return getattr(self._machine, "_link", None) or calibrate_any_scale(scores, labels, weights)
+        own = self.model != "network"  # A network's own link has seen only a few rows.
+        return (own and getattr(self._machine, "_link", None)) or calibrate_any_scale(
+            scores, labels, weights
+        )
 
     def _loss(self, residuals: Host, weights: Host) -> float:
         record = self._record

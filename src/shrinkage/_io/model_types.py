@@ -37,6 +37,7 @@ _MODULES = {
     ],
     "_core.metric": ["Metric"],
     "_core.neighbourhoods": ["Patches"],
+    "_core.noise_screen": ["Screen"],
     "_core.novelty": ["Novelty"],
     "_core.online": ["Stream"],
     "_core.partition": ["Partition"],

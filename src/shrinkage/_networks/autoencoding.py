@@ -89,7 +89,8 @@ def fit_dense(
         request = replace(request, alpha=request.alpha or 0.0)
         examples = replace(examples, training=examples.used, held_out=examples.used[:0])
     principal = Principal.of(examples, examples.training, recipe.code, plan.seed)
-    code, hidden = recipe.code or principal.usual_code(noise), recipe.hidden
+    hidden = recipe.hidden
+    code = recipe.code or min((principal.usual_code(noise), *(hidden or ())))
     if hidden is None:
         usual = 128 if len(examples.used) < _MANY_ROWS else 256
         hidden = () if linear else (max(usual, 2 * code + usual // 2),) * 2

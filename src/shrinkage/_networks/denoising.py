@@ -11,6 +11,7 @@ from shrinkage._core.arrays import Host, row_blocks
 from shrinkage._core.clipping import Clipping, Limits
 from shrinkage._core.folds import Fold
 from shrinkage._core.frames import evenly
+from shrinkage._core.noise_screen import Screen
 from shrinkage._core.search import Settings
 from shrinkage._networks.autoencoding import Recipe, fit_convolutional, fit_dense
 from shrinkage._networks.examples import Noise, Plan, TrainingCurve
@@ -27,8 +28,17 @@ FEWEST_EXAMPLES = 20
 _SMALLEST_PIECE, _LARGEST_PIECE = 256, 1024
 _MOST_TO_MEASURE, _MOST_TO_LEARN = 2**21, 2**26
 _FEWEST_FOR_DENSE, _WIDEST_FOR_DENSE = 200, 4096
-_LEAST_WEIGHT = 0.01
+_LEAST_WEIGHT, _BEYOND_NOISE = 0.01, 6.0
 _LOCAL, _WHOLE = "linear filter", "principal components"
+
+
+@dataclass(frozen=True)
+class Denoised:
+    """`strangeness` is the change over the usual one. `spared` cells were too far off for noise."""
+
+    pictures: Host
+    strangeness: float
+    spared: int
 
 
 @dataclass(frozen=True)
@@ -39,6 +49,7 @@ class Denoising:
     was made for, in units of their noise.
     """
 
+    screen: Screen
     scaling: Scaling
     deviation: Host
     limits: Limits | None
@@ -51,16 +62,29 @@ class Denoising:
     def is_local(self) -> bool:
         return all(member.is_local for member in self.members)
 
-    def predict(self, pictures: Host) -> tuple[Host, float]:
-        """Also gives the change, as `usual_change` measures it."""
-        result, squares, announce = np.empty_like(pictures), 0.0, announcer()
+    @property
+    def noise(self) -> Host:
+        """In the data's units, for every channel."""
+        return np.sqrt((self.deviation * self.scaling.spread) ** 2 @ self.screen.mixing**2)
+
+    def predict(self, pictures: Host) -> Denoised:
+        if not self.members:
+            return Denoised(pictures.copy(), 1.0, 0)
+        result, announce = np.empty_like(pictures), announcer()
+        squares, cells, spared = 0.0, 0, 0
         for block in row_blocks(len(pictures), pictures[0].size, fewest=1):
             announce(f"Removing the noise: {block.start / len(pictures):.0%}")
-            Z = self.scaling.apply(pictures[block])
+            self.screen.require_copies(pictures[block])
+            passed, spikes = self.screen.passed(pictures[block])
+            Z = self.scaling.apply(passed)
             change = self.scaled(Z) - Z
-            result[block] = pictures[block] + change * self.scaling.spread
-            squares += float(np.sum((change / np.maximum(self.deviation, FAINTEST)) ** 2))
-        return result, (squares / result.size) ** 0.5
+            sizes = np.abs(change) / np.maximum(self.deviation, FAINTEST)
+            change[spikes := spikes | (sizes > _BEYOND_NOISE)] = 0
+            result[block] = pictures[block] + (change * self.scaling.spread) @ self.screen.mixing
+            squares, cells = squares + float(np.sum(sizes**2)), cells + Z.size
+            spared += int(spikes.sum())
+        strangeness = (squares / cells) ** 0.5 / self.usual_change if self.usual_change else 1.0
+        return Denoised(result, strangeness, spared)
 
     def scaled(self, Z: Host) -> Host:
         result = Z.copy()
@@ -97,17 +121,19 @@ def fit_denoiser(
 ) -> DenoisingFit:
     """Of n × height × width × channels. Pixels have `limits`, and the noise may be `known`."""
     announcer()("Measuring the noise")
+    screen = Screen.of(patches.at_most(noisy, MOST_TO_JUDGE))
+    noisy = screen.passed(_some(noisy))[0]
+    clean = clean if clean is None else screen.passed(_some(clean))[0]
     scaling = Scaling.of(noisy.reshape(-1, 1) if limits else noisy, None, each=True)
     ends = limits and scaling.limits(limits)
     limits = ends and (ends[0].item(), ends[1].item())
-    source = noisy if clean is None else clean
-    Z = scaling.apply(source[evenly(len(source), max(_MOST_TO_LEARN // source[0].size, 2))])
+    Z = scaling.apply(noisy if clean is None else clean)
     if known is None:
         deviation = noise_level.deviations(scaling.apply(patches.at_most(noisy, _MOST_TO_MEASURE)))
     else:
         deviation = np.resize(known / scaling.spread, Z.shape[3])
     if deviation.max() <= FAINTEST:
-        return DenoisingFit(Denoising(scaling, deviation, limits), {}, None)
+        return DenoisingFit(Denoising(screen, scaling, deviation, limits), {}, None)
     deviation = np.maximum(deviation, FAINTEST)
     if clean is not None and known is None:
         deviation = noise_level.matching(patches.at_most(Z, _MOST_TO_MEASURE), deviation, limits)
@@ -127,13 +153,17 @@ def fit_denoiser(
     if _WHOLE in used:
         members[_WHOLE] = PatchFilter.of(Z, None, noise)
     parts = tuple(used), tuple(members[name] for name in used), tuple(used.values())
-    denoising, gain = Denoising(scaling, deviation, limits, *parts), None
+    denoising, gain = Denoising(screen, scaling, deviation, limits, *parts), None
     if clean is not None:
         before, after = np.sum(errors[-1] ** 2), np.sum((weights @ errors) ** 2)
         gain = 10 * math.log10(before / max(after, FAINTEST**2 * before))
     seen = noise_level.with_noise(judges, deviation * (clean is not None), limits, seed=1)
     change = np.mean(((denoising.scaled(seen) - seen) / deviation) ** 2) ** 0.5
     return DenoisingFit(replace(denoising, usual_change=float(change)), curves, gain)
+
+
+def _some(pictures: Host) -> Host:
+    return pictures[evenly(len(pictures), max(_MOST_TO_LEARN // pictures[0].size, 2))]
 
 
 def _unclipped(Z: Host, given: Clipping, known: bool) -> tuple[PatchFilter | None, Host, Host]:

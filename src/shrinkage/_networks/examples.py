@@ -10,7 +10,7 @@ from shrinkage._core.folds import Fold
 
 # Rows that already hold noise n get this multiple of as much again: see `Noise`.
 RECORRUPTION = 0.5
-_FEWEST_TO_SPLIT = 10
+_FEWEST_TO_SPLIT, _FEWEST_DISTINCT = 10, 30
 _MOST_HELD_OUT = 2000
 _MOST_REPEATED = 100_000
 
@@ -89,16 +89,27 @@ def split(
     whole-number weights become repeats, so that they act just as repeated rows do.
     """
     count, rng = len(parts[0]), np.random.default_rng(seed)
-    order = np.argsort(sum(_keys(part, rng) for part in parts), kind="stable")
+    each = [_keys(part, rng) for part in parts]
+    keys = np.sum(each, axis=0)
+    order = np.argsort(keys, kind="stable")
     weights = np.ones(count) if weights is None else weights
     if weights.sum() <= _MOST_REPEATED and (weights == weights.round()).all():
         order, weights = order.repeat(weights[order].astype(int)), np.ones(count)
     if fold is not None:
         sides = fold.training_rows(count), fold.test
         return weights, order[np.isin(order, sides[0])], order[np.isin(order, sides[1])]
-    order, total = rng.permutation(order), len(order)
-    held = min(max(total // 10, min(total // 5, 200)), _MOST_HELD_OUT) * (total >= _FEWEST_TO_SPLIT)
-    return weights, order[held:], order[:held]
+    order = rng.permutation(order)
+    _, groups, sizes = np.unique(keys[order], return_inverse=True, return_counts=True)
+    # Copies of a row stay together, unless they are the real repeats of a few discrete cases.
+    if len(sizes) < _FEWEST_DISTINCT or len(np.unique(each[0])) < 0.9 * len(sizes):
+        groups, sizes = np.arange(len(order)), np.ones_like(order)
+    total = len(sizes)
+    count = min(max(total // 10, min(total // 5, 200)), _MOST_HELD_OUT) * (
+        total >= _FEWEST_TO_SPLIT
+    )
+    small = np.flatnonzero(sizes <= max(len(order) / 10, 1))
+    held = np.isin(groups, rng.permutation(small)[:count])
+    return weights, order[~held], order[held]
 
 
 def _keys(rows: Host, rng: np.random.Generator) -> Host:

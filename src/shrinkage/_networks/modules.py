@@ -2,7 +2,8 @@
 
 import re
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -75,6 +76,16 @@ def choose_device(name: Any) -> str:
 
 def _is_present(name: str) -> bool:
     return name == "cpu" or (torch.device(name).index or 0) < torch.cuda.device_count()
+
+
+@contextmanager
+def exactly() -> Iterator[None]:
+    """By default a GPU's convolutions round to ten bits, and differ from run to run."""
+    try:
+        with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+            yield
+    except torch.OutOfMemoryError:
+        raise InputError("The GPU's memory ran out. Use fewer rows, or the device cpu.") from None
 
 
 def _operation(layer: Layer) -> nn.Module:
@@ -152,6 +163,7 @@ def whole(network: Network, dtype: Any) -> nn.Module:
     return nn.Sequential(parts).eval()
 
 
+@exactly()
 def run(network: Network, X: Host, part: str | None, blocks: Sequence[slice]) -> Host:
     """Of the module's `part`, or all of it. A model trained on a GPU also runs without one."""
     device = network.device if _is_present(network.device) else "cpu"

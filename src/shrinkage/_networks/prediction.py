@@ -18,6 +18,7 @@ from shrinkage._networks.starts import LinearMap, carrying
 from shrinkage._networks.strength import NetworkFit, train_searching
 
 _MANY_ROWS = 5000
+_STANDARD_ERRORS = 1.5
 
 
 def usual_hidden(rows: Rows) -> tuple[int, ...]:
@@ -55,6 +56,25 @@ def fit_predictor(
 
     start = ridge_on(examples.training)
     fit = train_searching(lambda alpha: start, examples, request, plan)
-    judges, judged = examples.judges, fit.network if fit.gained else start
-    held_out = HeldOut(judges, rows.Y[judges] - judged.predict(rows.X[judges].astype(float)))
-    return fit if fit.gained else fit.back_to(ridge_on(examples.used)), held_out
+    judges, gained = examples.judges, fit.gained
+    linear, own = (
+        rows.Y[judges] - network.predict(rows.X[judges].astype(float))
+        for network in (start, fit.network)
+    )
+    if gained and request.alpha is None and not signs and len(examples.held_out):
+        power, units = (
+            2 if plan.loss == "l2" else 1,
+            np.where(outputs.spread > 0, outputs.spread, 1),
+        )
+        gains = np.sum(np.abs(linear / units) ** power - np.abs(own / units) ** power, axis=1)
+        gained = _is_clear(gains, examples.weights[judges])
+    kept = fit if gained else fit.back_to(ridge_on(examples.used))
+    return kept, HeldOut(judges, own if gained else linear)
+
+
+def _is_clear(gains: Host, weights: Host) -> bool:
+    """The best of many checks on a few rows gains a little by luck alone."""
+    gains, places = np.unique(gains.astype(np.float32), return_inverse=True)  # Repeats count once.
+    shares = np.bincount(places, weights) / weights.sum()
+    mean = shares @ gains
+    return bool(mean > _STANDARD_ERRORS * np.linalg.norm(shares * (gains - mean)))

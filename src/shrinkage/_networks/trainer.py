@@ -132,11 +132,13 @@ class _Run:
         return [value.detach().clone() for value in self.values]
 
 
+@modules.exactly()
 def mean_loss(network: Network, examples: Examples, plan: Plan) -> float:
     """Over all the rows."""
     return _Run(network, examples, 0.0, plan).mean_loss(examples.used)
 
 
+@modules.exactly()
 @torch.enable_grad()
 def train(start: Network, examples: Examples, alpha: float, plan: Plan) -> Trained:
     """Ctrl-C ends the training, and the curve then says so."""
