@@ -138,6 +138,13 @@ def test_noise_is_not_learnt_from_few_rows_even_if_they_repeat(rng, repeats):
     assert own < 1.05 * linear
 
 
+def test_a_pixel_that_is_rarely_lit_does_not_swamp_the_rest(rng):
+    X = rng.integers(0, 2, (200, 20)).astype(float)
+    X[:, 0], X[0, 0] = 0, 0.001
+    model = NetworkRegressor(16, alpha=0.01, epochs=10).fit(X, X[:, 1] * X[:, 2])
+    assert_allclose(model.predict(X + np.eye(20)[0]), model.predict(X), atol=0.5)
+
+
 def test_a_truth_table_is_learnt_whole(rng):
     X = rng.integers(0, 2, (300, 3))
     model = NetworkRegressor(32, alphas=[0.01], epochs=60).fit(X, X.sum(axis=1) % 2)

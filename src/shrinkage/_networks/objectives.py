@@ -33,6 +33,9 @@ def mistakes(scores: Tensor, signs: Tensor) -> Tensor:
     return (scores.argmax(dim=1) != signs.argmax(dim=1)).to(scores.dtype)
 
 
+# The losses that punish a good boundary for being too sure.
+CALIBRATED = ("logistic", "exponential", "hinge")
+
 # The classifiers' targets are ±1, and their losses are those of `_core.losses`.
 ROW_LOSSES: dict[str, RowLoss] = {
     "l2": lambda outputs, targets: (

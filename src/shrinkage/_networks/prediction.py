@@ -17,13 +17,19 @@ from shrinkage._networks.network import Network, Scaling
 from shrinkage._networks.starts import LinearMap, carrying
 from shrinkage._networks.strength import NetworkFit, train_searching
 
-_MANY_ROWS = 5000
+_MANY_ROWS, _FEWEST_ALIKE = 5000, 16
 _STANDARD_ERRORS = 1.5
 
 
 def usual_hidden(rows: Rows) -> tuple[int, ...]:
     """Wide enough to carry the ridge fit, with units to spare."""
     return (max(128 if rows.repeats < _MANY_ROWS else 256, 2 * rows.Y.shape[1] + 64),) * 2
+
+
+def _share_a_range(X: Host) -> bool:
+    """As pixels do. Standardising each would blow up those that are rarely lit."""
+    ranges = np.ptp(X, axis=0)
+    return len(ranges) >= _FEWEST_ALIKE and bool(np.median(ranges) >= 0.99 * ranges.max())
 
 
 def fit_predictor(
@@ -37,7 +43,7 @@ def fit_predictor(
 ) -> tuple[NetworkFit, HeldOut]:
     """Columns are standardised, and so are the targets unless they are `signs`."""
     width, targets = rows.X.shape[1], rows.Y.shape[1]
-    inputs = Scaling.of(rows.X, rows.weights, each=True, constant=math.inf)
+    inputs = Scaling.of(rows.X, rows.weights, each=not _share_a_range(rows.X), constant=math.inf)
     outputs = Scaling(np.zeros(targets), np.ones(targets))
     if not signs:
         outputs = Scaling.of(rows.Y, rows.weights, each=True, constant=math.inf)

@@ -48,7 +48,8 @@ class Schedule:
         if per_epoch <= 2 * interval:
             interval = per_epoch * max(min(round(interval / per_epoch), last // per_epoch // 20), 1)
         widest = max(layer.weight_shape[0] for layer in layers[:-1] or layers)
-        rate = plan.rate or min(0.05 / widest**0.5, 1e-2)
+        # Noise in the inputs is noise in the gradients, which asks for shorter steps.
+        rate = plan.rate or min((0.025 if examples.noise else 0.05) / widest**0.5, 1e-2)
         warming, cooling = max(min(last // 20, 200), 1), int((1 - _COOLING_SHARE) * last)
         return cls(batch, per_epoch, work, rate, interval, warming, cooling, last)
 

@@ -14,7 +14,7 @@ from shrinkage._errors import InputError
 from shrinkage._networks import modules
 from shrinkage._networks.examples import RECORRUPTION, Examples, Plan, TrainingCurve
 from shrinkage._networks.network import Network
-from shrinkage._networks.objectives import ROW_LOSSES, mistakes
+from shrinkage._networks.objectives import CALIBRATED, ROW_LOSSES, mistakes
 from shrinkage._networks.schedule import Schedule
 from shrinkage._progress import announcer
 
@@ -22,6 +22,8 @@ from shrinkage._progress import announcer
 _RUNAWAY = 1e4
 # Smaller numbers are set to 0 now and then: denormal ones slow a processor a hundredfold.
 _NEGLIGIBLE, _FLUSH_EVERY = 1e-15, 200
+# A classifier is calibrated afterwards, so it is judged at the best of these multiples.
+_CONFIDENCES = tuple(2 ** (-k / 2) for k in range(7))
 
 
 @dataclass(frozen=True)
@@ -121,12 +123,14 @@ class _Run:
     def mean_loss(self, positions: np.ndarray) -> float:
         """With the same noise every time. The perceptron's loss would favour no network at all."""
         loss = mistakes if self.plan.loss == "perceptron" else ROW_LOSSES[self.plan.loss]
-        total, weight, rng = 0.0, 0.0, self.feed.generator(1)
+        scales = _CONFIDENCES if self.plan.loss in CALIBRATED else (1.0,)
+        totals, weight, rng = np.zeros(len(scales)), 0.0, self.feed.generator(1)
         for part in spans(len(positions), 4 * self.schedule.batch):
             inputs, targets, weights = self.feed.batch(positions[part], rng)
-            total += float(loss(self.module(inputs), targets).double() @ weights.double())
+            outputs, weights = self.module(inputs), weights.double()
+            totals += [float(loss(scale * outputs, targets).double() @ weights) for scale in scales]
             weight += float(weights.sum())
-        return total / weight
+        return float(totals.min()) / weight
 
     def snapshot(self) -> list[Tensor]:
         return [value.detach().clone() for value in self.values]
