@@ -15,7 +15,7 @@ from shrinkage._app.console import Outcome, noting
 from shrinkage._app.measurements import measures_of, named_inputs
 from shrinkage._app.page import write_page
 from shrinkage._app.roles import read_ignoring
-from shrinkage._app.signals import Denoised, bridged, choose_signals
+from shrinkage._app.signals import DenoisedTable, bridged, choose_signals
 from shrinkage._app.source import Source, check_destination
 from shrinkage._cells.headers import Headers
 from shrinkage._core.arrays import Host
@@ -88,7 +88,7 @@ def _denoise_table(source: Source, wishes: Wishes, ignored: Sequence[str], folde
     notes = [*table.notes, *notes]
     with source.blamed(), noting(notes):
         model = wishes.model(layout).fit(noisy, clean)
-        result = Denoised.of(model, table, inputs)
+        result = DenoisedTable.of(model, table, inputs)
     model._intake = Intake("denoise", measures_of(inputs, table.spellings))
     notes = [*model.notes_, *notes, *result.notes()]
     announcer()("Writing the results")

@@ -17,7 +17,7 @@ from shrinkage._app.measurements import model_inputs, require_complete
 from shrinkage._app.predictions import predictions, summary
 from shrinkage._app.repairs import Repairs
 from shrinkage._app.roles import expand, with_kept
-from shrinkage._app.signals import Denoised
+from shrinkage._app.signals import DenoisedTable
 from shrinkage._app.source import Source, check_destination
 from shrinkage._cells.headers import Headers, counted
 from shrinkage._cells.spelling import Spelling
@@ -129,7 +129,7 @@ def _apply_to_table(
             notes += clean_report.notes(repairs)
             return Outcome(*said, notes, table=repairs.cleaned(), copy_of=table), repairs.flags()
         if job == "denoise":
-            result = Denoised.of(model, table, model_inputs(model, table.frame))
+            result = DenoisedTable.of(model, table, model_inputs(model, table.frame))
             said, notes = denoise_report.applied(result.inputs.shape), notes + result.notes()
             return Outcome(*said, notes, table=result.cells(), copy_of=table), None
         if job == "reduce":

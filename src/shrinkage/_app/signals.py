@@ -97,7 +97,7 @@ def bridged(inputs: pd.DataFrame, layout: str) -> pd.DataFrame:
 
 
 @dataclass(frozen=True)
-class Denoised:
+class DenoisedTable:
     """`before` and `after` hold the `inputs`' usable rows, with their gaps bridged."""
 
     table: Table
@@ -106,7 +106,7 @@ class Denoised:
     after: pd.DataFrame
 
     @classmethod
-    def of(cls, model: Any, table: Table, inputs: pd.DataFrame) -> "Denoised":
+    def of(cls, model: Any, table: Table, inputs: pd.DataFrame) -> "DenoisedTable":
         before = bridged(inputs, getattr(model, "layout", "rows"))
         after = model.denoise(as_fitted(model, before.to_numpy()))
         return cls(table, inputs, before, pd.DataFrame(after, before.index, before.columns))

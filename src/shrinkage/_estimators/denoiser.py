@@ -18,7 +18,12 @@ from shrinkage._estimators.fitting import forget
 from shrinkage._estimators.supervised import FLOATS
 from shrinkage._estimators.trained import device_named, interruption
 from shrinkage._networks.autoencoding import saturation
-from shrinkage._networks.denoising import FEWEST_EXAMPLES, DenoisingFit, examples_of, fit_denoiser
+from shrinkage._networks.denoising_fit import (
+    FEWEST_EXAMPLES,
+    DenoisingFit,
+    examples_of,
+    fit_denoiser,
+)
 from shrinkage._networks.examples import Plan
 from shrinkage._networks.judging import MOST_TO_JUDGE
 
