@@ -232,7 +232,8 @@ def test_one_colour_image(cli, blobs, rng):
 @pytest.fixture
 def table(cli, rng):
     frame = pd.DataFrame(rng.standard_normal((60, 3)).round(3), columns=["a", "b", "c"])
-    frame["y"] = 3 * frame["a"] + 100
+    frame["a"] = rng.choice([-1.5, 0.5, 2.5], 60)  # Few patterns, for a quick convex network.
+    frame["y"] = 3 * frame["a"] + 100 + rng.uniform(-0.25, 0.25, 60).round(3)
     frame["kind"] = np.where(frame["b"] > 0, "up", "down")
     frame.to_csv("data.csv", index=False)
     return frame
