@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
@@ -43,6 +43,13 @@ def predict_clip(model: Any, model_path: Path, path: Path, out: Path | None) -> 
     return _separate(model, path, out, "predict", {})
 
 
+def check_clip_destination(target: Path, clip: Clip, other_inputs: Iterable[Path] = ()) -> None:
+    """`target` is to hold pictures in the form of `clip`: a file, or a folder."""
+    require_replaceable(target, [*clip.files, *other_inputs], witness="report.html")
+    if clip.suffix:
+        check_destination(target, [])
+
+
 def _separate(
     model: BackgroundModel, path: Path, out: Path | None, command: str, extras: Mapping[str, Writer]
 ) -> Outcome:
@@ -52,9 +59,7 @@ def _separate(
     folder = source.folder(out, command, [*extras, "report.html"])
     names = [layer + clip.suffix for layer in Layers._fields[1:]]
     for name in names:
-        require_replaceable(folder / name, clip.files, witness="report.html")
-        if clip.suffix:
-            check_destination(folder / name, [])
+        check_clip_destination(folder / name, clip)
     with drafts_for(folder) as drafts:
         notes: list[str] = []
         with noting(notes), closing(clip.frames()) as frames:

@@ -11,12 +11,13 @@ import numpy as np
 import pandas as pd
 
 from shrinkage._app import denoise_report
+from shrinkage._app.clean_frames import check_clip_destination
 from shrinkage._app.console import Outcome, noting
-from shrinkage._app.measurements import measures_of, named_inputs
+from shrinkage._app.measurements import named_inputs
 from shrinkage._app.page import write_page
 from shrinkage._app.roles import read_ignoring
 from shrinkage._app.signals import DenoisedTable, bridged, choose_signals
-from shrinkage._app.source import Source, check_destination
+from shrinkage._app.source import Source, check_destination, require_present
 from shrinkage._cells.headers import Headers
 from shrinkage._core.arrays import Host
 from shrinkage._errors import InputError
@@ -26,7 +27,7 @@ from shrinkage._estimators.trained import device_named
 from shrinkage._io.atomic import Writer, write_folder
 from shrinkage._io.clips import Pixels, is_clip, read_pixels
 from shrinkage._io.csv_output import write_csv
-from shrinkage._io.drafts import drafts_for, require_replaceable
+from shrinkage._io.drafts import drafts_for
 from shrinkage._io.model_file import write_model
 from shrinkage._io.tables import Table
 from shrinkage._progress import announcer
@@ -50,8 +51,7 @@ class Wishes:
         if self.noise is not None and not 0 < self.noise < math.inf:
             raise InputError(f"--noise must be a deviation above 0, not {self.noise:g}.")
         for path in filter(None, (source.path, self.train)):
-            if not path.expanduser().exists():
-                raise InputError(f"There is no file or folder {path}. Only local files are read.")
+            require_present(path)
         if self.train and is_clip(self.train) != is_clip(source.path):
             raise InputError(f"{source.path} and {self.train} must both be tables, or pictures.")
 
@@ -88,8 +88,8 @@ def _denoise_table(source: Source, wishes: Wishes, ignored: Sequence[str], folde
     notes = [*table.notes, *notes]
     with source.blamed(), noting(notes):
         model = wishes.model(layout).fit(noisy, clean)
-        result = DenoisedTable.of(model, table, inputs)
-    model._intake = Intake("denoise", measures_of(inputs, table.spellings))
+        result = DenoisedTable.of(model, table, inputs, noisy)
+    model._intake = Intake("denoise", result.measures)
     notes = [*model.notes_, *notes, *result.notes()]
     announcer()("Writing the results")
     sentences, facts = denoise_report.learnt(model, inputs.shape)
@@ -145,10 +145,7 @@ def predict_pictures(model: Denoiser, source: Source, out: Path | None) -> Outco
 
 def _destination(folder: Path, noisy: Pixels, clean: Pixels | None = None) -> Path:
     target = folder / f"denoised{noisy.clip.suffix}"
-    inputs = [*noisy.clip.files, *(clean.clip.files if clean else ())]
-    require_replaceable(target, inputs, witness="report.html")
-    if noisy.clip.suffix:
-        check_destination(target, [])
+    check_clip_destination(target, noisy.clip, clean.clip.files if clean else ())
     return target
 
 

@@ -7,8 +7,7 @@ import numpy as np
 
 from shrinkage import plot
 from shrinkage._app.page import Page, Section
-from shrinkage._app.verdict import figure, percent
-from shrinkage._cells.headers import counted
+from shrinkage._app.verdict import amount, percent, span
 from shrinkage._core.arrays import Host
 from shrinkage._core.frames import evenly
 from shrinkage._estimators.denoiser import Denoiser
@@ -24,15 +23,13 @@ _READINGS = {
 
 def applied(shape: tuple[int, ...]) -> tuple[list[str], dict[str, Any]]:
     """The sentence and the facts on data of this shape."""
-    what = f"{counted(shape[0], 'row')} of {counted(shape[1], 'column')}"
-    if len(shape) > 2:
-        what = f"{counted(shape[0], 'picture')} of {shape[2]} × {shape[1]} pixels"
+    what = amount(shape[0], shape[1:])
     return [f"Denoised {what}."], {"rows": shape[0], "columns": int(np.prod(shape[1:]))}
 
 
 def learnt(model: Denoiser, shape: tuple[int, ...]) -> tuple[list[str], dict[str, Any]]:
     (lines, facts), noise = applied(shape), model.noise_
-    level = " to ".join(dict.fromkeys(figure(end) for end in (noise.min(), noise.max())))
+    level = span(noise)
     if model.layout in _READINGS:
         lines.append(_READINGS[model.layout])
     if model.noise == "auto":

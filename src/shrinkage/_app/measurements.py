@@ -30,18 +30,26 @@ def measured(
 
     Without `screen`, a numbered channel counts even if it looks like a constant or a counter.
     """
-    names, others = list[str](), dict[str, list[str]]()
+    reasons: dict[str, str | None] = {}
     for name, values in table.frame.drop(columns=ignored).items():
         reason = screening.not_a_measurement(name, values, table.spellings[name].kind)
         channel = table.spellings[name].kind == "number" and stem(name) != name.casefold()
         if channel and not screen and values.notna().any():
             reason = None
-        (others.setdefault(reason, []) if reason else names).append(name)
-    return names, [note_on(group, verb, reason) for reason, group in others.items()]
+        reasons[name] = reason
+    return [name for name, reason in reasons.items() if not reason], notes_on(reasons, verb)
 
 
-def note_on(names: list[str], verb: str, reason: str) -> str:
-    return f"{verb} {listed(names)}: {'it' if len(names) == 1 else 'each'} {reason}."
+def notes_on(reasons: Mapping[str, str | None], verb: str) -> list[str]:
+    """One for each reason for which columns are set aside."""
+    groups: dict[str, list[str]] = {}
+    for name, reason in reasons.items():
+        if reason:
+            groups.setdefault(reason, []).append(name)
+    return [
+        f"{verb} {listed(group)}: {'it' if len(group) == 1 else 'each'} {reason}."
+        for reason, group in groups.items()
+    ]
 
 
 def choose_measurements(

@@ -17,15 +17,15 @@ from shrinkage._app.measurements import model_inputs, require_complete
 from shrinkage._app.predictions import predictions, summary
 from shrinkage._app.repairs import Repairs
 from shrinkage._app.roles import expand, with_kept
-from shrinkage._app.signals import DenoisedTable
-from shrinkage._app.source import Source, check_destination
+from shrinkage._app.signals import DenoisedTable, bridged
+from shrinkage._app.source import Source, check_destination, require_present
 from shrinkage._cells.headers import Headers, counted
 from shrinkage._cells.spelling import Spelling
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.background import BackgroundModel
 from shrinkage._estimators.imputer import LowRankImputer
-from shrinkage._estimators.intake import Intake
+from shrinkage._estimators.intake import Intake, pictures_like
 from shrinkage._estimators.robust_pca import RobustPCA
 from shrinkage._estimators.table import TableModel
 from shrinkage._io.atomic import Writer, write_files
@@ -95,8 +95,7 @@ def _job(model: Any) -> str:
 
 
 def _check_kind_of_data(model: Any, model_path: Path, source: Source) -> None:
-    if not source.path.expanduser().exists():
-        raise InputError(f"There is no file or folder {source.path}. Only local files are read.")
+    require_present(source.path)
     intake, kinds = _intake(model), ("a table", "a video or a folder of images")
     wants_clip = isinstance(model, BackgroundModel) or bool(intake and intake.shape)
     if wants_clip != is_clip(source.path):
@@ -129,7 +128,9 @@ def _apply_to_table(
             notes += clean_report.notes(repairs)
             return Outcome(*said, notes, table=repairs.cleaned(), copy_of=table), repairs.flags()
         if job == "denoise":
-            result = DenoisedTable.of(model, table, model_inputs(model, table.frame))
+            numbers = model_inputs(model, table.frame)
+            before = bridged(numbers, getattr(model, "layout", "rows"))
+            result = DenoisedTable.of(model, table, numbers, before)
             said, notes = denoise_report.applied(result.inputs.shape), notes + result.notes()
             return Outcome(*said, notes, table=result.cells(), copy_of=table), None
         if job == "reduce":
@@ -145,14 +146,11 @@ def _apply_to_table(
 
 
 def _reduce_pictures(model: Any, source: Source) -> Outcome:
-    def size(shape: tuple[int, ...]) -> str:
-        return f"{shape[1]} × {shape[0]} {'colour' if shape[2:] == (3,) else 'grey'} pictures"
-
     pixels = read_pixels(source.path)
     if pixels.shape != model._intake.shape:
         raise InputError(
-            f"{source.path} has {size(pixels.shape)}, but the model was fitted on "
-            f"{size(model._intake.shape)}."
+            f"{source.path} has {pictures_like(pixels.shape)}, but the model was fitted on "
+            f"{pictures_like(model._intake.shape)}."
         )
     codes = codes_of(model, pixels.matrix)
     said = _compressed(codes, "picture")

@@ -9,7 +9,7 @@ from shrinkage import plot
 from shrinkage._app.codes import Reconstruction
 from shrinkage._app.page import Page, Section
 from shrinkage._app.report import component_sections, proof, training_section
-from shrinkage._app.verdict import percent
+from shrinkage._app.verdict import amount, percent
 from shrinkage._cells.headers import counted
 from shrinkage._estimators.trained import NetworkModel
 
@@ -29,9 +29,7 @@ def facts(model: Any, rebuilt: Reconstruction) -> dict[str, Any]:
 
 def sentences(model: Any, rebuilt: Reconstruction) -> list[str]:
     (count, size), shape = rebuilt.codes.shape, model._intake.shape
-    what = f"{counted(count, 'row')} of {counted(model.n_features_in_, 'column')}"
-    if shape:
-        what = f"{counted(count, 'picture')} of {shape[1]} × {shape[0]} pixels"
+    what = amount(count, shape or (model.n_features_in_,))
     lines = [
         f"Compressed {what} to {counted(size, 'number')} each.",
         f"That keeps {percent(rebuilt.share)} of the variance.",

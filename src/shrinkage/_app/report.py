@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from shrinkage import plot
 from shrinkage._app.denoise_report import model_sections
 from shrinkage._app.page import Page, Section, write_page
-from shrinkage._app.verdict import facts, figure, percent, sentences
+from shrinkage._app.verdict import facts, figure, percent, sentences, span
 from shrinkage._cells.headers import counted
 from shrinkage._core.certificate import Certificate
 from shrinkage._errors import InputError
@@ -59,14 +59,14 @@ def proof(certificate: Certificate, subject: str = "The fit") -> Section:
     return Section("Proof of the fit", text + verdict + limit)
 
 
-def training_section(model: Any, heading: str = "How the network learned") -> Section:
+def training_section(model: Any) -> Section:
     text = (
         "The loss as the network went over its rows again and again. The weights that did best on "
         "the rows held out were kept."
     )
     if model.history_.best == 0:
         text += " Training did not improve on its start, the best linear map."
-    return Section(heading, text, partial(plot.history, model))
+    return Section("How the network learned", text, partial(plot.history, model))
 
 
 def component_sections(model: Any) -> list[Section]:
@@ -174,8 +174,7 @@ def _estimator_page(model: Any) -> Page:
         ("code's length", "code_"),
     ):
         if (value := getattr(model, attribute, None)) is not None:
-            ends = dict.fromkeys(figure(end) for end in (np.min(value), np.max(value)))
-            verdict.append(f"Its {label} is {' to '.join(ends)}.")
+            verdict.append(f"Its {label} is {span(value)}.")
     residuals = getattr(model, "loo_residuals_", np.nan)
     if not is_classifier(model) and np.isfinite(residuals).all():
         error = figure(float(np.sqrt(np.mean(np.square(residuals)))))

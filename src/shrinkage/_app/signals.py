@@ -4,16 +4,18 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from shrinkage._app.measurements import as_fitted, as_floats, measured, measures_of, note_on, stem
+from shrinkage._app.measurements import as_fitted, as_floats, measured, measures_of, notes_on, stem
 from shrinkage._cells.headers import counted
 from shrinkage._cells.numbers import spell_like
 from shrinkage._core.arrays import Host
 from shrinkage._errors import InputError
+from shrinkage._estimators.intake import Measure
 from shrinkage._io.tables import Table
 
 _SHORTEST, _FEWEST_TO_SCREEN = 8, 10
@@ -42,10 +44,8 @@ def choose_signals(
     elif wide:
         outside = [name for name in names if family and stem(name) != commonest]
         reasons = dict.fromkeys(outside, "is not part of the signal")
-    for reason in filter(None, dict.fromkeys(reasons.values())):
-        group = [name for name in reasons if reasons[name] == reason]
-        notes.append(note_on(group, _VERB, reason))
-        inputs = inputs.drop(columns=group)
+    notes += notes_on(reasons, _VERB)
+    inputs = inputs.drop(columns=[name for name, reason in reasons.items() if reason])
     if layout == "columns" and count < 2 * _SHORTEST:
         raise InputError(f"A signal takes at least {2 * _SHORTEST} rows, not {count}.")
     if inputs.empty:
@@ -106,10 +106,15 @@ class DenoisedTable:
     after: pd.DataFrame
 
     @classmethod
-    def of(cls, model: Any, table: Table, inputs: pd.DataFrame) -> "DenoisedTable":
-        before = bridged(inputs, getattr(model, "layout", "rows"))
+    def of(
+        cls, model: Any, table: Table, inputs: pd.DataFrame, before: pd.DataFrame
+    ) -> "DenoisedTable":
         after = model.denoise(as_fitted(model, before.to_numpy()))
         return cls(table, inputs, before, pd.DataFrame(after, before.index, before.columns))
+
+    @cached_property
+    def measures(self) -> tuple[Measure, ...]:
+        return measures_of(self.inputs, self.table.spellings)
 
     def notes(self) -> list[str]:
         gaps, skipped = int(self.inputs.isna().to_numpy().sum()), len(self.inputs) - len(self.after)
@@ -121,7 +126,7 @@ class DenoisedTable:
         texts, columns = self.table.text.to_numpy().copy(), self.table.frame.columns
         values: Host = self.after.reindex(self.inputs.index).to_numpy()
         changes = np.nan_to_num(np.abs(values - self.inputs.to_numpy()))
-        for j, measure in enumerate(measures_of(self.inputs, self.table.spellings)):
+        for j, measure in enumerate(self.measures):
             if not (rows := changes[:, j] > 0).any():
                 continue
             # Rounding as coarse as the file's could put much of the noise back.

@@ -59,6 +59,11 @@ class Source:
         return folder
 
 
+def require_present(path: Path) -> None:
+    if not path.expanduser().exists():
+        raise InputError(f"There is no file or folder {path}. Only local files are read.")
+
+
 def check_destination(path: Path, inputs: Iterable[Path]) -> None:
     """Refuse, before the work starts, an output that cannot or must not be written."""
     for source in (source.expanduser() for source in inputs):

@@ -28,6 +28,18 @@ def figure(value: float) -> str:
     return f"{value:,.0f}" if 999.5 <= abs(value) < 1e12 else f"{value:.3g}"
 
 
+def span(values: Any) -> str:
+    """The least to the greatest, or one figure if they look the same."""
+    return " to ".join(dict.fromkeys(figure(end) for end in (np.min(values), np.max(values))))
+
+
+def amount(count: int, shape: tuple[int, ...]) -> str:
+    """So many rows or pictures, each of this shape."""
+    if len(shape) > 1:
+        return f"{counted(count, 'picture')} of {shape[1]} × {shape[0]} pixels"
+    return f"{counted(count, 'row')} of {counted(shape[0], 'column')}"
+
+
 def percent(share: float) -> str:
     """Never rounded to all or nothing."""
     if 0.9995 <= share < 1 or 0 < share < 0.0005:

@@ -45,11 +45,16 @@ def pieces(pictures: Host, area: int) -> Host:
     return np.moveaxis(cut, 3, -1).reshape(-1, *size, pictures.shape[3])
 
 
+def spread_over(pictures: Host, cells: int, fewest: int = 1) -> Host:
+    """Whole pictures, evenly spread, with up to this many cells in all."""
+    return pictures[evenly(len(pictures), max(cells // pictures[0].size, fewest))]
+
+
 def at_most(pictures: Host, cells: int) -> Host:
     """Evenly spread pictures or, of very large ones, pieces."""
     if pictures[0].size > cells // 2:
         pictures = pieces(pictures[evenly(len(pictures), 8)], cells // 32 // pictures.shape[3])
-    return pictures[evenly(len(pictures), max(cells // pictures[0].size, 1))]
+    return spread_over(pictures, cells)
 
 
 def by_tiles(work: Callable[[Host], Host], pictures: Host, area: int, reach: Size) -> Host:

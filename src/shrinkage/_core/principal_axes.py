@@ -25,7 +25,7 @@ from shrinkage._core.krylov import RESOLVABLE, TRUSTED, leading_eigenpairs
 from shrinkage._core.linalg import eigh, gram
 from shrinkage._core.resources import parallel_map, parallel_reduce
 from shrinkage._core.rows import Centred, Rows, centre_on
-from shrinkage._core.summaries import Moments, Totals, Triangle, centred
+from shrinkage._core.summaries import Moments, Totals, Triangle, centred, totals_of
 from shrinkage._core.varying import moments_of, rough_moments_of
 
 # Whether the caller can do without the digits of the values past the first `strong`.
@@ -206,7 +206,7 @@ def leading_axes(
         totals, whole, _ = centred(rows)
     else:
         blocks = row_blocks(count, width, 32)
-        totals = parallel_reduce(lambda b: centred(rows[b])[0], lambda a, b: a.merge(b)[0], blocks)
+        totals = totals_of(rows, blocks)
     multipliers = totals.multipliers(scale)
     Z, column = whole and whole.scaled(multipliers), multipliers[:, None]
     by_rows = Z is not None and count < width

@@ -166,3 +166,8 @@ class Triangle:
         """‖R‖² for each target and ZᵀR, where R = Yc − Z coef."""
         residual = self.rotated - self.root @ coef
         return column_squares(residual) + self.outside, self.root.T @ residual
+
+
+def totals_of(rows: Rows, blocks: list[slice]) -> Totals:
+    """A block at a time, so that the rows are never all copied."""
+    return parallel_reduce(lambda b: centred(rows[b])[0], lambda a, b: a.merge(b)[0], blocks)

@@ -1,6 +1,5 @@
 """A two-layer ReLU network that is found by a convex program."""
 
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +11,7 @@ from shrinkage._core.search import Settings
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.fitting import warn_if_short
-from shrinkage._estimators.searching import every_row, search_folds, strength
+from shrinkage._estimators.searching import every_row, iterative_strength, search_folds
 from shrinkage._estimators.supervised import Supervised
 
 
@@ -108,14 +107,10 @@ class ConvexNetworkRegressor(MultiOutputMixin, RegressorMixin, Supervised):
         return self._model.predict(X)
 
     def _request(self) -> Settings:
-        request = strength(self.alpha, self.alphas)
+        request = iterative_strength(self.alpha, self.alphas, self.tol, self.max_iter)
         if request.alpha == 0 or (request.alphas is not None and np.any(request.alphas == 0)):
             raise InputError(
                 "alpha must be above 0: without weight decay, endless networks fit equally well. "
                 "A small alpha gives nearly the one of least norm."
             )
-        return replace(
-            request,
-            tol=settings.number("tol", self.tol),
-            max_iter=settings.whole_number("max_iter", self.max_iter),
-        )
+        return request

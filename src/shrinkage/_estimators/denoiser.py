@@ -11,10 +11,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from shrinkage._cells.headers import counted
 from shrinkage._core.arrays import Host
 from shrinkage._core.clipping import Limits
-from shrinkage._core.frames import evenly
+from shrinkage._core.patches import spread_over
 from shrinkage._errors import DataWarning, InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.fitting import forget
+from shrinkage._estimators.intake import pictures_like
 from shrinkage._estimators.supervised import FLOATS
 from shrinkage._estimators.trained import device_named, interruption
 from shrinkage._networks.autoencoding import saturation
@@ -85,7 +86,7 @@ class Denoiser(BaseEstimator):
     def _misleads(self, fit: DenoisingFit, noisy: Host) -> bool:
         if any(curve.interrupted for curve in fit.curves.values()):
             return False
-        some = noisy[evenly(len(noisy), max(MOST_TO_JUDGE // noisy[0].size, 1))]
+        some = spread_over(noisy, MOST_TO_JUDGE)
         return fit.denoising.predict(some).strangeness > _USUAL_CHANGE[1]
 
     def _doubts(self) -> list[str]:
@@ -115,8 +116,8 @@ class Denoiser(BaseEstimator):
             model.is_local and pictures.shape[3] == self._shape[2]
         ):
             raise InputError(
-                f"These are {_described(pictures.shape[1:])}, but the model was made for "
-                f"{_described(self._shape)}."
+                f"These are {pictures_like(pictures.shape[1:])}, but the model was made for "
+                f"{pictures_like(self._shape)}."
             )
         done, remarks = model.predict(pictures), []
         if not _USUAL_CHANGE[0] < done.strangeness < _USUAL_CHANGE[1]:
@@ -157,7 +158,3 @@ class Denoiser(BaseEstimator):
         self.notes_.append(f"Many values are exactly {piles}: the noise is taken as clipped there.")
         low, high = float(pictures.min()), float(pictures.max())
         return max(ends[0], low - 10 * (high - low)), min(ends[1], high + 10 * (high - low))
-
-
-def _described(shape: tuple[int, ...]) -> str:
-    return f"{shape[1]} × {shape[0]} {'grey' if shape[2] == 1 else 'colour'} pictures"

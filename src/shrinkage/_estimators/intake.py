@@ -55,3 +55,8 @@ class Intake:
     shape: tuple[int, ...] | None = None
     filler: Factors | None = None
     pixels: str = ""
+
+
+def pictures_like(shape: tuple[int, ...]) -> str:
+    colour = "grey" if shape[2:] in ((), (1,)) else "colour"
+    return f"{shape[1]} × {shape[0]} {colour} pictures"

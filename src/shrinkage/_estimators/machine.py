@@ -48,11 +48,6 @@ class MachineModel(KernelSettings, Supervised):
         return X if self._is("linear") else self._for_kernel(X), y
 
     @property
-    def _separates(self) -> bool:
-        """Whether it only looks for a boundary, so that its history counts mistakes."""
-        return False
-
-    @property
     def _scales(self) -> bool:
         return settings.flag("scale", self.scale)
 

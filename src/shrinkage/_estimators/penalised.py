@@ -1,6 +1,5 @@
 """Regression with a penalty that removes whole directions or whole groups of inputs."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,7 +15,12 @@ from shrinkage._core.rows import Rows
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.fitting import warn_if_short
-from shrinkage._estimators.searching import SearchingRegressor, every_row, rank_cap, strength
+from shrinkage._estimators.searching import (
+    SearchingRegressor,
+    every_row,
+    iterative_strength,
+    rank_cap,
+)
 
 
 class PenalisedRegressor(SearchingRegressor):
@@ -27,11 +31,7 @@ class PenalisedRegressor(SearchingRegressor):
         return settings.is_auto(self.alpha)
 
     def _fit(self, rows: Rows, folds: list[Fold], kept: Host, count: int) -> tuple[Host, Host]:
-        request = replace(
-            strength(self.alpha, self.alphas),
-            tol=settings.number("tol", self.tol),
-            max_iter=settings.whole_number("max_iter", self.max_iter),
-        )
+        request = iterative_strength(self.alpha, self.alphas, self.tol, self.max_iter)
         scale, dtype = settings.flag("scale", self.scale), rows.X.dtype
         fit = fit_penalised(rows, self._penalty(), request, folds, scale)
         self.alpha_, self.n_iter_ = fit.alpha, max(fit.certificate.iterations, 1)

@@ -104,10 +104,6 @@ def _fit(task: Task, template: Any, positions: Host) -> Any:
     return model
 
 
-def _separates(model: Any) -> bool:
-    return getattr(model, "_separates", False)
-
-
 def _held_out_scores(task: Task, template: Any, fold: Fold, whole: Any) -> Host:
     rows, train = task.rows, fold.training_rows(len(task.rows))
     if not is_classifier(template):
@@ -117,7 +113,7 @@ def _held_out_scores(task: Task, template: Any, fold: Fold, whole: Any) -> Host:
     if seen.sum() > 1:
         model = _fit(task, template, train)
         decisions = model._scores(rows.X[fold.test])
-        if _separates(model):
+        if model._separates:
             some = rows.X[train[:: len(train) // 500 + 1]]  # A rule's scale is arbitrary.
             decisions *= np.abs(whole._scores(some)).mean() / (
                 np.abs(model._scores(some)).mean() or 1
@@ -132,7 +128,7 @@ def _notes(model: Any, template: Any) -> tuple[str, ...]:
         return (interruption(model.history_),)
     if isinstance(model, NetworkModel) and model.epochs != template.epochs:
         return ("Measuring the error was interrupted, so the model may be better than it says.",)
-    if _separates(model) and model.history_.loss.min() > 0:
+    if model._separates and model.history_.loss.min() > 0:
         return (
             "The rule did not separate the classes, so its best attempt was kept. Where classes "
             "overlap, --model margin with the hinge or logistic loss does better.",

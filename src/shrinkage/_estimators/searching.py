@@ -1,5 +1,6 @@
 """What the linear models that refit on folds have in common."""
 
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
 
@@ -45,6 +46,14 @@ def strength(alpha: Any, alphas: Any) -> Settings:
     if np.ndim(alpha) > 0:
         raise InputError("This penalty ties the targets together, so alpha must be one number.")
     return Settings(settings.number("alpha", alpha, zero=True))
+
+
+def iterative_strength(alpha: Any, alphas: Any, tol: Any, max_iter: Any) -> Settings:
+    return replace(
+        strength(alpha, alphas),
+        tol=settings.number("tol", tol),
+        max_iter=settings.whole_number("max_iter", max_iter),
+    )
 
 
 def rank_cap(rank: Any) -> int | None:

@@ -22,6 +22,11 @@ class Supervised(BaseEstimator):
     _flat: bool
     _sparse_format: str | bool = "csr"
 
+    @property
+    def _separates(self) -> bool:
+        """Whether it only looks for a boundary, so that its history counts mistakes."""
+        return False
+
     def _training_rows(self, X: Any, y: Any, sample_weight: Any) -> tuple[Rows, Rows, Host, Host]:
         """Begins a fit. Gives all the rows, the rows that count, y, and those rows' positions."""
         forget(self)

@@ -40,9 +40,12 @@ class Pixels:
     matrix: Host
     names: list[str]
     shape: tuple[int, ...]
-    notes: list[str]
     dtype: np.dtype
     clip: Clip
+
+    @property
+    def notes(self) -> list[str]:
+        return list(self.clip.notes)
 
     @property
     def pictures(self) -> Host:
@@ -71,4 +74,4 @@ def read_pixels(path: Path) -> Pixels:
             rows.append(frame)
     matrix = np.array(rows, np.float32).reshape(len(rows), -1)
     names = [clip.label(position) for position in range(len(rows))]
-    return Pixels(matrix, names, rows[0].shape, list(clip.notes), rows[0].dtype, clip)
+    return Pixels(matrix, names, rows[0].shape, rows[0].dtype, clip)

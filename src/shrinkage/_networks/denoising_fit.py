@@ -10,7 +10,6 @@ from shrinkage._core import noise_level, patches
 from shrinkage._core.arrays import Host, row_blocks
 from shrinkage._core.clipping import Clipping, Limits
 from shrinkage._core.folds import Fold
-from shrinkage._core.frames import evenly
 from shrinkage._core.noise_screen import Screen
 from shrinkage._core.search import Settings
 from shrinkage._networks.autoencoding import Recipe, fit_convolutional, fit_dense
@@ -93,7 +92,7 @@ def fit_denoiser(
 
 
 def _some(pictures: Host) -> Host:
-    return pictures[evenly(len(pictures), max(_MOST_TO_LEARN // pictures[0].size, 2))]
+    return patches.spread_over(pictures, _MOST_TO_LEARN, fewest=2)
 
 
 def _unclipped(Z: Host, given: Clipping, known: bool) -> tuple[PatchFilter | None, Host, Host]:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from shrinkage._core.arrays import Host, row_blocks, spans
 from shrinkage._core.clipping import Limits
 from shrinkage._core.patches import by_tiles
 from shrinkage._core.principal_axes import unlabelled
-from shrinkage._core.summaries import centred
+from shrinkage._core.summaries import totals_of
 from shrinkage._networks import require_torch
 from shrinkage._networks.layout import Layers, Shape, as_picture, reach
 
@@ -31,8 +31,7 @@ class Scaling:
         """With a spread for `each` column, or one for them all. `constant` is that of no spread."""
         matrix = X.reshape(-1, X.shape[-1])
         rows = unlabelled(matrix, weights if weights is None else weights.repeat(X[0, ..., 0].size))
-        parts = (centred(rows[block])[0] for block in row_blocks(*matrix.shape))
-        totals = reduce(lambda first, second: first.merge(second)[0], parts)
+        totals = totals_of(rows, row_blocks(*matrix.shape))
         variances = totals.multipliers(False) * totals.x_squares / totals.weight
         spread = np.sqrt(variances if each else np.full_like(variances, variances.mean()))
         return cls(totals.x_mean, np.where(spread > 0, spread, constant))
