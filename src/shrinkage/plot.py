@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from shrinkage._core.devices import brought_home
 from shrinkage._errors import InputError
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ def _label(text: object, most: int = 32) -> str:
 def _result(model: Any, name: str, wanted: str) -> Any:
     if (value := getattr(model, name, None)) is None:
         raise InputError(f"This figure needs {wanted}, which this {type(model).__name__} is not.")
-    return value
+    return brought_home(value)
 
 
 def held_out(model: Any, ax: "Axes | None" = None, *, target: int = 0) -> "Axes":
@@ -143,7 +144,7 @@ def spectrum(model: Any, ax: "Axes | None" = None) -> "Axes":
 
 def components(model: Any, ax: "Axes | None" = None) -> "Axes":
     """A reducer's first directions: as pictures, as bars for a few columns, or as curves."""
-    directions = getattr(model, "decoder_", None)
+    directions = brought_home(getattr(model, "decoder_", None))
     if directions is None:
         directions = _result(model, "components_", "a fitted reducer")
     if shape := getattr(getattr(model, "_intake", None), "shape", None):

@@ -17,6 +17,7 @@ from shrinkage._core.landmarks import LandmarkBasis, fit_landmarks
 from shrinkage._core.large_kernel import Plan, fit_large
 from shrinkage._core.partition import partition
 from shrinkage._core.rows import Rows
+from shrinkage._core.scattered import Scattered
 from shrinkage._core.selection import Request
 
 KERNEL = Kernel("exponential", 2.0)
@@ -54,12 +55,12 @@ def on_landmarks(rows, chosen, train, target):
 def test_landmarks_bracket_the_optimum(rng, monkeypatch, intercept, most_iterations):
     monkeypatch.setattr(landmarks, "_MOST_ITERATIONS", most_iterations)
     rows = example(rng, intercept=intercept)
-    basis = LandmarkBasis.of(KernelProblem.of(rows, KERNEL), 20, rng)
-    fit = fit_landmarks(rows, basis, ALPHA, [])
+    basis = LandmarkBasis.of(rows, KERNEL, 20, rng)
+    fit = fit_landmarks(Scattered.whole(rows), basis, ALPHA)
     least = sum(on_landmarks(rows, basis.positions, slice(None), t)[0] for t in (0, 1))
     assert fit.certificate.lower_bound <= least <= fit.certificate.objective
     assert fit.certificate.converged == (most_iterations == 200)
-    assert_allclose(rows.Y - fit.expansion.predict(rows.X), fit.residuals[:, 0], atol=1e-9)
+    assert_allclose(rows.Y - fit.expansion.predict(rows.X), fit.residuals.item[:, 0], atol=1e-9)
 
 
 @pytest.mark.parametrize("name", FOLDS)

@@ -17,6 +17,7 @@ from shrinkage._cells.headers import counted
 from shrinkage._core.certificate import Certificate
 from shrinkage._errors import InputError
 from shrinkage._estimators.denoiser import Denoiser
+from shrinkage._estimators.placement import at_home
 from shrinkage._estimators.table import TableModel
 from shrinkage._estimators.trained import NetworkModel
 from shrinkage._io.atomic import write_files
@@ -42,7 +43,7 @@ def report(model: Any, path: str | os.PathLike[str]) -> None:
 def describe(model: Any, data_name: str | None = None) -> Page:
     if isinstance(model, TableModel):
         return _table_page(model, data_name)
-    return _estimator_page(model)
+    return _estimator_page(at_home(model))
 
 
 def proof(certificate: Certificate, subject: str = "The fit") -> Section:

@@ -4,6 +4,7 @@ Anything with a side of n rows or d columns lives on the caller's device. Row po
 and losses are small, and are NumPy arrays on the host.
 """
 
+from contextvars import ContextVar
 from typing import Any, TypeAlias
 
 import array_api_compat
@@ -18,9 +19,29 @@ Index: TypeAlias = slice | Host
 EPS = float(np.finfo(np.float64).eps)
 TINY = float(np.finfo(np.float64).tiny)
 
+# Starting an operation costs a GPU as long as working through a block that suits a CPU's cache.
+_DEVICE_STRETCH = 128
+
+# An array on the device at work, if any: see `devices.working_on`.
+working_device: ContextVar[Array | None] = ContextVar("working_device", default=None)
+
 
 def on_host(array: Array) -> bool:
     return isinstance(array, np.ndarray | np.generic) or sparse.issparse(array)
+
+
+def on_device(array: Array) -> bool:
+    """A torch, CuPy or array-api-strict array. The solvers need arrays that can be changed."""
+    return (
+        array_api_compat.is_torch_array(array)
+        or array_api_compat.is_cupy_array(array)
+        or type(array).__module__.startswith("array_api_strict")
+    )
+
+
+def on_cluster(array: Array) -> bool:
+    """A Dask array or frame."""
+    return hasattr(type(array), "__dask_graph__")
 
 
 def namespace(array: Array) -> Any:
@@ -33,9 +54,19 @@ def _device(array: Array) -> Any:
 
 def like(values: Any, reference: Array) -> Array:
     """Host values, with their dtype, on the reference's device."""
-    if on_host(reference):
+    if not on_device(reference):
         return np.asarray(values)
-    return namespace(reference).asarray(np.array(values), device=_device(reference))
+    return namespace(reference).asarray(np.array(values, order="C"), device=_device(reference))
+
+
+def moved(array: Array, reference: Array) -> Array:
+    """An array from anywhere, on the reference's device."""
+    if not on_device(array):
+        return like(array, reference) if on_device(reference) else array
+    if not on_device(reference):
+        return to_host(array)
+    there = namespace(array) is namespace(reference) and _device(array) == _device(reference)
+    return array if there else like(to_host(array), reference)
 
 
 def full(shape: int | tuple[int, ...], value: float, reference: Array) -> Array:
@@ -50,7 +81,11 @@ def identity(size: int, reference: Array) -> Array:
 
 
 def to_host(array: Array) -> Host:
-    return np.asarray(array) if on_host(array) else np.from_dlpack(array, device="cpu")
+    if not on_device(array):
+        return np.asarray(array)
+    if array_api_compat.is_torch_array(array):
+        return array.detach().cpu().numpy()
+    return array.get() if hasattr(array, "get") else np.from_dlpack(array, device="cpu")
 
 
 def as_float64(array: Array) -> Array:
@@ -58,6 +93,16 @@ def as_float64(array: Array) -> Array:
         return array.astype(np.float64, copy=False)
     xp = namespace(array)
     return xp.astype(array, xp.float64, copy=False)
+
+
+def cast(array: Array, dtype: Any) -> Array:
+    if not on_device(array):
+        return array.astype(dtype, copy=False)
+    return namespace(array).astype(array, dtype, copy=False)
+
+
+def copy_of(array: Array) -> Array:
+    return namespace(array).asarray(array, copy=True) if on_device(array) else array.copy()
 
 
 def as_type_of(array: Array, reference: Array) -> Array:
@@ -102,6 +147,11 @@ def spans(count: int, size: int) -> list[slice]:
     return [slice(count * i // pieces, count * (i + 1) // pieces) for i in range(pieces)]
 
 
+def stretch() -> int:
+    """How many times larger than on the host a block should be."""
+    return 1 if working_device.get() is None else _DEVICE_STRETCH
+
+
 def row_blocks(rows: int, width: int, fewest: int = 256) -> list[slice]:
     """Blocks of rows that stay in cache, but are tall enough for efficient products."""
-    return spans(rows, max(fewest, 2**17 // max(width, 1)))
+    return spans(rows, max(fewest, 2**17 * stretch() // max(width, 1)))

@@ -6,24 +6,26 @@ from dataclasses import replace
 
 import numpy as np
 
-from shrinkage._core.arrays import Host, to_host
+from shrinkage._core.arrays import Array, Host, to_host
+from shrinkage._core.draws import draw
 from shrinkage._core.evidence import Hyperparameters, learn_bandwidths
 from shrinkage._core.folds import Fold, restrict
 from shrinkage._core.kernel_ridge import KernelProblem, search
 from shrinkage._core.kernels import RADIAL, Kernel
 from shrinkage._core.resources import parallel_map
-from shrinkage._core.rows import Rows
+from shrinkage._core.scattered import AnyRows
 from shrinkage._core.selection import Request
-from shrinkage._core.summaries import centred
+from shrinkage._core.summaries import merge_totals, totals_of
 
 BLOCK_ROWS = 1000
 _WIDEST_STEP = 8
 
 
-def spreads(rows: Rows) -> Host:
-    """Each column's weighted deviation; 0 for a constant one."""
-    totals = centred(replace(rows, intercept=True))[0]
-    return np.sqrt(to_host(totals.x_squares * totals.multipliers(False)) / totals.weight)
+def middle_and_spreads(rows: AnyRows) -> tuple[Array, Host]:
+    """Each column's weighted mean and deviation, which is 0 for a constant one."""
+    totals = rows.reduce(lambda part: totals_of(replace(part, intercept=True)), merge_totals)
+    variances = to_host(totals.x_squares * totals.multipliers(False)) / totals.weight
+    return totals.x_mean, np.sqrt(variances)
 
 
 def natural_bandwidth(deviations: Host, name: str) -> float:
@@ -42,30 +44,32 @@ def sample_blocks(count: int, blocks: int, size: int, rng: np.random.Generator) 
     """Up to `blocks` random sets of `size` row positions, which overlap only if they must."""
     if count <= 1.2 * size:
         return [np.arange(count)]
-    order = rng.permutation(count)
     blocks = min(blocks, -(-count // size))
+    order = draw(count, min(count, blocks * size), rng)
     starts = np.linspace(0, min(count, blocks * size) - size, blocks).astype(int)
     return [np.sort(order[start : start + size]) for start in starts]
 
 
-def per_feature(rows: Rows, name: str, samples: Sequence[Host], start: Host) -> Hyperparameters:
-    origin = rows.X[0, :]
-    blocks = [replace(rows[sample], X=rows[sample].X - origin) for sample in samples]
+def per_feature(rows: AnyRows, name: str, samples: Sequence[Host], start: Host) -> Hyperparameters:
+    blocks = [rows[sample] for sample in samples]
+    blocks = [replace(block, X=block.X - blocks[0].X[0, :]) for block in blocks]
     return learn_bandwidths(blocks, RADIAL[name], start)
 
 
-def stretch_by_held_out_loss(rows: Rows, kernel: Kernel, request: Request, sample: Host) -> float:
+def stretch_by_held_out_loss(
+    rows: AnyRows, kernel: Kernel, request: Request, sample: Host
+) -> float:
     """The multiple of the kernel's bandwidths that does best on a sample."""
     folds: Sequence[Fold] | None = None
     if request.folds:
         folds = restrict(request.folds, sample, len(rows)) or None
-    rows = rows[sample]
+    sampled = rows[sample]
     alphas = request.alphas if request.alpha is None else np.unique(request.alpha)
     request = Request(alphas=alphas, folds=folds, per_target=request.per_target)
 
     def trial(step: float) -> float:
         scaled = replace(kernel, bandwidth=kernel.bandwidth * 2**step)
-        choice = search(KernelProblem.of(rows, scaled), request)[0]
+        choice = search(KernelProblem.of(sampled, scaled), request)[0]
         return 0.0 if choice.path is None else float(choice.path.loss.min(axis=0).mean())
 
     return 2 ** _descend(trial)

@@ -64,17 +64,24 @@ class Group:
 
 @dataclass(frozen=True)
 class TallBasis:
-    """U = √w (X − mean) whitener, computed block by block and never stored."""
+    """U = √w (X − mean) whitener, computed block by block and never stored.
 
-    rows: Rows
+    Scattered rows are left out of it: each piece puts its own in.
+    """
+
+    rows: Rows | None
     totals: Totals
     whitener: Array
     projected: Array
     rounding: float
 
+    def _some(self, index: Index) -> Rows:
+        assert self.rows is not None
+        return self.rows[index]
+
     def _parts(self, index: Index) -> tuple[Array, Array, Array]:
         """U, PY and the intercept's unit vector on some rows."""
-        rows, totals = self.rows[index], self.totals
+        rows, totals = self._some(index), self.totals
         vectors = centre_on(rows.X, totals.x_mean, rows.weights).times(self.whitener)
         outside = centre_on(rows.Y, totals.y_mean, rows.weights).dense()
         outside -= vectors @ self.projected
@@ -86,8 +93,8 @@ class TallBasis:
         xp, (width, rank) = namespace(self.whitener), self.whitener.shape
         y_squares = self.totals.y_squares
         if (
-            sparse.issparse(self.rows.X)
-            or len(self.rows) * width * rank < _SINGLE_WORK
+            sparse.issparse(self._some(slice(1)).X)
+            or self.totals.count * width * rank < _SINGLE_WORK
             or self.rounding > 32 * EPS * _SINGLE_CONDITION
             or not 1e-25 < float(xp.max(xp.abs(self.whitener))) < 1e25
             or float(xp.max(self.totals.x_squares)) > 1e50
@@ -97,7 +104,7 @@ class TallBasis:
         return xp.astype(self.whitener, xp.float32), self.whitener @ self.projected
 
     def _single_block(self, index: Index, whitener: Array, coef: Array) -> Block:
-        rows, totals, xp = self.rows[index], self.totals, namespace(coef)
+        rows, totals, xp = self._some(index), self.totals, namespace(coef)
         Z = centre_on(rows.X, totals.x_mean, rows.weights).dense()
         outside = centre_on(rows.Y, totals.y_mean, rows.weights).dense()
         outside -= Z @ coef

@@ -1,20 +1,27 @@
 """Learning a `Cleaner` from dirty rows, starting from their convex low-rank part."""
 
 import math
+import operator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from shrinkage._core.arrays import Host, column_squares, row_squares
+from shrinkage._core.arrays import Array, Host, column_squares, on_cluster, row_squares
 from shrinkage._core.cleaning import CellJudge, Cleaner, roughness, row_distances, standardise
+from shrinkage._core.cluster import pieces_of
 from shrinkage._core.conditional import MOST_COLUMNS, Covariance
+from shrinkage._core.devices import brought_home
+from shrinkage._core.draws import uniform_from
 from shrinkage._core.factors import FactorRows, Factors, Model
 from shrinkage._core.linalg import eigh, gram
+from shrinkage._core.pieces import add_each
 from shrinkage._core.tails import FLAG, Margins, column_quantiles, tail_limits
 
 # In squared deviations. The convex solver's tolerance cannot tell smaller noise from none.
 _LEAST_NOISE = 1e-6
 _ROUNDS = 4
+_MOST_FETCHED_CELLS = 2**25
 
 
 @dataclass(frozen=True)
@@ -189,26 +196,38 @@ def _recall(cleaner: Cleaner, X: Host, deviations: Host, rng: np.random.Generato
     return float(found.sum() / max(np.isfinite(X[rows, columns]).sum(), 1))
 
 
-def _rows_to_learn_from(X: Host, rng: np.random.Generator) -> Host | slice:
+def _observed_counts(piece: tuple[int, Host, Host]) -> tuple[int, Host]:
+    observed = ~np.isnan(piece[1])
+    return int(np.count_nonzero(observed.any(axis=1))), observed.sum(axis=0)
+
+
+def _drawn(
+    share: float, chances: Host, seed: int, piece: tuple[int, Host, Host]
+) -> list[tuple[Host, Host]]:
+    start, X, low_rank = piece
+    observed, draws = ~np.isnan(X), uniform_from(start, len(X), seed)
+    chosen = observed.any(axis=1) & (draws < share)
+    for column in np.flatnonzero(chances > share) if share < 1 else ():
+        chosen |= observed[:, column] & (draws < chances[column])
+    return [(X, low_rank) if chosen.all() else (X[chosen], low_rank[chosen])]
+
+
+def _rows_to_learn_from(X: Array, low_rank: Array, seed: int) -> list[Host]:
     """A sample of a tall table, with extra rows for the columns that are nearly all gaps."""
-    observed, width = ~np.isnan(X), X.shape[1]
-    chosen = observed.any(axis=1)
+    pieces, width = pieces_of(*brought_home((X, low_rank))), X.shape[1]
+    count, seen = pieces.reduce(_observed_counts, add_each)
     wanted = max(20 * width, min(20_000, 2**20 // width))
-    if (count := np.count_nonzero(chosen)) > wanted:
-        chances = np.maximum(wanted / count, 200 / np.maximum(observed.sum(axis=0), 1))
-        draws = rng.random(len(X))
-        chosen &= draws < wanted / count
-        for column in np.flatnonzero(chances > wanted / count):
-            chosen |= observed[:, column] & (draws < chances[column])
-    return slice(None) if chosen.all() else np.flatnonzero(chosen)
+    if on_cluster(X):
+        wanted = min(wanted, max(_MOST_FETCHED_CELLS // width, 50))
+    chances = min(200, wanted) / np.maximum(seen, 1)
+    parts = pieces.reduce(partial(_drawn, wanted / count, chances, seed), operator.add)
+    return list(parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True)))
 
 
-def fit_cleaning(X: Host, low_rank: Host, margins: Margins, seed: int) -> Cleaning:
-    """X has NaN in its gaps, and `low_rank` is in its units."""
-    rng = np.random.default_rng(seed)
-    rows = _rows_to_learn_from(X, rng)
-    X = X[rows]
-    sample, fitted = _Sample(X, margins), standardise(low_rank[rows], margins)[0]
+def fit_cleaning(X: Array, low_rank: Array, margins: Margins, seed: int) -> Cleaning:
+    """X, wherever it is, has NaN in its gaps, and `low_rank` is in its units."""
+    rng, (X, low_rank) = np.random.default_rng(seed), _rows_to_learn_from(X, low_rank, seed)
+    sample, fitted = _Sample(X, margins), standardise(low_rank, margins)[0]
     (count, width), optimism = X.shape, 1.0
     model: Model
     if width <= MOST_COLUMNS and count >= 5 * width:

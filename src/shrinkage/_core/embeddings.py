@@ -140,7 +140,7 @@ def landmarks(problem: KernelProblem, count: int, rng: np.random.Generator) -> E
     rows = problem.rows
     job = f"A kernel fit on {len(rows):,} rows and {count:,} landmarks"
     require_memory(1.2 * len(rows) * min(count, len(rows)), job, "Use a smaller n_landmarks.")
-    basis = LandmarkBasis.of(problem, count, rng, every_row=True)
+    basis = LandmarkBasis.of(rows, problem.anchors.kernel, count, rng, every_row=True)
 
     def machine(coef: Host, intercept: Host) -> Machine:
         dual = np.zeros((len(rows), coef.shape[1]))

@@ -11,19 +11,21 @@ from scipy import sparse
 from shrinkage._core.arrays import (
     EPS,
     Array,
+    Host,
     column_squares,
     full,
     identity,
     namespace,
     reciprocal,
-    row_blocks,
     take,
     to_host,
 )
 from shrinkage._core.bases import Basis, StoredBasis, TallBasis, diagonalise
 from shrinkage._core.linalg import LARGEST_EIGENPROBLEM, eigh, graded_svd, svd
-from shrinkage._core.resources import parallel_reduce, require_memory
+from shrinkage._core.pieces import add_each
+from shrinkage._core.resources import require_memory
 from shrinkage._core.rows import Centred, Rows, centre_on
+from shrinkage._core.scattered import AnyRows, Scattered, over_blocks
 from shrinkage._core.spectrum import Spectrum
 from shrinkage._core.summaries import Moments, Totals, Triangle, centred
 from shrinkage._core.varying import moments_of
@@ -82,22 +84,29 @@ def _no_misfit(coef: Array) -> tuple[Array, Array]:
     raise AssertionError("This factorisation has let go of its rows.")
 
 
-def factorise(rows: Rows, scale: bool = False, multipliers: Array | None = None) -> Factorisation:
+def factorise(
+    rows: AnyRows, scale: bool | Host = False, multipliers: Array | None = None
+) -> Factorisation:
     """`multipliers` imposes another fit's scaling of the columns."""
-    count, width = rows.X.shape
-    require_room(count, width, sparse.issparse(rows.X))
-    if count <= width:
-        return _wide(rows, scale, multipliers)
-    moments = moments_of(rows)
-    chosen = scaling(moments.totals, scale, multipliers)
-    tall = _from_moments(moments, chosen, rows) or from_triangle(Triangle.of(rows), chosen)
-    spectrum, xp = tall.spectrum, namespace(rows.Y)
-    whitener = chosen[:, None] * tall.directions.mix / xp.sqrt(spectrum.values)
-    basis = TallBasis(rows, tall.totals, whitener, spectrum.projected, tall.rounding)
+    here = rows if isinstance(rows, Rows) else None
+    require_room(rows)
+    if here and len(here) <= here.width:
+        return _wide(here, scale, multipliers)
+    if isinstance(rows, Scattered) and (summary := rows.summary):
+        tall = from_triangle(summary, scaling(summary.totals, scale, multipliers))
+    else:
+        moments = rows.reduce(moments_of, Moments.merge)
+        chosen = scaling(moments.totals, scale, multipliers)
+        tall = _from_moments(moments, chosen, rows) or from_triangle(
+            rows.reduce(Triangle.of, Triangle.merge), chosen
+        )
+    spectrum, xp = tall.spectrum, namespace(tall.multipliers)
+    whitener = tall.multipliers[:, None] * tall.directions.mix / xp.sqrt(spectrum.values)
+    basis = TallBasis(here, tall.totals, whitener, spectrum.projected, tall.rounding)
     return replace(tall, basis=basis)
 
 
-def scaling(totals: Totals, scale: bool, imposed: Array | None) -> Array:
+def scaling(totals: Totals, scale: bool | Host, imposed: Array | None) -> Array:
     return totals.multipliers(scale) if imposed is None else totals.multipliers(False) * imposed
 
 
@@ -116,10 +125,15 @@ def from_triangle(triangle: Triangle, multipliers: Array) -> Factorisation:
     )
 
 
-def require_room(count: int, width: int, is_sparse: bool) -> None:
-    order, job = min(count, width), f"Factorising {count:,} rows × {width:,} columns"
-    remedy = "Use fewer rows or fewer columns."
-    copies = 2 * count * width if count <= width and not is_sparse else 0
+def require_room(rows: AnyRows) -> None:
+    count, width, copies = len(rows), rows.width, 0
+    job, remedy = f"Factorising {count:,} rows × {width:,} columns", "Use fewer columns."
+    order = width
+    if isinstance(rows, Rows) and count <= width:
+        order, copies = count, 0 if sparse.issparse(rows.X) else 2 * count * width
+        remedy = "Use fewer rows."
+    elif count <= width:
+        remedy = "These rows take less room than their summary: bring them into memory."
     require_memory(7 * order**2 + copies, job, remedy)
     if order > LARGEST_EIGENPROBLEM:
         raise InputError(f"{job}: one side must be at most {LARGEST_EIGENPROBLEM:,}. {remedy}")
@@ -148,7 +162,7 @@ def _reveal_rank(
     return left[:, :rank] @ inner, left[:, rank:], values, right, float(host[0] / host[rank - 1])
 
 
-def _from_moments(moments: Moments, multipliers: Array, rows: Rows) -> Factorisation | None:
+def _from_moments(moments: Moments, multipliers: Array, rows: AnyRows) -> Factorisation | None:
     """None if the Gram matrix has lost digits that matter."""
     xp, totals = namespace(multipliers), moments.totals
     used = np.flatnonzero(to_host(multipliers))
@@ -192,14 +206,12 @@ def _from_moments(moments: Moments, multipliers: Array, rows: Rows) -> Factorisa
     )
 
 
-def _row_misfit(rows: Rows, totals: Totals, coef: Array) -> tuple[Array, Array]:
-    def of_block(block: slice) -> tuple[Array, Array]:
-        part = rows[block]
+def _row_misfit(rows: AnyRows, totals: Totals, coef: Array) -> tuple[Array, Array]:
+    def of_block(part: Rows) -> tuple[Array, Array]:
         Z = centre_on(part.X, totals.x_mean, part.weights)
         return _misfit(Z, centre_on(part.Y, totals.y_mean, part.weights).dense(), coef)
 
-    blocks = row_blocks(len(rows), rows.X.shape[1], fewest=1024)
-    return parallel_reduce(of_block, lambda a, b: (a[0] + b[0], a[1] + b[1]), blocks)
+    return over_blocks(rows, of_block, add_each, fewest=1024)
 
 
 def _misfit(Z: Centred, Y: Array, coef: Array) -> tuple[Array, Array]:
@@ -207,18 +219,16 @@ def _misfit(Z: Centred, Y: Array, coef: Array) -> tuple[Array, Array]:
     return column_squares(residual), Z.transposed_times(residual)
 
 
-def _is_null(directions: Array, rows: Rows, totals: Totals) -> bool:
+def _is_null(directions: Array, rows: AnyRows, totals: Totals) -> bool:
     """Whether the rows themselves confirm that Z directions is zero but for rounding."""
 
-    def squares(block: slice) -> Array:
-        part = rows[block]
+    def squares(part: Rows) -> Array:
         return column_squares(centre_on(part.X, totals.x_mean, part.weights).times(directions))
 
-    blocks = row_blocks(len(rows), rows.X.shape[1], fewest=1024)
-    return float(to_host(parallel_reduce(squares, operator.add, blocks)).max()) < 1e-26
+    return float(to_host(over_blocks(rows, squares, operator.add, fewest=1024)).max()) < 1e-26
 
 
-def _wide(rows: Rows, scale: bool, imposed: Array | None) -> Factorisation:
+def _wide(rows: Rows, scale: bool | Host, imposed: Array | None) -> Factorisation:
     xp = namespace(rows.Y)
     totals, Z, Y = centred(rows)
     multipliers = scaling(totals, scale, imposed)

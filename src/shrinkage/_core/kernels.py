@@ -88,7 +88,7 @@ class Kernel:
     """
 
     function: Any
-    bandwidth: Array = 1.0
+    bandwidth: Any = 1.0
     degree: int = 3
     coef0: float = 1.0
     origin: Array | None = None
@@ -100,7 +100,9 @@ class Kernel:
     def prepare(self, X: Array) -> Array:
         """Points as `between` takes them."""
         points = as_float64(X) if self.origin is None else as_float64(X) - self.origin
-        return points / self.bandwidth
+        return points / (
+            like(self.bandwidth, X) if np.ndim(self.bandwidth) else float(self.bandwidth)
+        )
 
     def between(self, S: Array, T: Array) -> Array:
         """A new matrix of the kernel's values between prepared points."""

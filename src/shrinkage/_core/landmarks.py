@@ -4,8 +4,9 @@ With the landmarks' kernel matrix LLᵀ, this is ridge on the features Φ = K(X,
 Φ is never formed for all rows: that of a sample preconditions the iterations and bounds the gap.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from operator import itemgetter
 
 import numpy as np
 import scipy.linalg
@@ -22,16 +23,19 @@ from shrinkage._core.arrays import (
     reciprocal,
     row_blocks,
     spans,
+    stretch,
     take,
     to_host,
 )
 from shrinkage._core.certificate import EXACT_FIT, Certificate, certify
-from shrinkage._core.folds import Fold
-from shrinkage._core.kernel_ridge import KernelProblem
-from shrinkage._core.kernels import Anchors, Expansion
+from shrinkage._core.draws import draw
+from shrinkage._core.kernels import Anchors, Expansion, Kernel
 from shrinkage._core.linalg import eigh, gram, require_finite
+from shrinkage._core.pieces import Pieces, Whole, add_each
 from shrinkage._core.resources import parallel_reduce, spare_numbers
 from shrinkage._core.rows import Rows
+from shrinkage._core.scattered import AnyRows, Folding, Piece, Scattered
+from shrinkage._core.summaries import Totals, centred, merge_totals
 from shrinkage._errors import InputError
 
 TOLERANCE = 1e-4
@@ -51,37 +55,44 @@ def sample_size(count: int, landmarks: int) -> int:
 class LandmarkBasis:
     """`positions` are the landmarks' rows, and `whitener` is L⁻ᵀ.
 
-    `features` holds Φ for the rows at `sample`, which include the landmarks.
+    `features` holds Φ for the `sampled` rows, which are at `sample` and include the landmarks.
     """
 
     positions: Host
     anchors: Anchors
     whitener: Array
     sample: Host
+    sampled: Rows
     features: Array
 
     @classmethod
     def of(
-        cls, problem: KernelProblem, count: int, rng: np.random.Generator, every_row: bool = False
+        cls,
+        rows: AnyRows,
+        kernel: Kernel,
+        count: int,
+        rng: np.random.Generator,
+        every_row: bool = False,
     ) -> "LandmarkBasis":
         """With `every_row`, the sample is all the rows, in their order."""
-        X = problem.rows.X
-        drawn = rng.permutation(len(problem.rows))[: sample_size(len(problem.rows), count)]
-        sample = np.arange(len(problem.rows)) if every_row else drawn
-        matrix = to_host(problem.anchors[drawn[:count]].square())
+        drawn = draw(len(rows), sample_size(len(rows), count), rng)
+        sample = np.arange(len(rows)) if every_row else drawn
+        sampled = rows[sample]
+        X, first = sampled.X, drawn[:count] if every_row else np.arange(min(count, len(drawn)))
+        candidates = Anchors(kernel, kernel.prepare(take(X, first)))
+        matrix = to_host(candidates.square())
         require_finite(matrix)
         if matrix.diagonal().min() < 0:
             raise InputError("The kernel is not positive semi-definite.")
         floor = max(_REDUNDANT * matrix.diagonal().max(), TINY)
         factor, pivots, rank, _ = scipy.linalg.lapack.dpstrf(matrix.T, tol=floor, overwrite_a=True)
         upper = np.triu(factor[:rank, :rank]) if rank else np.ones((1, 1))
-        whitener = like(scipy.linalg.lapack.dtrtri(upper)[0], X)
-        positions = drawn[pivots[: len(upper)] - 1]
-        anchors = problem.anchors[positions]
-        features = anchors.matrix(take(X, sample))
+        whitener, kept = like(scipy.linalg.lapack.dtrtri(upper)[0], X), pivots[: len(upper)] - 1
+        anchors = candidates[kept]
+        features = anchors.matrix(X)
         for tile in reversed(spans(len(upper), 512)):  # In place, skipping the triangle's zeros.
             features[:, tile] = features[:, : tile.stop] @ whitener[: tile.stop, tile]
-        return cls(positions, anchors, whitener, sample, features)
+        return cls(drawn[kept], anchors, whitener, sample, sampled, features)
 
     def unexplained(self) -> float:
         """The mean variance that the landmarks miss, for a kernel whose diagonal is 1."""
@@ -91,11 +102,70 @@ class LandmarkBasis:
 
 @dataclass(frozen=True)
 class LandmarkFit:
-    """`residuals` (n × (1 + folds) × t): of the fit to all rows, then of each fold's fit."""
+    """`residuals` (m × (1 + folds) × t for each piece): of the fit to all rows, then of each
+    fold's fit. `fold_models` predicts the targets under each fold's fit in turn."""
 
     expansion: Expansion
-    residuals: Array
+    fold_models: Expansion
+    residuals: Pieces
     certificate: Certificate
+
+
+@dataclass(frozen=True)
+class _Share:
+    """A piece's part in the equations. `weights` (m × fits) are 0 where a fit leaves a row out."""
+
+    rows: Rows
+    anchors: Anchors
+    weights: Array
+    cache: Array | None
+
+    @classmethod
+    def of(cls, anchors: Anchors, folding: Folding | None, alone: bool, piece: Piece) -> "_Share":
+        """A piece that is `alone` keeps its kernel values, if most of them fit in memory."""
+        rows, trains = piece.rows, np.ones((len(piece.rows), 1), bool)
+        if folding:
+            trains = np.hstack([trains, folding.trains[piece.cells]])
+        weights = like(trains * to_host(rows.all_weights)[:, None], rows.Y)
+        most = min(_MOST_CACHED * stretch(), spare_numbers() // 4) * alone
+        cached = min(most // len(anchors), len(rows))
+        cache = anchors.matrix(rows.X[:cached, :]) if 2 * cached > len(rows) else None
+        return cls(rows, anchors, weights, cache)
+
+    def totals(self) -> tuple[Totals, Host]:
+        """Those of the targets, and each fit's weight."""
+        targets = replace(self.rows, X=self.rows.Y)
+        return centred(targets)[0], to_host(namespace(self.weights).sum(self.weights, axis=0))
+
+    def _kernel(self, block: slice) -> Array:
+        if self.cache is not None and block.stop <= self.cache.shape[0]:
+            return self.cache[block, :]
+        return self.anchors.block(self.rows.X, block)
+
+    def visit(self, coef: Array, intercept: Array, y_mean: Array | None) -> tuple[Array, ...]:
+        """[K 1]ᵀ times the weighted residuals, transposed; their squares; and the residuals.
+
+        Without `y_mean` the targets count as zero, and only the first is worked out.
+        """
+        rows, xp, (count, fits) = self.rows, namespace(coef), self.weights.shape
+        residuals = None if y_mean is None else full((count, fits, rows.Y.shape[1]), 0, coef)
+
+        def sums(block: slice) -> Array:
+            values = self._kernel(block)
+            errors = -xp.reshape(values @ coef + intercept, (values.shape[0], fits, -1))
+            if residuals is not None:
+                errors += (rows.Y[block, :] - y_mean)[:, None, :]
+                residuals[block, ...] = errors
+            pulls = xp.reshape(errors * self.weights[block, :, None], (values.shape[0], -1))
+            return xp.concat([pulls.T @ values, xp.sum(pulls, axis=0)[:, None]], axis=1)
+
+        blocks = row_blocks(count, len(self.anchors), fewest=min(max(64, rows.width), 512))
+        if callable(self.anchors.kernel.function):  # It need not be thread-safe.
+            totals = sum(map(sums, blocks[1:]), sums(blocks[0]))
+        else:
+            totals = parallel_reduce(sums, xp.add, blocks)
+        squares = 0.0 if residuals is None else rows.all_weights @ residuals[:, 0, :] ** 2
+        return totals, squares, residuals
 
 
 class _Equations:
@@ -104,65 +174,44 @@ class _Equations:
     A column's unknowns are the weights of the centred features, then the intercept.
     """
 
-    def __init__(
-        self, rows: Rows, basis: LandmarkBasis, alpha: Host, folds: Sequence[Fold]
-    ) -> None:
-        xp = self.xp = namespace(rows.Y)
-        self.rows, self.basis, self.fits = rows, basis, 1 + len(folds)
-        trains = np.zeros((len(rows), self.fits), bool)
-        trains[:, 0] = True
-        for column, fold in enumerate(folds, 1):
-            trains[fold.training_rows(len(rows)), column] = True
-        self.weights = like(trains * to_host(rows.all_weights)[:, None], rows.Y)
-        self.y_mean = rows.centre(rows.Y)[1]
+    def __init__(self, rows: Scattered, basis: LandmarkBasis, alpha: Host) -> None:
+        xp = self.xp = namespace(basis.features)
+        self.basis, self.intercept = basis, rows.intercept
+        alone = isinstance(rows.pieces, Whole)
+        self.shares = rows.pieces.map(partial(_Share.of, basis.anchors, rows.folding, alone))
+        totals, weights = self.shares.reduce(
+            _Share.totals, lambda a, b: (merge_totals(a[0], b[0]), a[1] + b[1])
+        )
+        self.y_mean, self.baselines = totals.y_mean, to_host(totals.y_squares)
 
-        sampled = replace(rows, X=rows.Y)[basis.sample]
-        centred, self.mean = sampled.centre(basis.features)
-        values, self.vectors = eigh(gram(centred.dense()))
+        features, self.mean = basis.sampled.centre(basis.features)
+        values, self.vectors = eigh(gram(features.dense()))
         self.values = xp.clip(values, min=0.0)[:, None]
-        self.sample_weight = sampled.total_weight
-        targets, weakest = rows.Y.shape[1], max(1e3 * EPS * float(xp.max(self.values)), TINY**0.25)
-        self.alpha = like(np.tile(np.maximum(alpha, weakest), self.fits), rows.Y)
-        self.scale = like(np.repeat(to_host(xp.sum(self.weights, axis=0)), targets), rows.Y)
-        self.scale /= self.sample_weight
-
-        width = len(basis.anchors)
-        self.blocks = row_blocks(len(rows), width, fewest=min(max(64, rows.X.shape[1]), 512))
-        cached = min(min(_MOST_CACHED, spare_numbers() // 4) // width, len(rows))
-        self.cache = basis.anchors.matrix(rows.X[:cached, :]) if 2 * cached > len(rows) else None
-
-    def _kernel(self, block: slice) -> Array:
-        if self.cache is not None and block.stop <= self.cache.shape[0]:
-            return self.cache[block, :]
-        return self.basis.anchors.block(self.rows.X, block)
+        self.sample_weight = basis.sampled.total_weight
+        weakest = max(1e3 * EPS * float(xp.max(self.values)), TINY**0.25)
+        self.alpha = like(np.tile(np.maximum(alpha, weakest), len(weights)), values)
+        self.scale = like(np.repeat(weights, len(alpha)) / self.sample_weight, values)
 
     def expansion(self, unknowns: Array) -> tuple[Array, Array]:
         """Coefficients of the landmarks' kernel functions, and intercepts for the centred Y."""
         weights = unknowns[:-1, :]
         return self.basis.whitener @ weights, unknowns[-1, :] - self.mean @ weights
 
-    def descent(self, unknowns: Array, with_targets: bool, residuals: Array | None = None) -> Array:
-        """Minus half the objective's gradient; without the targets, its linear part alone."""
-        xp, (coef, intercept) = self.xp, self.expansion(unknowns)
+    def descent(self, unknowns: Array, with_targets: bool) -> tuple[Array, Array, Pieces]:
+        """Minus half the objective's gradient; without the targets, its linear part alone.
 
-        def sums(block: slice) -> Array:
-            values = self._kernel(block)
-            errors = -xp.reshape(values @ coef + intercept, (values.shape[0], self.fits, -1))
-            if with_targets:
-                errors += (self.rows.Y[block, :] - self.y_mean)[:, None, :]
-            if residuals is not None:
-                residuals[block, ...] = errors
-            pulls = xp.reshape(errors * self.weights[block, :, None], (values.shape[0], -1))
-            return xp.concat([pulls.T @ values, xp.sum(pulls, axis=0)[:, None]], axis=1)
-
-        if callable(self.basis.anchors.kernel.function):  # It need not be thread-safe.
-            totals = sum(map(sums, self.blocks[1:]), sums(self.blocks[0]))
-        else:
-            totals = parallel_reduce(sums, xp.add, self.blocks)
+        With them, also the squared residuals of the fit to all rows, and every fit's residuals.
+        """
+        (coef, intercept), y_mean = self.expansion(unknowns), self.y_mean if with_targets else None
+        visits = self.shares.map(
+            partial(_Share.visit, coef=coef, intercept=intercept, y_mean=y_mean)
+        )
+        totals, squares = visits.reduce(itemgetter(0, 1), add_each)
         level = totals[:, -1]
         along = (totals[:, :-1] @ self.basis.whitener).T - self.mean[:, None] * level
         along -= self.alpha * unknowns[:-1, :]
-        return xp.concat([along, level[None, :] * float(self.rows.intercept)])
+        descent = self.xp.concat([along, level[None, :] * float(self.intercept)])
+        return descent, squares, visits.map(itemgetter(2))
 
     def precondition(self, descent: Array) -> tuple[Array, Array]:
         """A step towards the optimum, and a bound on how far above it each objective is.
@@ -179,34 +228,33 @@ class _Equations:
         return xp.concat([step, level / self.scale]), excess
 
 
-def fit_landmarks(
-    rows: Rows, basis: LandmarkBasis, alpha: Host, folds: Sequence[Fold]
-) -> LandmarkFit:
+def fit_landmarks(rows: Scattered, basis: LandmarkBasis, alpha: Host) -> LandmarkFit:
     """Fit all the rows and, in the same passes over them, the training rows of each fold."""
-    equations, xp = _Equations(rows, basis, alpha, folds), namespace(rows.Y)
-    targets, baselines = rows.Y.shape[1], to_host(column_squares(rows.centre(rows.Y)[0].dense()))
-    unknowns = full((len(basis.anchors) + 1, equations.fits * targets), 0, rows.Y)
-    residuals = full((len(rows), equations.fits, targets), 0, rows.Y)
-    descent, objectives, iterations = equations.descent(unknowns, True), baselines, 0
+    equations, targets = _Equations(rows, basis, alpha), len(alpha)
+    xp, baselines, columns = equations.xp, equations.baselines, equations.alpha.shape[0]
+    unknowns = full((len(basis.anchors) + 1, columns), 0, basis.features)
+    descent, objectives, iterations = equations.descent(unknowns, True)[0], baselines, 0
     # The iterations' running gradient drifts, which matters when the fit is nearly exact.
     for _ in range(_RESTARTS):
         allowed = _MOST_ITERATIONS - iterations
         change, steps = _conjugate_gradients(equations, descent, objectives, baselines, allowed)
         unknowns, iterations = unknowns + change, iterations + steps
-        descent = equations.descent(unknowns, True, residuals)
+        descent, squares, residuals = equations.descent(unknowns, True)
         penalties = equations.alpha * column_squares(unknowns[:-1, :])
-        objectives = to_host(rows.all_weights @ residuals[:, 0, :] ** 2 + penalties[:targets])
+        objectives = to_host(squares + penalties[:targets])
         objective = float(objectives.sum())
         bound = objective - float(xp.sum(equations.precondition(descent)[1][:targets]))
         certificate = certify(objective, bound, float(baselines.sum()), TOLERANCE, iterations)
         if certificate.converged:
             break
-    coef, intercept = equations.expansion(unknowns[:, :targets])
-    return LandmarkFit(
-        Expansion(basis.anchors, coef, intercept + equations.y_mean),
-        residuals,
-        replace(certificate, problem=f"{len(basis.anchors):,} landmarks"),
-    )
+
+    def model(some: slice) -> Expansion:
+        coef, intercept = equations.expansion(unknowns[:, some])
+        means = xp.tile(equations.y_mean, (coef.shape[1] // targets,))
+        return Expansion(basis.anchors, coef, intercept + means)
+
+    certificate = replace(certificate, problem=f"{len(basis.anchors):,} landmarks")
+    return LandmarkFit(model(slice(targets)), model(slice(targets, None)), residuals, certificate)
 
 
 def _conjugate_gradients(
@@ -222,7 +270,7 @@ def _conjugate_gradients(
         estimates = to_host(energy).reshape(-1, targets)
         if np.all(to_host(excess)[:targets] <= allowed) and np.all(estimates <= 10 * allowed):
             return change, steps
-        response = equations.descent(direction, with_targets=False)
+        response = equations.descent(direction, with_targets=False)[0]
         curvature = -xp.sum(direction * response, axis=0)
         length = energy * reciprocal(curvature, curvature > 0)
         change, descent = change + length * direction, descent + length * response

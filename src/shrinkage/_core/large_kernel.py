@@ -10,12 +10,14 @@ from shrinkage._core.arrays import Array, Host, namespace, take, to_host
 from shrinkage._core.certificate import Certificate, worst
 from shrinkage._core.folds import Fold, FoldScorer, HeldOut, held_out_positions, restrict
 from shrinkage._core.kernel_ridge import KernelProblem, fit_kernel_ridge
-from shrinkage._core.kernels import Expansion
+from shrinkage._core.kernels import Expansion, Kernel
 from shrinkage._core.landmarks import LandmarkBasis, fit_landmarks, sample_size
 from shrinkage._core.neighbourhoods import Patches, fit_patches, in_row_order
 from shrinkage._core.partition import Partition, partition
 from shrinkage._core.resources import require_memory
 from shrinkage._core.ridge import fit_ridge
+from shrinkage._core.scattered import Scattered
+from shrinkage._core.scattered_folds import FoldFits, Outcome
 from shrinkage._core.search import few_folds, random_folds
 from shrinkage._core.selection import Choice, Path, Request, best_positions
 
@@ -125,7 +127,9 @@ def fit_large(
     require_memory(numbers, f"A kernel fit on {len(rows):,} rows", "Use fewer rows or targets.")
     points = to_host(problem.anchors.points)
     tree, cores = partition(points, plan.neighbourhood, rng)
-    basis = LandmarkBasis.of(problem, plan.landmarks, rng)
+    # Landmarks alone are drawn as they are for scattered rows, which have no neighbourhoods.
+    draws = np.random.default_rng(seed) if plan.solver == "landmarks" else rng
+    basis = LandmarkBasis.of(rows, problem.anchors.kernel, plan.landmarks, draws)
     radial = problem.anchors.kernel.radial is not None
     local = plan.solver == "neighbourhoods" or (plan.solver == "auto" and radial)
 
@@ -136,20 +140,19 @@ def fit_large(
             problem, replace(request, folds=request.folds and folds), tree, rng
         )
     else:
-        sampled = replace(replace(rows, X=rows.Y)[basis.sample], X=basis.features)
-        within = restrict(folds, basis.sample, len(rows)) if request.folds else None
-        choice = fit_ridge(sampled, replace(request, folds=within or None)).choice
+        choice = _tune_on_sample(basis, replace(request, folds=request.folds and folds), len(rows))
     if local and plan.solver == "auto":
         local = basis.unexplained() * rows.total_weight > _NEGLIGIBLE_FREEDOM * choice.alpha.min()
 
-    trend, landmarks = fit_landmarks(rows, basis, choice.alpha, folds), basis.positions
+    trend = fit_landmarks(Scattered.whole(rows).holding_out(folds), basis, choice.alpha)
+    (residuals,), landmarks = trend.residuals, basis.positions
     del basis
     model: Expansion | Corrected = trend.expansion
-    held, certificate = _held_out(trend.residuals[:, 1:, :], folds, request), trend.certificate
+    held, certificate = _held_out(residuals[:, 1:, :], folds, request), trend.certificate
     if local:
         more = (partition(points, plan.neighbourhood, rng) for _ in range(1, plan.partitions))
         fits = [
-            fit_patches(problem, cells, trend.residuals, choice.alpha, folds, not request.folds)
+            fit_patches(problem, cells, residuals, choice.alpha, folds, not request.folds)
             for cells in [(tree, cores), *more]
         ]
         patches, remaining, proofs = zip(*fits, strict=True)
@@ -165,6 +168,40 @@ def fit_large(
         LocalPosterior(problem, tree, choice.alpha),
     )
     return LargeFit(model, trend.expansion, landmarks, choice, certificate, posterior)
+
+
+def fit_scattered(
+    rows: Scattered, kernel: Kernel, request: Request, landmarks: int, seed: int
+) -> tuple[LargeFit, Outcome]:
+    """On landmarks alone. The posterior knows only the sample."""
+    if request.folds:
+        request = replace(request, folds=few_folds(request.folds))
+    if not rows.folding:
+        rows = rows.holding_out(request.folds) if request.folds else rows.dealt(seed)
+    assert rows.folding is not None
+    size, rng = sample_size(len(rows), landmarks), np.random.default_rng(seed)
+    job, remedy = f"A kernel fit on {landmarks:,} landmarks", "Use fewer landmarks."
+    require_memory(2 * size * (min(landmarks, size) + rows.width), job, remedy)
+    basis = LandmarkBasis.of(rows, kernel, landmarks, rng)
+    if request.alpha is None:
+        choice = _tune_on_sample(basis, request, len(rows))
+    else:
+        choice = Choice(request.alpha)
+    trend = fit_landmarks(rows, basis, choice.alpha)
+    problem = KernelProblem.of(basis.sampled, kernel)
+    neighbourhood = Plan.for_shape(size, rows.width, "landmarks").neighbourhood
+    tree = partition(problem.anchors.points, neighbourhood, rng)[0]
+    model, posterior = trend.expansion, LocalPosterior(problem, tree, choice.alpha)
+    fit = LargeFit(model, model, basis.positions, choice, trend.certificate, posterior)
+    residuals = FoldFits(trend.fold_models, rows.folding)
+    return fit, Outcome(choice, rows, residuals, residuals)
+
+
+def _tune_on_sample(basis: LandmarkBasis, request: Request, count: int) -> Choice:
+    within = restrict(request.folds, basis.sample, count) if request.folds else None
+    sampled = replace(basis.sampled, X=basis.features)
+    choice = fit_ridge(sampled, replace(request, folds=within or None)).choice
+    return Choice(choice.alpha, choice.path)
 
 
 def _held_out(residuals: Array, folds: Sequence[Fold], request: Request) -> HeldOut:

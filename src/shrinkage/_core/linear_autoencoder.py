@@ -18,12 +18,12 @@ from shrinkage._core.arrays import (
 from shrinkage._core.certificate import Certificate, certify
 from shrinkage._core.folds import Fold
 from shrinkage._core.pca import signs
-from shrinkage._core.penalised import Settings, under_cap
+from shrinkage._core.penalised_proof import under_cap
 from shrinkage._core.principal_axes import Axes, exact_axes
 from shrinkage._core.reduced import inner
 from shrinkage._core.resources import require_memory
 from shrinkage._core.rows import Rows, centre_on
-from shrinkage._core.search import SizedPath, simplest_good, strengths
+from shrinkage._core.search import Settings, SizedPath, simplest_good, strengths
 
 # Of each fold, enough rows to score: every one of their cells is a held-out prediction.
 _SCORED_CELLS = 2**19

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy import sparse
 
 from shrinkage._core.arrays import (
     Array,
@@ -24,6 +23,7 @@ from shrinkage._core.noise_floor import Shape, signal_rank, uneven_floor_start
 from shrinkage._core.principal_axes import Axes, exact_axes, leading_axes, rough_axes, summary_axes
 from shrinkage._core.resources import require_memory
 from shrinkage._core.rows import Rows
+from shrinkage._core.scattered import AnyRows, Scattered, is_sparse
 from shrinkage._core.subspace import Subspace
 from shrinkage._core.summaries import Totals, Triangle
 
@@ -66,9 +66,9 @@ class PrincipalFit:
     cut_short: bool = False
 
 
-def fit_pca(rows: Rows, keep: Keep, scale: bool = False, seed: int = 0) -> PrincipalFit:
+def fit_pca(rows: AnyRows, keep: Keep, scale: bool = False, seed: int = 0) -> PrincipalFit:
     axes = find_axes(rows, keep, scale, seed)
-    small = len(axes.values) * rows.X.shape[1] <= _SUMMARY_CELLS
+    small = len(axes.values) * rows.width <= _SUMMARY_CELLS
     return _finish(axes, keep, scale, _summary(axes) if axes.complete and small else None)
 
 
@@ -80,17 +80,20 @@ class _TooManyError(Exception):
     """So many components are wanted that iterating has no advantage."""
 
 
-def find_axes(rows: Rows, keep: Keep, scale: bool, seed: int) -> Axes:
+def find_axes(rows: AnyRows, keep: Keep, scale: bool, seed: int) -> Axes:
     """Iterate only while that is cheaper than the exact route."""
-    order, length = sorted(rows.X.shape)
-    cells = 8 * rows.X.nnz if sparse.issparse(rows.X) else order * length
+    if isinstance(rows, Scattered) and rows.width <= EXACT_ORDER:  # Passes cost most.
+        return exact_axes(rows, scale, suffice=keep.is_settled)
+    here = rows if isinstance(rows, Rows) else None
+    order, length = sorted((len(rows), rows.width)) if here else (rows.width, 0)
+    cells = 8 * here.X.nnz if here and is_sparse(rows) else order * length
     block = (keep.count or MOST_AUTOMATIC // 8) + SPARE_VECTORS
     step_cost = (4 * block + 100) * cells + 400 * block**2 * order
     steps = int((cells * order + 12 * order**3) / step_cost)
 
     def exact() -> Axes:
-        small = rows.X.shape[1] <= EXACT_ORDER
-        rough = rough_axes(rows, keep.count) if keep.count and small and not scale else None
+        small = rows.width <= EXACT_ORDER
+        rough = here and keep.count and small and not scale and rough_axes(here, keep.count)
         return rough or exact_axes(rows, scale, suffice=keep.is_settled)
 
     if order <= EXACT_ORDER and (keep.count is None or order < 512 or steps < 12):
@@ -104,7 +107,7 @@ def find_axes(rows: Rows, keep: Keep, scale: bool, seed: int) -> Axes:
         held = (BLOCKS_HELD + 1) * (count + SPARE_VECTORS)
         if held > order:
             raise _TooManyError
-        numbers = 3 * held * (order if sparse.issparse(rows.X) else rows.X.shape[1])
+        numbers = 3 * held * (order if is_sparse(rows) else rows.width)
         require_memory(numbers + length * count, f"Finding {count:,} components", "Ask for fewer.")
         return count
 

@@ -1,18 +1,31 @@
 """Least squares with a penalty that removes whole directions or groups: path, search and proof."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from shrinkage._core.arrays import EPS, Array, Host, namespace, row_squares, take, to_host
-from shrinkage._core.certificate import Certificate, certify
+from shrinkage._core.arrays import Array, Host, moved, namespace, row_squares, take, to_host
+from shrinkage._core.certificate import Certificate
 from shrinkage._core.factorisation import Factorisation, factorise
 from shrinkage._core.folds import Fold, HeldOut, held_out_positions
-from shrinkage._core.reduced import Problem, Solution, along_axes, inner
+from shrinkage._core.penalised_proof import prove
+from shrinkage._core.reduced import Problem, Solution, inner
 from shrinkage._core.resources import require_memory
 from shrinkage._core.rows import Rows, centre_on
-from shrinkage._core.search import Follower, Settings, SizedPath, search_path, strengths
+from shrinkage._core.scattered import AnyRows, Piece, Scattered, in_pieces
+from shrinkage._core.scattered_folds import FoldFits, LinearFolds
+from shrinkage._core.search import (
+    Follower,
+    Settings,
+    SizedPath,
+    follow_path,
+    search_path,
+    simplest_within,
+    spread_of,
+    strengths,
+)
 
 Penalty = Callable[[Factorisation], Problem]
 
@@ -21,7 +34,10 @@ _RISES = 4
 
 @dataclass(frozen=True)
 class PenalisedFit:
-    """coef (d × t) = diag(multipliers) solution.weights. dual: V (n × t), for unweighted rows."""
+    """coef (d × t) = diag(multipliers) solution.weights. dual: V (n × t), for unweighted rows.
+
+    For scattered rows, `dual` is in their pieces.
+    """
 
     coef: Array
     intercept: Array
@@ -61,18 +77,29 @@ class _Trials:
 
 
 def fit_penalised(
-    rows: Rows, penalty: Penalty, settings: Settings, folds: Sequence[Fold], scale: bool = False
+    rows: AnyRows,
+    penalty: Penalty,
+    settings: Settings,
+    folds: Sequence[Fold] = (),
+    scale: bool | Host = False,
 ) -> PenalisedFit:
+    """Scattered rows bring their own folds."""
+    if isinstance(rows, Scattered) and rows.folding:
+        rows = rows.with_summaries()
     whole = factorise(rows, scale)
     follower, alpha, path = Follower(penalty(whole), settings), settings.alpha, None
-    if alpha is None and not folds:  # A single row: nothing can be held out.
+    if alpha is None and isinstance(rows, Rows) and not folds:  # A single row.
         alpha = follower.top if settings.alphas is None else float(settings.alphas.max())
     elif alpha is None:
-        alpha, path = _search(rows, folds, whole, follower, penalty)
+        if isinstance(rows, Rows):
+            alpha, path = _search(rows, folds, whole, follower, penalty)
+        else:
+            alpha, path = _search_summaries(rows, whole, follower, penalty)
         follower = Follower(penalty(whole), settings)
     solution = follower.at(alpha)
     coef, totals = whole.multipliers[:, None] * solution.weights, whole.totals
-    dual, certificate = _prove(rows, whole, follower, alpha, solution)
+    duals, certificate = prove(in_pieces(rows), whole, follower, alpha, solution)
+    dual = next(iter(duals)) if isinstance(rows, Rows) else duals
     intercept = totals.y_mean - totals.x_mean @ coef
     return PenalisedFit(
         coef, intercept, whole.multipliers, alpha, solution, dual, certificate, path
@@ -81,58 +108,59 @@ def fit_penalised(
 
 def held_out(rows: Rows, penalty: Penalty, fit: PenalisedFit, folds: Sequence[Fold]) -> HeldOut:
     """The residuals of each fold under the fit's strength and scaling."""
-    trials = _Trials(rows, folds, fit.multipliers, penalty, Settings())
+    trials = _Trials(rows, folds, moved(fit.multipliers, rows.Y), penalty, Settings())
     return HeldOut(held_out_positions(folds), trials.residuals(fit.alpha))
+
+
+def fold_fits(rows: Scattered, penalty: Penalty, fit: PenalisedFit) -> FoldFits:
+    """`held_out` for scattered rows."""
+    folds = LinearFolds.of(rows, fit.multipliers)
+    followers = [Follower(penalty(part), Settings()) for part in folds.parts]
+    return folds.fits([follower.at(fit.alpha, search=True).weights for follower in followers])
+
+
+def _enough(whole: Factorisation, loss: list[float], solution: Solution) -> bool:
+    spectrum, totals = whole.spectrum, whole.totals
+    # What a weaker penalty could still fit, in units of one row's held-out error.
+    one_row = min(loss) * spectrum.targets * totals.weight / totals.repeats
+    left = inner(solution.dual, solution.dual)
+    rising = len(loss) > _RISES and np.all(np.diff(loss[-_RISES - 1 :]) > 0)
+    return left <= one_row * (spectrum.rank / 2 if rising else 1e-2)
 
 
 def _search(
     rows: Rows, folds: Sequence[Fold], whole: Factorisation, follower: Follower, penalty: Penalty
 ) -> tuple[float, SizedPath]:
-    spectrum, totals = whole.spectrum, whole.totals
     trials = _Trials(rows, folds, whole.multipliers, penalty, follower.settings)
     weights = to_host(take(rows.all_weights, held_out_positions(folds)))
 
     def losses(alpha: float) -> Host:
-        return to_host(row_squares(trials.residuals(alpha))) / spectrum.targets
+        return to_host(row_squares(trials.residuals(alpha))) / whole.spectrum.targets
 
-    def enough(loss: list[float], solution: Solution) -> bool:
-        # What a weaker penalty could still fit, in units of one row's held-out error.
-        one_row = min(loss) * spectrum.targets * totals.weight / totals.repeats
-        left = inner(solution.dual, solution.dual)
-        rising = len(loss) > _RISES and np.all(np.diff(loss[-_RISES - 1 :]) > 0)
-        return left <= one_row * (spectrum.rank / 2 if rising else 1e-2)
-
-    return search_path(follower, strengths(follower.top), losses, weights, enough)
+    return search_path(follower, strengths(follower.top), losses, weights, partial(_enough, whole))
 
 
-def _prove(
-    rows: Rows, whole: Factorisation, follower: Follower, alpha: float, solution: Solution
-) -> tuple[Array, Certificate]:
-    """The objective and a feasible dual point, both evaluated on the rows themselves."""
-    totals = whole.totals
-    Z = centre_on(rows.X, totals.x_mean, rows.weights).scaled(whole.multipliers)
-    Y = centre_on(rows.Y, totals.y_mean, rows.weights).dense()
-    dual = Y - Z.times(solution.weights)
-    objective = inner(dual, dual) / 2 + alpha * solution.norm
-    # V is the residual outside the span of U, and the solver's dual point within it.
-    singular = namespace(Y).sqrt(whole.spectrum.values)[:, None]
-    for _ in range(2):  # The second pass removes the rounding of the first.
-        excess = along_axes(whole, Z.transposed_times(dual)) / singular - solution.dual
-        dual -= Z.times(whole.directions.combine(excess / singular))
-    roots = rows.root_weights[:, None]
-    if rows.intercept:
-        dual -= roots * (roots.T @ dual) / totals.weight
-    rounding = 8 * EPS * (whole.spectrum.extent[1] * inner(dual, dual)) ** 0.5
-    reach = follower.problem.dual_norm(Z.transposed_times(dual))
-    if alpha > 0 and reach > alpha + rounding:
-        dual *= alpha / reach
-    bound, baseline = inner(dual, Y - dual / 2), inner(Y, Y) / 2
-    if bound < 0:
-        dual *= 0.0
-    certificate = certify(objective, bound, baseline, follower.settings.tol, solution.iterations)
-    return roots * dual, under_cap(certificate, solution.size) if solution.capped else certificate
+def _search_summaries(
+    rows: Scattered, whole: Factorisation, follower: Follower, penalty: Penalty
+) -> tuple[float, SizedPath]:
+    """Summaries give every mean loss. Only the best one's standard error takes a pass."""
+    folds = LinearFolds.of(rows, whole.multipliers)
+    followers = [Follower(penalty(part), follower.settings) for part in folds.parts]
+    least, best = np.inf, []
+
+    def mean_loss(alpha: float) -> float:
+        nonlocal least, best
+        weights = [own.at(alpha, search=True).weights for own in followers]
+        if (loss := float(folds.loss(weights).mean())) < least:
+            least, best = loss, weights
+        return loss
+
+    path = follow_path(follower, strengths(follower.top), mean_loss, partial(_enough, whole))
+    spread = rows.pieces.reduce(partial(_spread, folds.fits(best), least), np.add)
+    return float(path.alphas[simplest_within(path.loss, spread, path.size)]), path
 
 
-def under_cap(certificate: Certificate, rank: int) -> Certificate:
-    problem = f"rank capped at {rank}, which is not convex: the bound is that for any rank"
-    return replace(certificate, problem=problem)
+def _spread(fits: FoldFits, mean: float, piece: Piece) -> Host:
+    held, fold = np.nonzero(fits.folding.tests[piece.cells])
+    losses = (fits.each(piece.rows)[held, fold] ** 2).mean(axis=1)
+    return spread_of(losses, piece.rows.all_weights[held], mean)

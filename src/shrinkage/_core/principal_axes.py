@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
-from scipy import sparse
 
 from shrinkage._core.arrays import (
     Array,
@@ -15,7 +14,6 @@ from shrinkage._core.arrays import (
     full,
     like,
     namespace,
-    row_blocks,
     spans,
     take,
     to_host,
@@ -23,9 +21,10 @@ from shrinkage._core.arrays import (
 from shrinkage._core.factorisation import from_triangle, require_room, scaling
 from shrinkage._core.krylov import RESOLVABLE, TRUSTED, leading_eigenpairs
 from shrinkage._core.linalg import eigh, gram
-from shrinkage._core.resources import parallel_map, parallel_reduce
+from shrinkage._core.resources import parallel_map
 from shrinkage._core.rows import Centred, Rows, centre_on
-from shrinkage._core.summaries import Moments, Totals, Triangle, centred, totals_of
+from shrinkage._core.scattered import AnyRows, Scattered, is_sparse, over_blocks
+from shrinkage._core.summaries import Moments, Totals, Triangle, centred, merge_totals, totals_of
 from shrinkage._core.varying import moments_of, rough_moments_of
 
 # Whether the caller can do without the digits of the values past the first `strong`.
@@ -56,16 +55,15 @@ def unlabelled(X: Array, weights: Array | None, intercept: bool = True) -> Rows:
 
 
 def exact_axes(
-    rows: Rows,
+    rows: AnyRows,
     scale: bool,
     multipliers: Array | None = None,
     suffice: Suffice = lambda values, strong: False,
 ) -> Axes:
     """Through the smaller Gram matrix. `multipliers` imposes another fit's scaling."""
-    count, width = rows.X.shape
-    require_room(count, width, sparse.issparse(rows.X))
-    if count > width:
-        moments = moments_of(rows)
+    require_room(rows)
+    if isinstance(rows, Scattered) or len(rows) > rows.width:
+        moments = rows.reduce(moments_of, Moments.merge)
         return _tall(rows, moments, scaling(moments.totals, scale, multipliers), suffice)
     totals, Z, _ = centred(rows)
     return _wide(Z, totals, scaling(totals, scale, multipliers), suffice)
@@ -107,28 +105,25 @@ def _look_again(
     return values, vectors
 
 
-def _sum_over_blocks(rows: Rows, totals: Totals, term: Callable[[Centred], Array]) -> Array:
-    def of_block(block: slice) -> Array:
-        part = rows[block]
+def _sum_over_blocks(rows: AnyRows, totals: Totals, term: Callable[[Centred], Array]) -> Array:
+    def of_block(part: Rows) -> Array:
         return term(centre_on(part.X, totals.x_mean, part.weights))
 
-    fewest = 4096 if sparse.issparse(rows.X) else 256
-    return parallel_reduce(of_block, operator.add, row_blocks(len(rows), rows.X.shape[1], fewest))
+    return over_blocks(rows, of_block, operator.add)
 
 
-def _gram_along(rows: Rows, totals: Totals, directions: Array) -> Array:
+def _gram_along(rows: AnyRows, totals: Totals, directions: Array) -> Array:
     """(Z directions)ᵀ(Z directions), from the rows."""
-    xp, X = namespace(directions), rows.X
+    xp = namespace(directions)
     offset = bool(xp.any((totals.x_magnitudes**2 > 16 * totals.x_squares) & (totals.x_squares > 0)))
-    if offset or sparse.issparse(X):
+    if offset or is_sparse(rows):
         return _sum_over_blocks(rows, totals, lambda Z: gram(Z.times(directions)))
     centre = totals.x_mean @ directions
 
-    def of_block(block: slice) -> Array:  # With no offset to cancel, centring the products will do.
-        part = rows[block]
+    def of_block(part: Rows) -> Array:  # With no offset to cancel, centring the products will do.
         return centre_on(as_float64(part.X) @ directions, centre, part.weights).column_gram()
 
-    return parallel_reduce(of_block, operator.add, row_blocks(*X.shape))
+    return over_blocks(rows, of_block, operator.add)
 
 
 def rough_axes(rows: Rows, count: int) -> Axes | None:
@@ -140,7 +135,7 @@ def rough_axes(rows: Rows, count: int) -> Axes | None:
     return axes if count < len(values) and values[count] > _ROUGH_SPREAD * values[0] else None
 
 
-def _tall(rows: Rows, moments: Moments, multipliers: Array, suffice: Suffice) -> Axes:
+def _tall(rows: AnyRows, moments: Moments, multipliers: Array, suffice: Suffice) -> Axes:
     xp, totals = namespace(multipliers), moments.totals
     varies = to_host(multipliers) > 0
     used = np.flatnonzero(varies)
@@ -193,20 +188,19 @@ def _from_left(Z: Centred, values: Host, left: Array) -> Callable[[int], Array]:
 
 
 def leading_axes(
-    rows: Rows,
+    rows: AnyRows,
     scale: bool,
     wanted: Callable[[Totals, Array, Host], int],
     most_steps: int,
     seed: int,
 ) -> Axes:
     """By products with Z alone. `wanted` sees the totals, the multipliers and the values so far."""
-    count, width = rows.X.shape
+    count, width = len(rows), rows.width
     whole, rng = None, np.random.default_rng(seed)
-    if sparse.issparse(rows.X):
+    if isinstance(rows, Rows) and is_sparse(rows):
         totals, whole, _ = centred(rows)
     else:
-        blocks = row_blocks(count, width, 32)
-        totals = totals_of(rows, blocks)
+        totals = rows.reduce(totals_of, merge_totals)
     multipliers = totals.multipliers(scale)
     Z, column = whole and whole.scaled(multipliers), multipliers[:, None]
     by_rows = Z is not None and count < width

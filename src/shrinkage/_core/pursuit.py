@@ -6,7 +6,9 @@ is ‖·‖²/2τ. The dual maximises ⟨Y, X⟩ − h*(Y) with σ_max(Y) ≤ 1,
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import accumulate
+from operator import attrgetter
 
 import numpy as np
 
@@ -14,12 +16,14 @@ from shrinkage._core.arrays import (
     Array,
     as_float64,
     namespace,
-    row_blocks,
-    take,
+    on_cluster,
+    precision_of,
     to_host,
 )
 from shrinkage._core.certificate import Certificate, certify
-from shrinkage._core.pursuit_block import Block, clip, total
+from shrinkage._core.cluster import chunked_like, pieces_of
+from shrinkage._core.pieces import add_each
+from shrinkage._core.pursuit_block import Slab, clip, total
 from shrinkage._core.pursuit_solver import Penalty, Solver
 from shrinkage._core.resources import parallel_map, require_memory
 from shrinkage._errors import InputError
@@ -62,7 +66,7 @@ def pursue(
     mask = observed.T if wide and observed is not None else observed
     rows, width = tall.shape
     require_memory(
-        rows * width * (5 + xp.finfo(X.dtype).bits // 16),
+        8 * width**2 if on_cluster(X) else rows * width * (5 + xp.finfo(X.dtype).bits // 16),
         f"Robust PCA of {X.shape[0]:,} × {X.shape[1]:,} cells",
         "Use fewer rows or columns.",
     )
@@ -71,18 +75,16 @@ def pursue(
         L, S, Y = (xp.zeros_like(X) for _ in range(3))
         return Split(L, S, Y, L[0, :0], L[:0, :], certify(0.0, 0.0, 0.0, tol, 0))
 
-    def block(span: slice) -> Block:
-        return Block(take(tall, span), None if mask is None else take(mask, span), unit)
-
     penalty = Penalty(
         sparsity=1 / math.sqrt(rows) if sparsity is None else float(sparsity),
         radius=math.sqrt(width / 2) if noise is None else math.inf,
         softness=float(noise or 0) * math.sqrt(2 * rows) / unit,
     )
-    solver = Solver(parallel_map(block, row_blocks(rows, width, 2 * width)), penalty)
+    slabs = pieces_of(tall, mask).map(partial(Slab.of, unit)).keep()
+    solver = Solver(slabs, penalty, precision_of(X))
     while True:
         solver.run(tol, max_iter)
-        split = _assemble(solver, wide, tol)
+        split = _assemble(solver, X, unit, tol)
         if split.certificate.converged or solver.iterations >= max_iter:
             return split
         solver.raise_precision()
@@ -100,45 +102,69 @@ def _tame_limit(X: Array) -> float:
     return min(largest, 30 * float(np.quantile(sample[sample > 0], 0.75)))
 
 
-def _assemble(solver: Solver, wide: bool, tol: float) -> Split:
+@dataclass(frozen=True)
+class _Answer:
+    """A slab's rows of L, S, the dual point and L's left singular vectors; ‖S‖₁ and ‖Z‖²."""
+
+    parts: list[Array]
+    sums: tuple[float, float]
+
+    @classmethod
+    def of(
+        cls, to_left: Array, from_left: Array, cut: float, shrink: float, slab: Slab
+    ) -> "_Answer":
+        first = slab.blocks[0]
+        xp, unit, dtype = first.xp, first.unit, first.source.dtype
+        ends = list(accumulate(block.A.shape[0] for block in slab.blocks))
+        wholes = [
+            xp.empty((ends[-1], width), dtype=dtype, device=first.A.device)
+            for width in [first.A.shape[1]] * 3 + [to_left.shape[1]]
+        ]
+
+        def fill(position: int) -> tuple[float, float]:
+            block = slab.blocks[position]
+            rows = slice(ends[position] - block.A.shape[0], ends[position])
+            codes = as_float64(block.A) @ to_left
+            fitted = codes @ from_left
+            residual = block.seen(block.exact_rows() - fitted)
+            small = clip(residual, cut)
+            spiky = residual - small
+            parts = unit * fitted, unit * spiky, shrink * as_float64(block.dual), codes
+            for whole, part in zip(wholes, parts, strict=True):
+                whole[rows, :] = xp.astype(part, dtype, copy=False)
+            return total(xp.abs(spiky)), total(small * small)
+
+        spikes, noise = zip(*parallel_map(fill, range(len(ends))), strict=True)
+        return cls(wholes, (sum(spikes), sum(noise)))
+
+    def part(self, which: int) -> Array:
+        return self.parts[which]
+
+    def __sizeof__(self) -> int:
+        return sum(part.nbytes for part in self.parts)
+
+
+def _assemble(solver: Solver, X: Array, unit: float, tol: float) -> Split:
     """The solver's answer in the caller's terms, with its certificate worked out in float64."""
-    first, penalty, threshold = solver.blocks[0], solver.penalty, solver.threshold
-    xp, unit, dtype = first.xp, first.unit, first.source.dtype
+    xp, penalty, threshold = solver.xp, solver.penalty, solver.threshold
     values, right = solver.spectrum
     rank = int(xp.count_nonzero(values > threshold))
     values, right = values[:rank], right[:, :rank]
     bound, shrink = solver.lower_bound()
-    to_left, from_left = right / values, (right * (values - threshold)).T
-
-    ends = list(accumulate(block.A.shape[0] for block in solver.blocks))
-    low_rank, sparse, dual, left = (
-        xp.empty((ends[-1], width), dtype=dtype, device=first.A.device)
-        for width in [first.A.shape[1]] * 3 + [rank]
-    )
-
-    def fill(position: int) -> tuple[float, float]:
-        block = solver.blocks[position]
-        rows = slice(ends[position] - block.A.shape[0], ends[position])
-        codes = as_float64(block.A) @ to_left
-        fitted = codes @ from_left
-        residual = block.seen(block.exact_rows() - fitted)
-        small = clip(residual, solver.cut)
-        spiky = residual - small
-        parts = unit * fitted, unit * spiky, shrink * as_float64(block.dual), codes
-        for whole, part in zip((low_rank, sparse, dual, left), parts, strict=True):
-            whole[rows, :] = xp.astype(part, dtype, copy=False)
-        return total(xp.abs(spiky)), total(small * small)
-
-    spikes, noise = zip(*parallel_map(fill, range(len(ends))), strict=True)
-    objective = (
-        total(values - threshold) + penalty.sparsity * sum(spikes) + penalty.noise_cost(sum(noise))
-    )
+    maps = right / values, (right * (values - threshold)).T
+    answers = solver.slabs.map(partial(_Answer.of, *maps, solver.cut, shrink)).keep()
+    spikes, noise = answers.reduce(attrgetter("sums"), add_each)
+    objective = total(values - threshold) + penalty.sparsity * spikes + penalty.noise_cost(noise)
     certificate = certify(objective, bound, 0.0, tol, solver.iterations)
     certificate = replace(
         certificate, objective=unit * objective, lower_bound=unit * certificate.lower_bound
     )
-    if wide:
-        low_rank, sparse, dual = low_rank.T, sparse.T, dual.T
-    components = (left if wide else xp.astype(right, dtype)).T
-    values = xp.astype(unit * (values - threshold), dtype)
+    low_rank, sparse, dual, left = (
+        answers.stacked(partial(_Answer.part, which=which), (width,), X.dtype)
+        for which, width in enumerate([min(X.shape)] * 3 + [rank])
+    )
+    if wide := X.shape[0] < X.shape[1]:
+        low_rank, sparse, dual = (chunked_like(part.T, X) for part in (low_rank, sparse, dual))
+    components = (left if wide else xp.astype(right, X.dtype)).T
+    values = xp.astype(unit * (values - threshold), X.dtype)
     return Split(low_rank, sparse, dual, values, components, certificate)

@@ -5,13 +5,25 @@ whose singular values are thresholded at t. The threshold removes W = AP, for an
 leaves L = A − W. At the solution W = tY.
 """
 
+import copy
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from shrinkage._core.arrays import Array, Host, as_float64, namespace, on_host
+from shrinkage._core.arrays import (
+    Array,
+    Host,
+    as_float64,
+    namespace,
+    on_host,
+    row_blocks,
+    take,
+    to_host,
+)
 from shrinkage._core.linalg import gram, triangular_factor
+from shrinkage._core.pieces import Merge
+from shrinkage._core.resources import parallel_map, parallel_reduce
 
 # How far out a wild cell lies does not change L, but could overflow float32.
 _FAR = 1e15
@@ -49,13 +61,22 @@ class Block:
     """Rows of a tall X, which is solved divided by `unit`: a cell above 1 is then a wild one."""
 
     def __init__(self, source: Array, observed: Array | None, unit: float) -> None:
-        self.xp = namespace(source)
         self.source, self.unit = source, unit
         self.observed = None if observed is None else self._copy(observed, self.xp.bool)
         self.X = self._copy(clip(self.exact_rows(), _FAR), self.xp.float32)
         self.A = clip(self.X, 1.0)
         self.Y, self.dual = self.xp.zeros_like(self.X), self.xp.zeros_like(self.X)
         self.tame_size = total(self.xp.abs(self.A))
+
+    @property
+    def xp(self) -> Any:
+        return namespace(self.source)
+
+    def copy(self) -> "Block":
+        """Only A and Y are ever changed in place."""
+        twin = copy.copy(self)
+        twin.A, twin.Y = self.A.copy(), self.Y.copy()
+        return twin
 
     def _copy(self, values: Array, dtype: object) -> Array:
         if on_host(values):
@@ -106,7 +127,7 @@ class Block:
         waste = (step.sparsity - xp.sign(residual) * Y) * spikes
         free = xp.where(pull == Y, Y * Y, 0.0)
         terms = spikes, waste, small**2, Y * small, Y * Y, free, (shift - change) ** 2, shift**2
-        return np.array([total(term) for term in terms])
+        return to_host(xp.stack([xp.sum(term, dtype=xp.float64) for term in terms]))
 
     def settle(self, sparsity: float, gain: float, reach: float) -> None:
         """The second half of a step. `reach` is this step's t plus the next one's."""
@@ -128,3 +149,29 @@ class Block:
         """DᵀD and ⟨D, X⟩ for the kept dual estimate D."""
         D, X = (as_float64(self.dual), self.exact_rows()) if exact else (self.dual, self.X)
         return as_float64(gram(D)), total(D * X)
+
+
+class Slab:
+    """The blocks of one piece of the rows."""
+
+    def __init__(self, blocks: list[Block]) -> None:
+        self.blocks = blocks
+
+    @classmethod
+    def of(cls, unit: float, piece: tuple[int, Array, Array | None]) -> "Slab":
+        _, X, observed = piece
+
+        def block(span: slice) -> Block:
+            return Block(take(X, span), None if observed is None else take(observed, span), unit)
+
+        return cls(parallel_map(block, row_blocks(X.shape[0], X.shape[1], 2 * X.shape[1])))
+
+    def copy(self) -> "Slab":
+        return Slab([block.copy() for block in self.blocks])
+
+    def reduce(self, function: Callable[[Block], Any], merge: Merge) -> Any:
+        return parallel_reduce(function, merge, self.blocks)
+
+    def __sizeof__(self) -> int:
+        """A cluster's workers decide by this what to move to disk."""
+        return sum(block.source.nbytes + 4 * block.A.nbytes for block in self.blocks)

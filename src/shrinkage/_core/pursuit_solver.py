@@ -1,21 +1,23 @@
 """The iteration of robust PCA over blocks of rows: its step size, its precision and its end."""
 
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from shrinkage._core.arrays import EPS, TINY, Array, on_host, precision_of
+from shrinkage._core.arrays import EPS, TINY, Array, namespace, on_host
 from shrinkage._core.linalg import eigh, svd, triangular_factor
-from shrinkage._core.pursuit_block import Block, Step, Sums, total
-from shrinkage._core.resources import parallel_map, parallel_reduce
+from shrinkage._core.pieces import Merge, Pieces, add_each
+from shrinkage._core.pursuit_block import Block, Slab, Step, Sums, total
 
 _RELAXATION = 1.6
 _CHECK_EVERY = 25
 _MOST_REPAIRS = 2
+_SINGLE = float(np.finfo(np.float32).eps)
 
 
 @dataclass(frozen=True)
@@ -40,26 +42,38 @@ class Progress(NamedTuple):
 
 
 class Solver:
-    """`spectrum` is σ (descending) and V of the blocks' stacked A; `threshold` is t."""
+    """`spectrum` is σ (descending) and V of the blocks' stacked A; `threshold` is t.
+
+    The functions sent to the blocks may travel, so none of them refers to the solver.
+    """
 
     spectrum: tuple[Array, Array]
 
-    def __init__(self, blocks: list[Block], penalty: Penalty) -> None:
-        self.blocks, self.penalty = blocks, penalty
-        self.xp = blocks[0].xp
+    def __init__(self, slabs: Pieces, penalty: Penalty, precision: float) -> None:
+        """`precision` is that of the data."""
+        self.slabs, self.penalty = slabs, penalty
+        self._data_precision, self._precision, self._dual_precision = precision, _SINGLE, _SINGLE
         self.iterations = 0
         self.softness = penalty.softness
-        self._tame_cost = penalty.sparsity * sum(block.tame_size for block in blocks)
-        self._sweep(lambda block: None, triangular=False)
+        self._tame_cost = penalty.sparsity * self._visit(lambda b: b.tame_size, operator.add)
+        self._sweep(None, triangular=False)
+        self.xp = namespace(self.spectrum[0])
         self.threshold = 1.5 * float(self.xp.mean(self.spectrum[0]))
 
     @property
     def cut(self) -> float:
         return self.penalty.sparsity * self.softness
 
+    def _visit(self, function: Callable[[Block], Any], merge: Merge) -> Any:
+        return self.slabs.reduce(partial(Slab.reduce, function=function, merge=merge), merge)
+
+    def _update(self, function: Callable[[Block], Any], merge: Merge = lambda a, b: None) -> Any:
+        return self.slabs.update(partial(Slab.reduce, function=function, merge=merge), merge)
+
     def raise_precision(self) -> None:
-        if self.blocks[0].A.dtype == self.xp.float32:
-            parallel_map(Block.raise_precision, self.blocks)
+        if self._precision == _SINGLE:
+            self._update(Block.raise_precision)
+            self._precision = EPS
 
     def run(self, tol: float, max_iter: int) -> None:
         """Iterate until the gap seems to be within `tol`, or `max_iter` steps are spent."""
@@ -77,7 +91,7 @@ class Solver:
             elif progress.motion <= promising:
                 due = self.iterations
         if self._deflated:  # The answer and its certificate need the spectrum in full precision.
-            self._sweep(lambda block: None, triangular=False)
+            self._sweep(None, triangular=False)
 
     def _gap(self, objective: float, tol: float) -> float:
         """Of the kept dual estimate, which is first repaired if that could bring it within `tol`.
@@ -95,19 +109,20 @@ class Solver:
             # Clipping the cells again undoes part of the cut, so it goes half as far again.
             excess = 1.5 * (1 - 1 / self.xp.sqrt(squares[first:]))
             trim = partial(Block.trim_dual, axes=right[:, first:], excess=excess)
-            parallel_map(partial(trim, sparsity=self.penalty.sparsity), self.blocks)
+            self._update(partial(trim, sparsity=self.penalty.sparsity))
         return gap
 
     def _step(self, tol: float, keep_dual: bool) -> Progress:
         penalty, threshold = self.penalty, self.threshold
         largest = float(self.spectrum[0][0])
-        if precision_of(self.blocks[0].A) * largest > tol * threshold:
+        if self._precision * largest > tol * threshold:
             self.raise_precision()
         removal = self._removal()
         gain = 1 / (threshold + self.softness)
         step = Step(penalty.sparsity, threshold, _RELAXATION, gain, self.cut)
-        parts = parallel_map(lambda block: block.advance(removal, step, keep_dual), self.blocks)
-        sums = Sums(*np.sum(parts, axis=0).tolist())
+        sums = Sums(*self._update(lambda b: b.advance(removal, step, keep_dual), np.add).tolist())
+        if keep_dual:
+            self._dual_precision = self._precision
         progress = self._progress(sums)
         if penalty.radius < math.inf:
             self.softness = self._softness_within_radius(sums)
@@ -128,7 +143,8 @@ class Solver:
 
     def _removal(self) -> Callable[[Array], Array]:
         """A ↦ AP. While the rank is low, it is cheaper to form L from two thin factors."""
-        xp, dtype, (values, right) = self.xp, self.blocks[0].A.dtype, self.spectrum
+        xp, (values, right) = self.xp, self.spectrum
+        dtype = xp.float32 if self._precision == _SINGLE else xp.float64
         removed = self.threshold / xp.clip(values, min=self.threshold)
         rank = int(xp.count_nonzero(values > self.threshold))
         if rank > 0.4 * values.shape[0]:
@@ -172,18 +188,21 @@ class Solver:
         growth = min(max(math.sqrt(sums.free / room), 0.5), 2.0) if room > 0 else 2.0
         return max(growth * (self.threshold + self.softness) - self.threshold, 0.0)
 
-    def _sweep(self, update: Callable[[Block], None], triangular: bool) -> None:
+    def _sweep(self, update: Callable[[Block], None] | None, triangular: bool) -> None:
         """Update each block, and factorise the new A."""
-        xp, self._deflated = self.xp, False
+        self._deflated = False
 
         def summarise(block: Block) -> Array:
-            update(block)
+            if update:
+                update(block)
             return block.summary(triangular)
 
         def merge(one: Array, other: Array) -> Array:
-            return triangular_factor(xp.concat([one, other])) if triangular else one + other
+            if triangular:
+                return triangular_factor(namespace(one).concat([one, other]))
+            return one + other
 
-        summary = parallel_reduce(summarise, merge, self.blocks)
+        summary = (self._update if update else self._visit)(summarise, merge)
         if triangular:
             self.spectrum = svd(summary)[1:]
         else:
@@ -191,10 +210,10 @@ class Solver:
 
     def _can_deflate(self, allowed: float) -> bool:
         """Whether float32 gives σ² to within `allowed`, once the leading axis is set apart."""
-        A, values = self.blocks[0].A, self.spectrum[0]
-        if not on_host(A) or A.dtype != np.float32 or values.shape[0] < 2:
+        values = self.spectrum[0]
+        if not on_host(values) or self._precision != _SINGLE or values.shape[0] < 2:
             return False
-        return precision_of(A) * float(values[1]) ** 2 < allowed
+        return _SINGLE * float(values[1]) ** 2 < allowed
 
     def _sweep_deflated(self, update: Callable[[Block], None]) -> None:
         """`_sweep` with the products in float32, which takes half as long."""
@@ -205,10 +224,10 @@ class Solver:
             return block.deflated_summary(axis)
 
         restore = np.vstack([np.eye(len(axis)), axis])
-        self._factorise(restore.T @ parallel_reduce(summarise, np.add, self.blocks) @ restore)
+        self._factorise(restore.T @ self._update(summarise, np.add) @ restore)
 
     def _factorise(self, product: Array) -> None:
-        xp, (squares, right) = self.xp, eigh(product)
+        xp, (squares, right) = namespace(product), eigh(product)
         self.spectrum = xp.flip(xp.sqrt(xp.clip(squares, min=0.0))), xp.flip(right, axis=1)
 
     def lower_bound(self) -> tuple[float, float]:
@@ -217,18 +236,12 @@ class Solver:
         return self._bound(self.xp.linalg.eigvalsh(product), worth)
 
     def _dual_summary(self, exact: bool) -> tuple[Array, float]:
-        return parallel_reduce(
-            lambda block: block.dual_summary(exact),
-            lambda one, other: (one[0] + other[0], one[1] + other[1]),
-            self.blocks,
-        )
+        return self._visit(lambda block: block.dual_summary(exact), add_each)
 
     def _bound(self, squares: Array, worth: float) -> tuple[float, float]:
         """`lower_bound`, from the ascending eigenvalues of DᵀD and from ⟨D, X⟩."""
         size, largest = total(squares), float(squares[-1])
         shrink = 1 / math.sqrt(max(1.0, largest, size / self.penalty.radius**2))
         # The margin keeps the point feasible when it is rounded.
-        shrink *= 1 - 2 * max(
-            precision_of(self.blocks[0].dual), precision_of(self.blocks[0].source)
-        )
+        shrink *= 1 - 2 * max(self._dual_precision, self._data_precision)
         return shrink * worth - self.penalty.softness * shrink**2 * size / 2, shrink

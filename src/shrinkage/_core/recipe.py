@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from shrinkage._core.arrays import Host
+from shrinkage._core.arrays import Array, Host
 from shrinkage._core.certificate import Certificate
 from shrinkage._core.cross_fit import Part
+from shrinkage._core.devices import done_on
 from shrinkage._core.folds import Fold, held_out_positions
 from shrinkage._core.margin_search import MarginPath
 from shrinkage._core.members import LinearMember, PolynomialMember, Predictor
@@ -23,7 +25,7 @@ class Task:
     """Standardised rows, and what is known about their features.
 
     Features with the same number in `ties` share a scale. Kernels ignore those not `local`.
-    With `classes`, the targets are class indicators.
+    With `classes`, the targets are class indicators. Fits that suit a device run at `place`.
     """
 
     rows: Rows
@@ -34,6 +36,7 @@ class Task:
     classes: bool
     seed: int
     announce: Callable[[str], None]
+    place: Array = None
 
     @property
     def positions(self) -> Host:
@@ -91,13 +94,14 @@ def judged(task: Task, residuals: Host, of_part: Callable[[Part], Host]) -> Host
 
 def linear(task: Task) -> Candidate:
     task.announce("Fitting ridge regression")
-    fit = fit_ridge(task.rows, Request(folds=task.folds))
+    fitted = partial(done_on, task.place, fit_ridge, task.rows)
+    fit = fitted(Request(folds=task.folds))
 
     def of_part(part: Part) -> Host:
         if not part.outside:  # One strength cannot overfit the leave-one-out error of many rows.
             return residuals_of(fit)
-        alpha = fit_ridge(task.rows, Request(folds=part.outside)).choice.alpha
-        return residuals_of(fit_ridge(task.rows, Request(alpha, folds=part.inside)))
+        alpha = fitted(Request(folds=part.outside)).choice.alpha
+        return residuals_of(fitted(Request(alpha, folds=part.inside)))
 
     member, residuals = (
         LinearMember(fit.coef, fit.intercept),

@@ -6,9 +6,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from shrinkage._core.arrays import Host
+from shrinkage._core.arrays import Array, Host, namespace, on_device, to_host
 from shrinkage._core.certificate import Certificate, worst
 from shrinkage._core.cross_fit import Part
+from shrinkage._core.devices import done_on
 from shrinkage._core.folds import restrict
 from shrinkage._core.kernel_ridge import (
     KernelProblem,
@@ -95,50 +96,52 @@ class _Round:
     certificate: Certificate
 
 
-def kernels(task: Task, effort: Effort) -> list[Candidate]:
-    rows, rng = task.rows, np.random.default_rng(task.seed)
-    scale = None if task.classes else LogScale.of(rows.Y)
-    machines = [replace(m, logs=m.logs and scale is not None) for m in effort.machines]
-    machines = list(dict.fromkeys(machines))
-    count, width = rows.X.shape
+def _for_machine(rows: Rows, machine: Machine, scale: LogScale | None) -> Rows:
+    return replace(rows, Y=scale.logs(rows.Y)) if scale and machine.logs else rows
+
+
+def learn_metrics(
+    task: Task, effort: Effort, machines: Sequence[Machine], scale: LogScale | None = None
+) -> list[tuple[Metric, float]]:
+    """A metric and a strength for each machine and, within it, each of the task's rounds."""
+    rng, (count, width) = np.random.default_rng(task.seed), task.rows.X.shape
     bins = Bins.of(
-        rows.X, task.ties, task.local, _BINS if count > task.ties.max() else _FEW_BINS, rng
+        task.rows.X, task.ties, task.local, _BINS if count > task.ties.max() else _FEW_BINS, rng
     )
-    positions, parts = task.positions, task.rounds
     steps = int(min(effort.steps * max(1, (count / 2000) ** 0.5), effort.most_steps))
-
     block_rows = int(np.clip(count / 4, 0.6 * effort.block_rows, effort.block_rows))
-
-    def for_machine(rows: Rows, machine: Machine) -> Rows:
-        return replace(rows, Y=scale.logs(rows.Y)) if scale and machine.logs else rows
-
     task.announce("Learning how each column matters")
-    lessons = [
-        _lesson(task, part, bins, max(_LESSON_CELLS // width, _LESSON_ROWS), rng) for part in parts
-    ]
-    jobs = [(machine, k) for machine in machines for k in range(len(parts))]
+    most_rows = max(_LESSON_CELLS // width, _LESSON_ROWS)
+    lessons = [_lesson(task, part, bins, most_rows, rng) for part in task.rounds]
+    jobs = [(machine, lesson) for machine in machines for lesson in lessons]
 
     def learn(job: int) -> tuple[Metric, float]:
-        machine, lesson = jobs[job][0], lessons[jobs[job][1]]
-        lesson = replace(lesson, rows=for_machine(lesson.rows, machine))
+        machine, lesson = jobs[job]
+        lesson = replace(lesson, rows=_for_machine(lesson.rows, machine, scale))
         radial, draws = RADIAL[machine.kernel], np.random.default_rng([task.seed, job])
         return learn_metric(lesson, bins, radial, machine.freedom, steps, block_rows, draws)
 
-    learned = _each(learn, len(jobs), count >= _SIDE_BY_SIDE_ROWS[0])
+    return _each(learn, len(jobs), count >= _SIDE_BY_SIDE_ROWS[0])
+
+
+def kernels(task: Task, effort: Effort) -> list[Candidate]:
+    rows, positions, parts = task.rows, task.positions, task.rounds
+    scale = None if task.classes else LogScale.of(rows.Y)
+    machines = [replace(m, logs=m.logs and scale is not None) for m in effort.machines]
+    machines = list(dict.fromkeys(machines))
+    learned = learn_metrics(task, effort, machines, scale)
 
     def fit(job: int) -> _Round:
-        machine, k = jobs[job]
+        machine, part = machines[job // len(parts)], parts[job % len(parts)]
         task.announce(f"Fitting the {machine.kernel} kernel")
-        return _fit(
-            for_machine(rows, machine),
-            machine.kernel,
-            *learned[job],
-            parts[k],
-            effort,
-            task.seed + job,
-        )
+        metric, alpha = learned[job]
+        mapped = replace(_for_machine(rows, machine, scale), X=metric.apply(rows.X))
+        settings = machine.kernel, alpha, part, effort, task.seed + job
+        own = done_on(task.place, _fit, mapped, *settings)
+        return replace(own, model=Mapped(metric, own.model), sketch=Mapped(metric, own.sketch))
 
-    rounds = _each(fit, len(jobs), _SIDE_BY_SIDE_ROWS[0] <= count <= _SIDE_BY_SIDE_ROWS[1])
+    together = _SIDE_BY_SIDE_ROWS[0] <= len(rows) <= _SIDE_BY_SIDE_ROWS[1]
+    rounds = _each(fit, len(learned), together and not on_device(task.place))
     candidates = []
     for number, machine in enumerate(machines):
         own = rounds[number * len(parts) : (number + 1) * len(parts)]
@@ -166,13 +169,13 @@ def _lesson(task: Task, part: Part, bins: Bins, most_rows: int, rng: np.random.G
     return Lesson(Rows(rows.Y[:, :0], rows.Y, weights), *bins.locate(rows.X), folds, task.classes)
 
 
-def _fit(
-    rows: Rows, name: str, metric: Metric, alpha: float, part: Part, effort: Effort, seed: int
-) -> _Round:
-    rows = replace(rows, X=metric.apply(rows.X))
-    # City-block distances are quickest with each warp's start left at 0.
-    origin = rows.X.mean(axis=0) if RADIAL[name].power == 2 else None
-    problem = KernelProblem.of(rows, Kernel(name, origin=origin))
+def kernel_for(name: str, X: Array) -> Kernel:
+    """City-block distances are quickest with each warp's start left at 0."""
+    return Kernel(name, origin=namespace(X).mean(X, axis=0) if RADIAL[name].power == 2 else None)
+
+
+def _fit(rows: Rows, name: str, alpha: float, part: Part, effort: Effort, seed: int) -> _Round:
+    problem = KernelProblem.of(rows, kernel_for(name, rows.X))
     alpha *= rows.total_weight / len(rows)
     alphas = np.full(rows.Y.shape[1], alpha)
     request = Request(alphas, folds=part.inside)
@@ -180,14 +183,13 @@ def _fit(
         request = replace(request, alpha=np.maximum(alphas, weakest_quick_strength(rows)))
         exact = fit_kernel_ridge(problem, request)
         assert exact.choice.held_out is not None
-        residuals = exact.choice.held_out.residuals[slice(None) if part.inside else part.judged]
-        model = Mapped(metric, exact.expansion)
-        return _Round(model, model, residuals, exact.certificate)
+        residuals = to_host(exact.choice.held_out.residuals)
+        residuals = residuals if part.inside else residuals[part.judged]
+        return _Round(exact.expansion, exact.expansion, residuals, exact.certificate)
     judged = None if part.inside or part.judged.all() else np.flatnonzero(part.judged)
     large = fit_large(problem, request, effort.plan.for_rows(len(rows)), seed, judged)
     assert large.choice.held_out is not None
-    model, sketch = Mapped(metric, large.model), Mapped(metric, large.trend)
-    return _Round(model, sketch, large.choice.held_out.residuals, large.certificate)
+    return _Round(large.model, large.trend, large.choice.held_out.residuals, large.certificate)
 
 
 def _candidate(

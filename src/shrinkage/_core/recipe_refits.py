@@ -9,12 +9,13 @@ import numpy as np
 from shrinkage._core import component_regression, penalised
 from shrinkage._core.arrays import Host
 from shrinkage._core.cross_fit import Part
+from shrinkage._core.devices import done_on
 from shrinkage._core.folds import Fold, HeldOut
 from shrinkage._core.group_lasso import GroupProblem
 from shrinkage._core.members import LinearMember
 from shrinkage._core.nuclear import NuclearProblem
 from shrinkage._core.recipe import Candidate, Task, judged
-from shrinkage._core.search import few_folds, random_folds
+from shrinkage._core.search import Settings, few_folds, random_folds
 
 Fit = TypeVar("Fit", component_regression.ComponentFit, penalised.PenalisedFit)
 
@@ -48,8 +49,9 @@ def group_lasso(task: Task) -> Candidate:
 
 
 def _penalised(task: Task, name: str, penalty: penalised.Penalty) -> Candidate:
-    tune = partial(penalised.fit_penalised, task.rows, penalty, penalised.Settings())
-    return _candidate(task, name, tune, partial(penalised.held_out, task.rows, penalty))
+    there = partial(done_on, task.place)
+    tune = partial(there, penalised.fit_penalised, task.rows, penalty, Settings())
+    return _candidate(task, name, tune, partial(there, penalised.held_out, task.rows, penalty))
 
 
 def _candidate(

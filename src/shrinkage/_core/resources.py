@@ -1,15 +1,17 @@
 """The machine's cores and memory."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache, reduce
 from typing import TypeVar
 
 import psutil
 from threadpoolctl import ThreadpoolController
 
-from shrinkage._core.arrays import spans
+from shrinkage._core.arrays import spans, working_device
+from shrinkage._core.devices import free_bytes
 from shrinkage._errors import InputError
 
 Item = TypeVar("Item")
@@ -25,24 +27,38 @@ def _blas() -> ThreadpoolController:
 
 def _workers() -> int:
     """As many as BLAS may use, so that OMP_NUM_THREADS and joblib's limits are obeyed."""
+    if working_device.get() is not None:
+        return 1
     return min((pool["num_threads"] for pool in _blas().info()), default=1)
 
 
-def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """Give each core whole items, so that element-wise work runs in parallel as well as BLAS.
+@contextmanager
+def taking_cores(most: int) -> Iterator[int]:
+    """How many threads to run, while BLAS keeps each to its share of the cores.
 
-    A nested or concurrent call finds the cores taken and runs in its own thread.
+    A nested or concurrent call finds the cores taken, and is given one.
     """
-    if len(items) < 2 or _workers() < 2 or not _cores_taken.acquire(blocking=False):
-        return [function(item) for item in items]
+    cores = _workers()
+    if min(most, cores) < 2 or not _cores_taken.acquire(blocking=False):
+        yield 1
+        return
     try:
         # Three items on two cores finish sooner all at once than with one left to run alone.
-        workers = len(items) if len(items) < 2 * _workers() else _workers()
-        share = max(_workers() // workers, 1)
-        with _blas().limit(limits=share), ThreadPoolExecutor(workers) as pool:
-            return list(pool.map(function, items))
+        workers = most if most < 2 * cores else cores
+        with _blas().limit(limits=max(cores // workers, 1)):
+            yield workers
     finally:
         _cores_taken.release()
+
+
+def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Give each core whole items, so that element-wise work runs in parallel as well as BLAS."""
+    if len(items) > 1:
+        with taking_cores(len(items)) as workers:
+            if workers > 1:
+                with ThreadPoolExecutor(workers) as pool:
+                    return list(pool.map(function, items))
+    return [function(item) for item in items]
 
 
 def parallel_reduce(
@@ -56,8 +72,9 @@ def parallel_reduce(
 
 
 def spare_numbers() -> int:
-    """How many more float64 numbers memory can hold."""
-    return int(psutil.virtual_memory().available) // 8
+    """How many more float64 numbers memory can hold: the GPU's, if one is at work."""
+    free = free_bytes(working_device.get())
+    return int(psutil.virtual_memory().available if free is None else free) // 8
 
 
 def require_memory(numbers: float, job: str, remedy: str) -> None:

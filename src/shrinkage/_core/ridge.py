@@ -93,7 +93,7 @@ def fit_ridge(rows: Rows, request: Request, scale: bool = False) -> RidgeFit:
     order = min(rows.X.shape)
     # The constant is the interpreter's overhead, in operations.
     cost = order**2 * (max(rows.X.shape) + 10 * order) + 500 * len(rows) + 2e7
-    return _solve(whole, choose(rows, whole.spectrum, whole.basis, request, refit, cost))
+    return solve(whole, choose(rows, whole.spectrum, whole.basis, request, refit, cost))
 
 
 def fit_summary(summary: Triangle, request: Request, scale: bool = False) -> RidgeFit:
@@ -103,15 +103,19 @@ def fit_summary(summary: Triangle, request: Request, scale: bool = False) -> Rid
     if request.degrees_of_freedom is not None:  # Later rows may yet raise the rank.
         freedom = min(request.degrees_of_freedom, whole.spectrum.rank)
         request = replace(request, degrees_of_freedom=freedom)
-    return _solve(whole, choose_from_spectrum(whole.spectrum, request, totals.count, totals.weight))
+    return solve(whole, choose_from_spectrum(whole.spectrum, request, totals.count, totals.weight))
 
 
-def _solve(whole: Factorisation, choice: Choice) -> RidgeFit:
+def shrunk_weights(whole: Factorisation, alpha: Host) -> Array:
     """W = V diag(σ/(σ² + α)) UᵀY."""
+    spectrum = whole.spectrum
+    singular = namespace(spectrum.values).sqrt(spectrum.values)[:, None]
+    return whole.directions.combine(singular * spectrum.inverse(alpha) * spectrum.projected)
+
+
+def solve(whole: Factorisation, choice: Choice) -> RidgeFit:
     spectrum, totals, alpha = whole.spectrum, whole.totals, choice.alpha
-    xp = namespace(spectrum.values)
-    shrunk = xp.sqrt(spectrum.values)[:, None] * spectrum.inverse(alpha) * spectrum.projected
-    weights = whole.directions.combine(shrunk)
+    weights = shrunk_weights(whole, alpha)
     if whole.lossy:
         along = _in_spectrum(whole, _gradient(whole, weights, alpha)[1])
         weights = weights + whole.directions.combine(along * spectrum.inverse(alpha))

@@ -4,12 +4,14 @@ import math
 
 import numpy as np
 
-from shrinkage._core.arrays import Host, as_float64
+from shrinkage._core.arrays import Array, Host, as_float64, on_cluster, to_host
 from shrinkage._core.cleaning_fit import Cleaning
-from shrinkage._core.completion import LowRank
+from shrinkage._core.cluster import pieces_of
 from shrinkage._core.linalg import svd
 from shrinkage._core.pca import signs
+from shrinkage._core.principal_axes import unlabelled
 from shrinkage._core.pursuit import Split
+from shrinkage._core.summaries import Triangle
 
 # Along a direction that the dual nearly admits, L can be several times the gap from the optimum.
 _FLATNESS = 5
@@ -20,11 +22,16 @@ def exact_directions(split: Split, centred: bool) -> Host:
 
     Medians lie off the rows' subspace, so after centring by them L's mean is not a direction.
     """
-    values, right = as_float64(split.values), as_float64(split.components.T)
+    values, right = (as_float64(to_host(part)) for part in (split.values, split.components.T))
     if centred and len(values):
-        left = as_float64(split.low_rank @ split.components.T)
-        matrix = LowRank.of_product(left - left.mean(axis=0), right)
-        values, right = matrix.values, matrix.right
+        axes = to_host(split.components.T) if on_cluster(split.components) else split.components.T
+
+        def summary(piece: tuple[int, Array]) -> Triangle:
+            return Triangle.of(unlabelled(as_float64(piece[1] @ axes), None))
+
+        root = pieces_of(split.low_rank).reduce(summary, Triangle.merge).root
+        _, values, turn = svd(to_host(root))
+        right = right @ turn
     doubt = _FLATNESS * max(split.certificate.gap, 1e-6) * split.certificate.objective
     kept = np.cumsum(values[::-1])[::-1] > doubt
     return right[:, kept]
@@ -41,10 +48,10 @@ def with_origin(cleaning: Cleaning, rows: int) -> Host:
     return both @ turn[:, :rank]
 
 
-def orthonormal_rows(directions: Host, spare: Host, already: bool) -> Host:
+def orthonormal_rows(directions: Host, spare: Array, already: bool) -> Host:
     """At least one, taken from `spare` if need be, each with its largest entry positive."""
     if not directions.shape[1]:
-        directions = spare[:1].T if len(spare) else np.eye(len(directions), 1)
+        directions = to_host(spare[:1, :]).T if spare.shape[0] else np.eye(len(directions), 1)
     directions = as_float64(directions)
     rows = (directions if already else svd(directions)[0]).T
     return rows * signs(rows)[:, None]

@@ -1,7 +1,8 @@
 """Weighted training rows, and their centred form, dense or sparse."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -34,6 +35,14 @@ class Rows:
     def __getitem__(self, index: Index) -> Self:
         weights = None if self.weights is None else take(self.weights, index)
         return replace(self, X=take(self.X, index), Y=take(self.Y, index), weights=weights)
+
+    def reduce(self, function: Callable[["Rows"], Any], merge: Callable[[Any, Any], Any]) -> Any:
+        """Rows in memory are a single piece: see `scattered.Scattered`."""
+        return function(self)
+
+    @property
+    def width(self) -> int:
+        return int(self.X.shape[1])
 
     @property
     def all_weights(self) -> Array:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from shrinkage._core.arrays import EPS, Host, spans
+from shrinkage._core.draws import FOLDS, fold_numbers
 from shrinkage._core.folds import Fold, held_out_positions
 
-FOLDS = 5
 # Simplicity may cost a standard error of the held-out loss, but never more than this share of it.
 _MOST_MARGIN = 0.05
 _ROUNDING = 1e-20
@@ -63,6 +63,29 @@ class Follower:
         return solution
 
 
+def follow_path(
+    follower: Follower,
+    own_range: Host,
+    mean_loss: Callable[[float], float],
+    enough: Callable[[list[float], Any], bool],
+) -> SizedPath:
+    """Along the follower's `alphas`, or else along `own_range`.
+
+    That range is cut short once `enough(mean losses so far, solution on all the rows)` holds.
+    """
+    given = follower.settings.alphas
+    alphas = own_range if given is None else np.sort(given)[::-1]
+    loss, norms, sizes = [], [], []
+    for alpha in alphas:
+        solution = follower.at(float(alpha), search=True)
+        loss.append(mean_loss(float(alpha)))
+        norms.append(solution.norm)
+        sizes.append(solution.size)
+        if given is None and enough(loss, solution):
+            break
+    return SizedPath(alphas[: len(loss)], np.array(loss), np.array(norms), np.array(sizes))
+
+
 def search_path(
     follower: Follower,
     own_range: Host,
@@ -71,25 +94,19 @@ def search_path(
     enough: Callable[[list[float], Any], bool],
     by_norm: bool = False,
 ) -> tuple[float, SizedPath]:
-    """The chosen strength, from the follower's `alphas` or else from `own_range`.
+    """The strength chosen by `follow_path`, from the loss of each held-out row.
 
-    That range is cut short once `enough(mean losses so far, solution on all the rows)` holds.
     The simplest model is that of least size, or of least norm if `by_norm`.
     """
-    given = follower.settings.alphas
-    alphas = own_range if given is None else np.sort(given)[::-1]
-    losses, loss, norms, sizes = [], [], [], []
-    for alpha in alphas:
-        solution = follower.at(float(alpha), search=True)
-        losses.append(held_out_losses(float(alpha)))
-        loss.append(float(np.average(losses[-1], weights=weights)))
-        norms.append(solution.norm)
-        sizes.append(solution.size)
-        if given is None and enough(loss, solution):
-            break
-    path = SizedPath(alphas[: len(loss)], np.array(loss), np.array(norms), np.array(sizes))
+    losses = []
+
+    def mean_loss(alpha: float) -> float:
+        losses.append(held_out_losses(alpha))
+        return float(np.average(losses[-1], weights=weights))
+
+    path = follow_path(follower, own_range, mean_loss, enough)
     best = simplest_good(np.array(losses), weights, path.norm if by_norm else path.size)
-    return float(alphas[best]), path
+    return float(path.alphas[best]), path
 
 
 def strengths(strongest: float, decades: int = 12) -> Host:
@@ -100,8 +117,8 @@ def strengths(strongest: float, decades: int = 12) -> Host:
 
 def random_folds(count: int, seed: int) -> list[Fold]:
     """None for a single row."""
-    order = np.random.default_rng(seed).permutation(count)
-    return [Fold(np.sort(test)) for test in np.array_split(order, min(FOLDS, count)) if count > 1]
+    numbers = fold_numbers(np.arange(count), count, seed)
+    return [Fold(np.flatnonzero(numbers == k)) for k in range(min(FOLDS, count)) if count > 1]
 
 
 def stratified_folds(labels: Host, seed: int) -> list[Fold]:
@@ -126,10 +143,21 @@ def simplest_good(losses: Host, weights: Host, sizes: Host) -> int:
     carry only noise.
     """
     loss = np.average(losses, axis=1, weights=weights)
-    best, whole = int(loss.argmin()), bool(np.all(weights == np.round(weights)))
-    count = weights.sum() if whole else weights.sum() ** 2 / (weights @ weights)
-    error = np.sqrt(np.average((losses[best] - loss[best]) ** 2, weights=weights) / count)
-    margin = min(error, _MOST_MARGIN * loss[best]) + _ROUNDING * loss[sizes.argmin()]
-    good = np.flatnonzero(loss <= loss[best] + margin)
+    best = int(loss.argmin())
+    return simplest_within(loss, spread_of(losses[best], weights, loss[best]), sizes)
+
+
+def spread_of(losses: Host, weights: Host, mean: float) -> Host:
+    """The sums over rows that give the standard error of their mean loss."""
+    fractional = np.count_nonzero(weights % 1)
+    return np.array([weights.sum(), weights @ weights, fractional, weights @ (losses - mean) ** 2])
+
+
+def simplest_within(loss: Host, spread: Host, sizes: Host) -> int:
+    """`simplest_good`, from each model's mean loss and the best one's `spread_of`."""
+    weight, squares, fractional, deviations = spread
+    error = np.sqrt(deviations / weight / (weight**2 / squares if fractional else weight))
+    margin = min(error, _MOST_MARGIN * loss.min()) + _ROUNDING * loss[sizes.argmin()]
+    good = np.flatnonzero(loss <= loss.min() + margin)
     smallest = good[sizes[good] == sizes[good].min()]
     return int(smallest[loss[smallest].argmin()])

@@ -70,7 +70,7 @@ def _decided(spectrum: Spectrum, request: Request) -> Host | None:
     return np.resize([spectrum.alpha_for_norm(request.max_norm, part) for part in parts], targets)
 
 
-def _grid(spectrum: Spectrum, request: Request, per_decade: int) -> Host:
+def grid_for(spectrum: Spectrum, request: Request, per_decade: int = 5) -> Host:
     return spectrum.grid(per_decade) if request.alphas is None else request.alphas
 
 
@@ -79,25 +79,26 @@ def best_positions(loss: Host, per_target: bool) -> Host:
     return np.resize(np.argmin(loss if per_target else loss.mean(axis=1), axis=0), loss.shape[1])
 
 
-def _best(spectrum: Spectrum, alphas: Host, loss: Host, per_target: bool) -> tuple[Host, Path]:
+def best_of(spectrum: Spectrum, alphas: Host, loss: Host, per_target: bool) -> tuple[Host, Choice]:
+    """Each target's position among the strengths, and the choice of those."""
     freedom, norms = spectrum.degrees_of_freedom(alphas), spectrum.squared_norms(alphas)
-    return best_positions(loss, per_target), Path.of(alphas, loss, freedom, norms, per_target)
+    best = best_positions(loss, per_target)
+    return best, Choice(alphas[best], Path.of(alphas, loss, freedom, norms, per_target))
 
 
 def choose_from_spectrum(spectrum: Spectrum, request: Request, count: int, weight: float) -> Choice:
     """Without the rows, leave-one-out gives way to GCV."""
     if (alpha := _decided(spectrum, request)) is not None:
         return Choice(alpha)
-    alphas = _grid(spectrum, request, per_decade=50)
+    alphas = grid_for(spectrum, request, per_decade=50)
     if request.criterion == "evidence":
         loss = spectrum.negative_log_evidence(alphas)
     else:
         loss = spectrum.gcv(alphas, count, weight)
-    best, path = _best(spectrum, alphas, loss, request.per_target)
-    return Choice(alphas[best], path)
+    return best_of(spectrum, alphas, loss, request.per_target)[1]
 
 
-def _pick(kept: Array, best: Host) -> Array:
+def pick(kept: Array, best: Host) -> Array:
     """From residuals at every strength (m × k × t), each target's at its own."""
     count, _, targets = kept.shape
     flat = namespace(kept).reshape(kept, (count, -1))
@@ -116,7 +117,7 @@ def choose(
     positions = held_out_positions(folds) if folds else np.arange(count)
     residuals = None
     if (folds or request.criterion == "loo") and request.is_search:
-        alphas = _grid(spectrum, request, per_decade=5)
+        alphas = grid_for(spectrum, request)
         # Keeping every strength's residuals saves a second pass, if they are small beside X.
         cells = len(positions) * len(alphas) * spectrum.targets
         keep = cells <= max(2**20, count * spectrum.rank // 3)
@@ -125,9 +126,8 @@ def choose(
         else:
             loss, kept = leave_one_out.path(rows, spectrum, basis, alphas, keep)
         loss = loss / to_host(rows.all_weights)[positions].sum()
-        best, path = _best(spectrum, alphas, loss, request.per_target)
-        choice = Choice(alphas[best], path)
-        residuals = None if kept is None else _pick(kept, best)
+        best, choice = best_of(spectrum, alphas, loss, request.per_target)
+        residuals = None if kept is None else pick(kept, best)
     else:
         choice = choose_from_spectrum(spectrum, request, count, rows.total_weight)
     loo = residuals

@@ -12,12 +12,15 @@ from scipy import sparse
 
 from shrinkage._core.arrays import (
     Array,
+    Host,
     column_squares,
+    like,
     namespace,
     precision_of,
     reciprocal,
     row_blocks,
     spans,
+    stretch,
 )
 from shrinkage._core.linalg import require_finite, triangular_factor
 from shrinkage._core.resources import parallel_reduce
@@ -47,7 +50,7 @@ class Totals:
         x_row, y_row = root * x_step, root * y_step
         merged = Totals(
             self.count + other.count,
-            self.repeats + other.repeats,
+            weight if self.counts_repeats and other.counts_repeats else self.count + other.count,
             weight,
             self.x_mean + share * x_step,
             self.y_mean + share * y_step,
@@ -59,17 +62,24 @@ class Totals:
         return merged, x_row[None, :], y_row[None, :]
 
     @property
+    def counts_repeats(self) -> bool:
+        return self.repeats == self.weight
+
+    @property
     def x_magnitudes(self) -> Array:
         """Column norms before centring, to which rounding errors in the data are proportional."""
         return namespace(self.x_mean).sqrt(self.x_squares + self.weight * self.x_mean**2)
 
-    def multipliers(self, scale: bool) -> Array:
-        """What each centred column is multiplied by: 0 if it varies by no more than rounding."""
+    def multipliers(self, scale: bool | Host) -> Array:
+        """What each centred column is multiplied by: 0 if it varies by no more than rounding.
+
+        `scale` says whether all the columns are standardised, or marks those that are.
+        """
         xp = namespace(self.x_mean)
         require_finite(self.x_magnitudes)
         require_finite(self.y_squares)
         norms = xp.sqrt(self.x_squares)
-        deviations = norms / math.sqrt(self.weight) if scale else xp.ones_like(norms)
+        deviations = xp.where(like(scale, norms), norms / math.sqrt(self.weight), 1.0)
         return reciprocal(deviations, norms > self.precision * self.x_magnitudes)
 
 
@@ -109,7 +119,7 @@ class Moments:
         if sparse.issparse(rows.X):
             blocks = spans(len(rows), 2**17)
         else:
-            blocks = spans(len(rows), max(2**18 // (width + rows.Y.shape[1]), 4096))
+            blocks = spans(len(rows), stretch() * max(2**18 // (width + rows.Y.shape[1]), 4096))
         return parallel_reduce(of_block, cls.merge, blocks)
 
     def merge(self, other: Self) -> "Moments":
@@ -168,6 +178,13 @@ class Triangle:
         return column_squares(residual) + self.outside, self.root.T @ residual
 
 
-def totals_of(rows: Rows, blocks: list[slice]) -> Totals:
-    """A block at a time, so that the rows are never all copied."""
-    return parallel_reduce(lambda b: centred(rows[b])[0], lambda a, b: a.merge(b)[0], blocks)
+def merge_totals(one: Totals, other: Totals) -> Totals:
+    return one.merge(other)[0]
+
+
+def totals_of(rows: Rows) -> Totals:
+    """Dense rows go a block at a time, so that they are never all copied."""
+    if sparse.issparse(rows.X):
+        return centred(rows)[0]
+    blocks = row_blocks(len(rows), rows.width, 32)
+    return parallel_reduce(lambda block: centred(rows[block])[0], merge_totals, blocks)

@@ -1,6 +1,8 @@
 """How far is too far, for columns that are skewed, heavy-tailed or take few values."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -11,25 +13,55 @@ from shrinkage._core.arrays import Host
 FLAG = 4.0
 
 
-def _sorted_columns(values: Host) -> tuple[Host, Host]:
+def sorted_columns(values: Host) -> tuple[Host, Host]:
     """One row for each column, with NaN last, and how many numbers each has."""
     ordered = np.array(values.T, order="C")
     ordered.sort(axis=1)
     return ordered, ordered.shape[1] - np.count_nonzero(np.isnan(ordered), axis=1)
 
 
-def _quantile(ordered: Host, counts: Host, share: float, skipped: Host | int = 0) -> Host:
-    """Of each row's first `counts` entries after those `skipped`; 0 if there are none."""
-    position = np.minimum(skipped + share * np.maximum(counts - 1, 0), ordered.shape[1] - 1)
-    rows = np.arange(len(ordered))
-    low = ordered[rows, np.floor(position).astype(int)].astype(np.float64)
-    high = ordered[rows, np.ceil(position).astype(int)]
-    return np.where(counts > 0, low + (position % 1) * (high - low), 0.0)
+def quantile_by(
+    pick: Callable[[Host], Host], counts: Host, share: float, skipped: Host | int = 0
+) -> Host:
+    """Of each column's `counts` values after the least `skipped`; 0 if there are none.
+
+    `pick` gives each column's values at two ranks (d × 2).
+    """
+    position = np.where(counts > 0, skipped + share * (counts - 1), 0)
+    ranks = np.column_stack([np.floor(position), np.ceil(position)]).astype(int)
+    low, high = np.where(counts > 0, pick(ranks).T.astype(np.float64), 0.0)
+    return low + (position % 1) * (high - low)
+
+
+def _quantile(ordered: Host, counts: Host, share: float) -> Host:
+    return quantile_by(partial(np.take_along_axis, ordered, axis=1), counts, share)
+
+
+def centres_and_steps(X: Host) -> tuple[Host, Host, Host]:
+    """`Margins`, but with a deviation of 0 where a column does not vary."""
+    ordered, counts = sorted_columns(X)
+    median = _quantile(ordered, counts, 0.5)
+    steps = np.diff(ordered, axis=1)
+    steps[~(steps > 0)] = np.inf
+    steps.sort(axis=1)
+    distinct = np.count_nonzero(steps < np.inf, axis=1)
+    step = np.where(counts > 0, 0.0, np.inf)
+    if distinct.any():
+        step[distinct > 0] = steps[distinct > 0, (distinct[distinct > 0] - 1) // 2]
+    ordered -= median[:, None].astype(ordered.dtype)
+    np.abs(ordered, out=ordered).sort(axis=1)
+    ties = np.count_nonzero(ordered == 0, axis=1)
+    return median, deviation_by(partial(np.take_along_axis, ordered, axis=1), counts, ties), step
+
+
+def deviation_by(pick: Callable[[Host], Host], counts: Host, ties: Host) -> Host:
+    """From the distances to the median. Cells equal to the median are left out."""
+    return quantile_by(pick, counts - ties, 2 / 3, ties) / 0.967
 
 
 def column_quantiles(values: Host, share: float) -> Host:
     """Ignoring NaN, and far faster than NumPy's version when there are many columns."""
-    return _quantile(*_sorted_columns(values), share)
+    return _quantile(*sorted_columns(values), share)
 
 
 @dataclass(frozen=True)
@@ -45,20 +77,11 @@ class Margins:
 
     @classmethod
     def of(cls, X: Host) -> Self:
-        """Cells equal to the median are left out of the deviation, which is thus never 0."""
-        ordered, counts = _sorted_columns(X)
-        median = _quantile(ordered, counts, 0.5)
-        steps = np.diff(ordered, axis=1)
-        steps[~(steps > 0)] = np.inf
-        steps.sort(axis=1)
-        distinct = np.count_nonzero(steps < np.inf, axis=1)
-        step = np.where(counts > 0, 0.0, np.inf)
-        if distinct.any():
-            step[distinct > 0] = steps[distinct > 0, (distinct[distinct > 0] - 1) // 2]
-        ordered -= median[:, None].astype(ordered.dtype)
-        np.abs(ordered, out=ordered).sort(axis=1)
-        ties = np.count_nonzero(ordered == 0, axis=1)
-        deviation = _quantile(ordered, counts - ties, 2 / 3, ties) / 0.967
+        return cls.around(*centres_and_steps(X))
+
+    @classmethod
+    def around(cls, median: Host, deviation: Host, step: Host) -> Self:
+        """The deviation is never 0."""
         varies = deviation > 0
         usual = np.median(deviation[varies]) if varies.any() else 1.0
         constant = np.where(median == 0, usual, np.minimum(np.abs(median), usual))
@@ -77,7 +100,7 @@ def tail_limits(sizes: Host) -> Host:
     it creeps out along a heavy tail, but does not jump to a separate crowd of errors. For the
     absolute values of a standard Gaussian it is `FLAG`.
     """
-    ordered, counts = _sorted_columns(sizes)
+    ordered, counts = sorted_columns(sizes)
     # More than a quarter of a column is its nature, and no error.
     limits = np.maximum(8 * _quantile(ordered, counts, 0.5), 1.5 * _quantile(ordered, counts, 0.75))
     for _ in range(4):

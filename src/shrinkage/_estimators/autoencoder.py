@@ -12,7 +12,7 @@ from shrinkage._errors import DataWarning, InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.fitting import forget
 from shrinkage._estimators.pca import Reducer
-from shrinkage._estimators.supervised import FLOATS
+from shrinkage._estimators.placement import FLOATS
 from shrinkage._estimators.trained import ERRORS, NetworkModel
 from shrinkage._networks.autoencoding import Recipe, fit_convolutional, fit_dense
 from shrinkage._networks.examples import Noise, Plan

@@ -7,10 +7,13 @@ from typing import Self
 
 import numpy as np
 
-from shrinkage._core.arrays import Host
+from shrinkage._core.arrays import Array, Host, moved, on_cluster
 from shrinkage._core.cleaning import Cleaner, Verdict
 from shrinkage._core.cleaning_fit import Cleaning, fit_cleaning
-from shrinkage._core.tails import Margins
+from shrinkage._core.cluster import each_chunk
+from shrinkage._core.devices import brought_home
+from shrinkage._core.order_statistics import margins_of
+from shrinkage._core.tails import FLAG
 from shrinkage._errors import DataWarning
 
 
@@ -24,13 +27,14 @@ class Scoring:
 
     cleaner: Cleaner
     origin: Host
-    cell_scores: Host
-    outliers: Host
-    cleaned: Host
+    cell_scores: Array
+    outliers: Array
+    cleaned: Array
     notes: list[str]
 
     @classmethod
-    def of(cls, X: Host, cleaning: Cleaning) -> Self:
+    def of(cls, X: Array, cleaning: Cleaning) -> Self:
+        """The results are where X is. On a cluster they are lazy."""
         notes = []
         if cleaning.recall < 2 / 3:
             notes.append(
@@ -39,20 +43,26 @@ class Scoring:
                 "only gross errors to be flagged, and replacements to be rough."
             )
             warnings.warn(notes[0], DataWarning, stacklevel=3)
-        verdict = cleaning.cleaner.judge(X)
-        cells = verdict.cell_scores, verdict.cell_flags, cleaned(X, verdict)
-        return cls(cleaning.cleaner, cleaning.origin, *cells, notes)
+        cleaner = cleaning.cleaner
+        if on_cluster(X):
+            example = np.zeros((1, X.shape[1]), X.dtype)
+            scores = each_chunk(lambda rows: cleaner.judge(rows).cell_scores, X, example)
+            mended = each_chunk(lambda rows: cleaned(rows, cleaner.judge(rows)), X, example)
+        else:
+            verdict = cleaner.judge(rows := brought_home(X))
+            scores, mended = moved(verdict.cell_scores, X), moved(cleaned(rows, verdict), X)
+        return cls(cleaner, cleaning.origin, scores, scores > FLAG, mended, notes)
 
 
 @dataclass(frozen=True)
 class DeferredScoring:
     """The exact split is an answer in itself, and scoring its cells would double its cost."""
 
-    X: Host
-    low_rank: Host
+    X: Array
+    low_rank: Array
     seed: int
 
     @cached_property
     def done(self) -> Scoring:
-        cleaning = fit_cleaning(self.X, self.low_rank, Margins.of(self.X), self.seed)
+        cleaning = fit_cleaning(self.X, self.low_rank, margins_of(self.X), self.seed)
         return Scoring.of(self.X, cleaning)

@@ -16,7 +16,7 @@ from shrinkage._errors import DataWarning, InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.fitting import forget
 from shrinkage._estimators.intake import pictures_like
-from shrinkage._estimators.supervised import FLOATS
+from shrinkage._estimators.placement import FLOATS
 from shrinkage._estimators.trained import device_named, interruption
 from shrinkage._networks.autoencoding import saturation
 from shrinkage._networks.denoising_fit import (

@@ -11,7 +11,7 @@ from shrinkage._core.certificate import Certificate
 def forget(model: BaseEstimator) -> None:
     """A fit must not leave results of an earlier one behind, even if it fails."""
     for name in list(vars(model)):
-        if name == "_intake" or (name.endswith("_") and name[0] != "_"):
+        if name in ("_intake", "_place") or (name.endswith("_") and name[0] != "_"):
             delattr(model, name)
 
 

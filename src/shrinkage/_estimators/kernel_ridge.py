@@ -1,11 +1,13 @@
 """Kernel ridge regression and classification."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from shrinkage._core.arrays import Host
+from shrinkage._core.arrays import Host, copy_of, like, to_host
 from shrinkage._core.kernel_ridge import (
     KernelFit,
     KernelProblem,
@@ -14,23 +16,42 @@ from shrinkage._core.kernel_ridge import (
     suits_exact,
 )
 from shrinkage._core.kernels import Expansion
-from shrinkage._core.large_kernel import Corrected, LargeFit, LocalPosterior, Plan, fit_large
+from shrinkage._core.large_kernel import (
+    Corrected,
+    LargeFit,
+    LocalPosterior,
+    Plan,
+    fit_large,
+    fit_scattered,
+)
 from shrinkage._core.rows import Rows
+from shrinkage._core.scattered import AnyRows, Piece
+from shrinkage._core.scattered_folds import Outcome
 from shrinkage._core.selection import Choice, Request
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
+from shrinkage._estimators.cluster_rows import ClusterRows
 from shrinkage._estimators.kernel_settings import KernelSettings, dense
 from shrinkage._estimators.least_squares import LeastSquares
 from shrinkage._estimators.outputs import Classification, Regression
+from shrinkage._estimators.searching import every_row
 
 SOLVERS = ("auto", "exact", "landmarks", "neighbourhoods")
 # An exact search on this many rows takes about a minute on two cores.
 _MOST_EXACT_ROWS = 12_000
 
 
+def _dual_rows(anchored: Host, dual: Host, shared: Host, piece: Piece) -> Host:
+    result, places = np.outer(to_host(piece.rows.all_weights), -shared), anchored - piece.start
+    inside = (places >= 0) & (places < len(result))
+    result[places[inside]] += dual[inside]
+    return result + 0.0
+
+
 class KernelModel(KernelSettings, LeastSquares):
     solver: str
     n_landmarks: Any
+    _portable = True
 
     def _training_data(self, X: Any, y: Any, reset: bool) -> tuple[Any, Host]:
         X, y = super()._training_data(X, y, reset)
@@ -40,44 +61,71 @@ class KernelModel(KernelSettings, LeastSquares):
         plan = self._plan(rows, request)
         kernel = self._make_kernel(rows, request)
         # The model keeps its rows, and must not change when the caller's arrays do.
-        weights = None if rows.weights is None else rows.weights.copy()
-        rows = Rows(
-            rows.X if self._precomputed else rows.X.copy(), rows.Y.copy(), weights, rows.intercept
-        )
+        weights = None if rows.weights is None else copy_of(rows.weights)
+        X = rows.X if self._precomputed else copy_of(rows.X)
+        rows = Rows(X, copy_of(rows.Y), weights, rows.intercept)
         problem = KernelProblem.of(rows, kernel, kept)
         fit: KernelFit | LargeFit
-        self._model: Expansion | Corrected
         if plan is None:
             fit = fit_kernel_ridge(problem, request)
-            self._model = expansion = fit.expansion
-            self.solver_, choice, anchored = "exact", fit.choice, kept
+            choice = fit.choice
         else:
             fit = fit_large(problem, request, plan, settings.seed(self.random_state))
-            self._model, expansion, anchored = fit.model, fit.trend, kept[fit.landmarks]
-            self.solver_ = "landmarks" if fit.model is fit.trend else "neighbourhoods"
-            assert fit.choice.held_out is not None
+            held = fit.choice.held_out
+            assert held is not None
             residuals = np.full(rows.Y.shape, np.nan)
-            residuals[fit.choice.held_out.positions] = fit.choice.held_out.residuals
-            choice = replace(fit.choice, loo_residuals=residuals)
+            residuals[held.positions] = to_host(held.residuals)
+            choice = replace(fit.choice, loo_residuals=like(residuals, X))
+        dual = like(self._adopt(fit, rows, X.dtype)(Piece(rows)), X)
+        self.dual_coef_ = self._shaped(every_row(dual, kept, count, X.dtype), X.dtype)
+        return choice
+
+    def _solve_scattered(self, data: ClusterRows, request: Request) -> Outcome:
+        solver, rows = settings.one_of("solver", self.solver, SOLVERS), data.rows
+        if solver not in ("auto", "landmarks") or self._precomputed:
+            raise InputError(
+                'Rows on a cluster take solver="landmarks", and no precomputed kernel: the other '
+                "solvers need the rows in one place."
+            )
+        landmarks, kernel = self._large_plan(rows).landmarks, self._make_kernel(rows, request)
+        seed = settings.seed(self.random_state)
+        fit, outcome = fit_scattered(rows, kernel, request, landmarks, seed)
+        dual = rows.pieces.map(self._adopt(fit, rows, data.dtype))
+        self.dual_coef_ = self._shaped(data.each_row(dual), data.dtype)
+        return outcome
+
+    def _adopt(
+        self, fit: KernelFit | LargeFit, rows: AnyRows, dtype: Any
+    ) -> Callable[[Piece], Host]:
+        """Returns what gives a piece's rows of `dual_coef_`."""
+        self._model: Expansion | Corrected
+        if isinstance(fit, KernelFit):
+            self._model = expansion = fit.expansion
+            self.solver_, anchored = "exact", np.arange(len(rows))
+        else:
+            self._model, expansion, anchored = fit.model, fit.trend, fit.landmarks
+            self.solver_ = "landmarks" if fit.model is fit.trend else "neighbourhoods"
         self._posterior = None if self._precomputed else fit.posterior
-        dual, intercept = np.zeros((count, rows.Y.shape[1])), expansion.intercept
-        dual[anchored] = expansion.dual
+        kernel, intercept = expansion.anchors.kernel, expansion.intercept
+        dual, shared = to_host(expansion.dual), np.zeros(expansion.dual.shape[1])
         if kernel.function == "linear" and kernel.origin is not None:
             # Restated for rows that have not had their mean taken off.
             intercept = intercept - kernel.origin @ (expansion.anchors.points.T @ expansion.dual)
-            dual[kept] -= np.outer(rows.all_weights / rows.total_weight, expansion.dual.sum(axis=0))
-        self.dual_coef_ = self._shaped(dual, rows.X.dtype)
-        self.intercept_ = self._shaped(intercept, rows.X.dtype)
+            shared = dual.sum(axis=0) / rows.total_weight
+        self.intercept_ = self._shaped(intercept, dtype)
         self.bandwidth_ = kernel.bandwidth if kernel.radial else None
         self.certificate_ = fit.certificate
-        return choice
+        return partial(_dual_rows, anchored, dual, shared)
+
+    def _large_plan(self, rows: AnyRows) -> Plan:
+        plan = Plan.for_shape(len(rows), rows.width, self.solver)
+        if settings.is_auto(self.n_landmarks):
+            return plan
+        return replace(plan, landmarks=settings.whole_number("n_landmarks", self.n_landmarks))
 
     def _plan(self, rows: Rows, request: Request) -> Plan | None:
         """None for the exact solver."""
-        solver = settings.one_of("solver", self.solver, SOLVERS)
-        plan = Plan.for_shape(len(rows), rows.X.shape[1], solver)
-        if not settings.is_auto(self.n_landmarks):
-            plan = replace(plan, landmarks=settings.whole_number("n_landmarks", self.n_landmarks))
+        solver, plan = settings.one_of("solver", self.solver, SOLVERS), self._large_plan(rows)
         if solver not in ("auto", "exact"):
             self._require_rows(f"solver={solver!r}")
         exact = solver == "auto" and suits_exact(rows, request, _MOST_EXACT_ROWS)

@@ -9,10 +9,11 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 
 from shrinkage._core import bandwidths, kernels
-from shrinkage._core.arrays import Host, row_blocks
+from shrinkage._core.arrays import Array, Host, namespace, row_blocks
 from shrinkage._core.kernels import Kernel
 from shrinkage._core.resources import require_memory
 from shrinkage._core.rows import Rows
+from shrinkage._core.scattered import AnyRows
 from shrinkage._core.selection import Request
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
@@ -26,12 +27,13 @@ def dense(X: Any) -> Host:
     return X.toarray()
 
 
-def _check_kernel_matrix(matrix: Host) -> None:
+def _check_kernel_matrix(matrix: Array) -> None:
     if matrix.shape[0] != matrix.shape[1]:
         raise InputError(f"A precomputed kernel must be a square matrix, not {matrix.shape}.")
-    tolerance = 1e-5 * max(matrix.max(), -matrix.min())
+    xp = namespace(matrix)
+    tolerance = 1e-5 * max(float(xp.max(matrix)), -float(xp.min(matrix)))
     for block in row_blocks(*matrix.shape):
-        if np.abs(matrix[block] - matrix[:, block].T).max() > tolerance:
+        if float(xp.max(xp.abs(matrix[block, :] - matrix[:, block].T))) > tolerance:
             raise InputError("A precomputed kernel must be a symmetric matrix.")
 
 
@@ -65,7 +67,7 @@ class KernelSettings(BaseEstimator):
         if self._precomputed:
             raise InputError(f"{setting} needs the rows themselves. Pass the kernel as a callable.")
 
-    def _make_kernel(self, rows: Rows, request: Request, scale: bool = False) -> Kernel:
+    def _make_kernel(self, rows: AnyRows, request: Request, scale: bool = False) -> Kernel:
         """With `scale`, it is a kernel of the standardised columns."""
         function = self.kernel
         if not callable(function):
@@ -76,30 +78,31 @@ class KernelSettings(BaseEstimator):
             coef0=settings.number("coef0", self.coef0, zero=True),
         )
         # Moving the origin changes no radial kernel, nor a linear one beside an intercept.
-        if kernel.radial or scale or (function == "linear" and rows.intercept):
-            kernel = replace(kernel, origin=replace(rows, intercept=True).centre(rows.X)[1])
+        if not (kernel.radial or scale or (function == "linear" and rows.intercept)):
+            return kernel
+        origin, deviations = bandwidths.middle_and_spreads(rows)
+        kernel = replace(kernel, origin=origin)
         if not scale:
-            return replace(kernel, bandwidth=self._bandwidth(rows, kernel, request))
+            return replace(kernel, bandwidth=self._bandwidth(rows, kernel, request, deviations))
         self._require_rows("scale=True")
-        deviations = bandwidths.spreads(rows)
+        assert isinstance(rows, Rows)
         kernel = replace(kernel, bandwidth=np.where(deviations > 0, deviations, 1.0))
         standardised, plain = replace(rows, X=kernel.prepare(rows.X)), Kernel(kernel.function)
-        return replace(
-            kernel, bandwidth=kernel.bandwidth * self._bandwidth(standardised, plain, request)
-        )
+        within = self._bandwidth(standardised, plain, request, 1.0 * (deviations > 0))
+        return replace(kernel, bandwidth=kernel.bandwidth * within)
 
-    def _bandwidth(self, rows: Rows, kernel: Kernel, request: Request) -> Any:
+    def _bandwidth(self, rows: AnyRows, kernel: Kernel, request: Request, deviations: Host) -> Any:
         if not kernel.radial:
             return 1.0
         if not isinstance(self.bandwidth, str):
-            each = settings.one_or_each("bandwidth", self.bandwidth, rows.X.shape[1], "column")
+            each = settings.one_or_each("bandwidth", self.bandwidth, rows.width, "column")
             return each if np.ndim(self.bandwidth) else float(each[0])
         settings.one_of(
             "bandwidth, unless it is in numbers,", self.bandwidth, ("auto", "per_feature")
         )
         rng = np.random.default_rng(settings.seed(self.random_state))
         samples = bandwidths.sample_blocks(len(rows), 2, bandwidths.BLOCK_ROWS, rng)
-        name, deviations = kernel.function, bandwidths.spreads(rows)
+        name = kernel.function
         bandwidth: Any = bandwidths.natural_bandwidth(deviations, name)
         if self.bandwidth == "per_feature":
             start = bandwidths.natural_bandwidths(deviations, name)

@@ -1,16 +1,20 @@
 """What the classifiers of numeric rows share: labels as ±1, their weights, and decisions."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.base import ClassifierMixin
+import pandas as pd
 from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets
 
-from shrinkage._core.arrays import Host
+from shrinkage._core.arrays import EPS, Array, Host, precision_of, to_host
 from shrinkage._core.calibration import Link, indicators
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
+from shrinkage._estimators.cluster_rows import ClusterRows, weight_by_label
+from shrinkage._estimators.placement import rowwise
+from shrinkage._estimators.scores import Classifier
 from shrinkage._estimators.supervised import Supervised
 
 
@@ -24,17 +28,32 @@ def classes_of(labels: Host) -> Host:
     return classes
 
 
-class Labels(ClassifierMixin, Supervised):
+def _signs(classes: Host, y: Host) -> Host:
+    return np.where(y[:, None] == classes[int(len(classes) == 2) :], 1.0, -1.0)
+
+
+def _encoded(
+    classes: Host, labels: Host, factors: Host | None, y: Host, weights: Host | None
+) -> tuple[Host, Host | None]:
+    if factors is not None:
+        own = factors[pd.Index(labels).get_indexer(y)]
+        weights = own if weights is None else own * weights
+    return _signs(classes, y), weights
+
+
+class Labels(Classifier, Supervised):
     """One column of ±1 for two classes, and otherwise one for each class against the rest."""
 
     class_weight: Any = None
 
-    def decision_function(self, X: Any) -> Host:
+    @rowwise
+    def decision_function(self, X: Any) -> Array:
         X = self._new_rows(X)
         return self._shaped(self._scores(X), X.dtype)
 
-    def predict(self, X: Any) -> Host:
-        best = self._best(self._scores(self._new_rows(X)))
+    @rowwise
+    def predict(self, X: Any) -> Array:
+        best = self._best(to_host(self._scores(self._new_rows(X))))
         return self.classes_[best]
 
     def _best(self, scores: Host) -> Host:
@@ -58,7 +77,19 @@ class Labels(ClassifierMixin, Supervised):
 
     def _signs(self, y: Host) -> Host:
         self._flat = len(self.classes_) == 2
-        return np.where(y[:, None] == self.classes_[int(self._flat) :], 1.0, -1.0)
+        return _signs(self.classes_, y)
+
+    def _scatter(self, X: Array, y: Array, weights: Array) -> ClusterRows:
+        if y.shape[1:] not in ((), (1,)):
+            raise InputError(f"y must be one column of labels, not of shape {y.shape}.")
+        y = y.ravel()
+        labels, totals = weight_by_label(y, weights)
+        weighed = self._weigh(labels, totals)
+        assert weighed is not None
+        self._encode(labels, settings.weighted_positions(weighed))
+        factors = None if self.class_weight is None else weighed / np.where(totals > 0, totals, 1)
+        encode = partial(_encoded, self.classes_, labels, factors)
+        return ClusterRows.of(X, y, weights, self._has_intercept(), encode)
 
     def _batch(
         self, X: Any, y: Any, classes: Any, sample_weight: Any
@@ -84,11 +115,12 @@ class Labels(ClassifierMixin, Supervised):
 class Probabilities(Labels):
     _link: Link
 
-    def predict_proba(self, X: Any) -> Host:
+    @rowwise
+    def predict_proba(self, X: Any) -> Array:
         """Probabilities in the order of `classes_`."""
         X = self._new_rows(X)
-        scores = self._scores(X)
-        probabilities = self._link.probabilities(indicators(scores)).astype(X.dtype, copy=False)
+        scores, dtype = to_host(self._scores(X)), np.float32 if precision_of(X) > EPS else float
+        probabilities = self._link.probabilities(indicators(scores)).astype(dtype, copy=False)
         best = self._best(scores)
         tied = np.flatnonzero(probabilities.argmax(axis=1) != best)  # By rounding alone.
         probabilities[tied, best[tied]] = np.nextafter(probabilities[tied].max(axis=1), np.inf)

@@ -1,18 +1,23 @@
 """What every penalised least-squares estimator shares, whether linear or kernel."""
 
 import warnings
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import is_classifier
 from sklearn.exceptions import ConvergenceWarning
 
-from shrinkage._core.arrays import Host
+from shrinkage._core.arrays import Array, Host, like, to_host
 from shrinkage._core.certificate import Certificate
+from shrinkage._core.devices import brought_home
 from shrinkage._core.folds import HeldOut
 from shrinkage._core.rows import Rows
+from shrinkage._core.scattered_folds import Outcome, judged_rows
 from shrinkage._core.selection import Choice, Request
 from shrinkage._estimators import settings
+from shrinkage._estimators.cluster_rows import ClusterRows
+from shrinkage._estimators.placement import at_home, placed_fit
 from shrinkage._estimators.supervised import Supervised
 from shrinkage._estimators.validation_folds import make_folds
 
@@ -23,7 +28,7 @@ def warn_if_unproved(certificate: Certificate) -> None:
             f"Rounding left a duality gap of {certificate.gap:.1e}, so this fit may be short of "
             "the optimum. Use a larger alpha, or bring the columns to similar scales.",
             ConvergenceWarning,
-            stacklevel=4,
+            stacklevel=5,
         )
 
 
@@ -39,8 +44,11 @@ class LeastSquares(Supervised):
     cv: Any
     per_target: bool
 
+    @placed_fit
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit, holding out `cv`'s folds, else whole `groups`, else one row at a time."""
+        if self._stays_on_cluster(X):
+            return self._fit_on_cluster(X, y, sample_weight, groups)
         everything, rows, y, kept = self._training_rows(X, y, sample_weight)
         X = everything.X
         folds = make_folds(self.cv, y, groups, kept, is_classifier(self))
@@ -49,11 +57,29 @@ class LeastSquares(Supervised):
         assert choice.loo_residuals is not None
         residuals = choice.loo_residuals
         if rows is not everything:  # A row of weight 0 is already left out.
-            residuals = everything.Y - self._scores(X)
-            residuals[kept] = choice.loo_residuals
+            residuals = np.array(to_host(self._residuals(everything)))
+            residuals[kept] = to_host(choice.loo_residuals)
+            residuals = like(residuals, X)
         self.loo_residuals_ = self._shaped(residuals, X.dtype)
-        self._learn_from(rows, choice.held_out)
+        self._learn_from(*brought_home((replace(rows, X=None), choice.held_out)))
         return self
+
+    def _fit_on_cluster(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Self:
+        data, y = self._cluster_rows(X, y, sample_weight)
+        folds = None
+        if self.cv is not None or groups is not None:
+            folds = make_folds(self.cv, to_host(y), groups, data.kept(), is_classifier(self))
+        outcome = self._solve_scattered(data, self._request(data.targets, folds))
+        self._keep(outcome.choice)
+        sample = outcome.judged or judged_rows(outcome.rows, outcome.held_out)
+        self._learn_from(sample, HeldOut(np.arange(len(sample)), sample.X))
+        residuals = outcome.rows.pieces.map(outcome.left_out)
+        residuals = data.each_row(residuals, at_home(self)._residuals)
+        self.loo_residuals_ = self._shaped(residuals, data.dtype)
+        return self
+
+    def _residuals(self, rows: Rows) -> Array:
+        return rows.Y - self._scores(rows.X)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "certificate_")
@@ -75,6 +101,9 @@ class LeastSquares(Supervised):
 
     def _solve(self, rows: Rows, request: Request, kept: Host, count: int) -> Choice:
         """Fit the `rows`, which are those at `kept` among `count`, and set `certificate_`."""
+        raise NotImplementedError
+
+    def _solve_scattered(self, data: ClusterRows, request: Request) -> Outcome:
         raise NotImplementedError
 
     def _deviations(self, X: Any) -> Host:

@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from sklearn.base import MultiOutputMixin, RegressorMixin
-
-from shrinkage._core.arrays import Host
+from shrinkage._core.arrays import Array, Host, like, to_host
 from shrinkage._core.calibration import Link, calibrate, indicators
 from shrinkage._core.folds import HeldOut
 from shrinkage._core.intervals import Intervals
@@ -13,6 +11,8 @@ from shrinkage._errors import InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.labels import Probabilities
 from shrinkage._estimators.least_squares import LeastSquares
+from shrinkage._estimators.placement import rowwise
+from shrinkage._estimators.scores import Regressor
 
 
 def counting_weights(rows: Rows) -> Host:
@@ -20,7 +20,8 @@ def counting_weights(rows: Rows) -> Host:
     return rows.all_weights * (rows.repeats / rows.total_weight)
 
 
-class Regression(MultiOutputMixin, RegressorMixin, LeastSquares):
+class Regression(Regressor, LeastSquares):
+    @rowwise
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Predictions and, with `return_std`, the posterior predictive deviations too."""
         X = self._new_rows(X)
@@ -29,17 +30,18 @@ class Regression(MultiOutputMixin, RegressorMixin, LeastSquares):
             return predictions, self._shaped(self._deviations(X), X.dtype)
         return predictions
 
-    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Host, Host]:
+    @rowwise
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Array, Array]:
         """Lower and upper bounds that hold a share `coverage` of new rows' targets."""
         X, coverage = self._new_rows(X), settings.check_coverage(coverage)
         predictions = self._scores(X)
         half = self._half_widths(X, predictions, coverage)
         return self._shaped(predictions - half, X.dtype), self._shaped(predictions + half, X.dtype)
 
-    def _half_widths(self, X: Any, predictions: Host, coverage: float) -> Host:
+    def _half_widths(self, X: Any, predictions: Array, coverage: float) -> Array:
         if self._intervals is None:
             raise InputError("Intervals need a model fitted on at least two rows.")
-        return self._intervals.half_widths(predictions, coverage)
+        return like(self._intervals.half_widths(to_host(predictions), coverage), predictions)
 
     def _learn_from(self, rows: Rows, held_out: HeldOut | None) -> None:
         self._intervals = None

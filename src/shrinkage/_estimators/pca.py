@@ -5,24 +5,42 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags, check_array
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
-from shrinkage._core.arrays import Host
+from shrinkage._core.arrays import (
+    Array,
+    Host,
+    as_float64,
+    cast,
+    copy_of,
+    like,
+    moved,
+    namespace,
+    to_host,
+)
 from shrinkage._core.pca import MOST_AUTOMATIC, Keep, PrincipalFit, fit_pca, fit_pca_summary
 from shrinkage._core.principal_axes import unlabelled
 from shrinkage._core.resources import require_memory
 from shrinkage._core.rows import Rows
+from shrinkage._core.scattered import AnyRows
 from shrinkage._core.summaries import Triangle
 from shrinkage._errors import DataWarning, InputError
 from shrinkage._estimators import settings
+from shrinkage._estimators.cluster_rows import ClusterRows, beside, no_columns
 from shrinkage._estimators.fitting import forget
-from shrinkage._estimators.supervised import FLOATS
+from shrinkage._estimators.placement import (
+    Placed,
+    checked_codes,
+    floats_on_cluster,
+    placed_fit,
+    rowwise,
+)
 
 
-class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Placed):
     """What the linear maps from rows to short codes share."""
 
     _n_features_out: int
@@ -37,13 +55,11 @@ class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         return tags
 
     def _read(self, X: Any, reset: bool) -> Any:
-        if not reset:
-            check_is_fitted(self)
-        return validate_data(self, X, reset=reset, accept_sparse="csr", dtype=FLOATS)
+        return self._validated(X, reset, accept_sparse="csr")
 
     def _read_codes(self, codes: Any) -> Host:
         check_is_fitted(self)
-        codes = check_array(codes, dtype=FLOATS)
+        codes = checked_codes(codes, self._place)
         if codes.shape[1] != self._n_features_out:
             raise InputError(
                 f"inverse_transform takes the {self._n_features_out} columns that transform "
@@ -75,6 +91,8 @@ class PCA(Reducer):
         The components that carry signal. If "auto" finds none, one is still kept.
     """
 
+    _portable = True
+
     def __init__(
         self,
         n_components: Any = "auto",
@@ -88,20 +106,30 @@ class PCA(Reducer):
         self.scale = scale
         self.random_state = random_state
 
+    @placed_fit
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         forget(self)
+        if self._stays_on_cluster(X):
+            X = floats_on_cluster(self, X, reset=True)
+            weights = beside(X, "sample_weight", sample_weight)
+            data = ClusterRows.of(X, no_columns(X), weights, intercept=True)
+            return self._fit_rows(data.rows, data.heaviest, X.dtype)
         X = self._read(X, reset=True)
         rows = _weighted_rows(X, settings.row_weights(sample_weight, X.shape[0]))
-        self._heaviest = float(rows.all_weights.max())
+        return self._fit_rows(rows, float(to_host(rows.all_weights).max()), X.dtype)
+
+    def _fit_rows(self, rows: AnyRows, heaviest: float, dtype: Any) -> Self:
+        self._heaviest = heaviest
         keep = self._keep(rows.repeats, rows.total_weight)
-        if keep.count and keep.count > (most := int(min(rows.repeats, X.shape[1]))):
+        if keep.count and keep.count > (most := int(min(rows.repeats, rows.width))):
             raise InputError(
                 f"n_components={keep.count} is more than the {most} that data with "
-                f"n_samples={len(rows)} and n_features={X.shape[1]} can have."
+                f"n_samples={len(rows)} and n_features={rows.width} can have."
             )
         scale, seed = settings.flag("scale", self.scale), settings.seed(self.random_state)
-        return self._adopt(fit_pca(rows, keep, scale, seed), X.dtype)
+        return self._adopt(fit_pca(rows, keep, scale, seed), dtype)
 
+    @placed_fit
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Add rows to those seen so far. The result is that of one `fit` on them all."""
         first = not self.__sklearn_is_fitted__()
@@ -120,7 +148,8 @@ class PCA(Reducer):
         job = f"A summary of {count:,} rows × {width:,} columns"
         require_memory(8 * min(count, width) * width, job, "Use fit, or fewer columns.")
         summary = earlier.merge(Triangle.of(rows)) if earlier else Triangle.of(rows)
-        self._heaviest = max(float(rows.all_weights.max()), 0.0 if first else self._heaviest)
+        heaviest = float(to_host(rows.all_weights).max())
+        self._heaviest = heaviest if first else max(heaviest, self._heaviest)
         keep = self._keep(summary.totals.repeats, summary.totals.weight)
         if keep.count and keep.count > width:
             raise InputError(f"n_components={keep.count} is more than the {width} columns.")
@@ -146,12 +175,13 @@ class PCA(Reducer):
     def _adopt(self, fit: PrincipalFit, dtype: Any) -> Self:
         subspace = self._subspace = fit.subspace
         self._summary: Triangle | None = fit.summary
-        self.components_ = subspace.components.astype(dtype, copy=False)
-        self.explained_variance_ = subspace.variances.astype(dtype)
-        self.explained_variance_ratio_ = subspace.shares.astype(dtype)
-        self.singular_values_ = np.sqrt(subspace.values).astype(dtype)
-        self.mean_ = subspace.totals.x_mean.astype(dtype)
-        self.scale_ = (1 / subspace.units).astype(dtype)
+        self.components_ = cast(subspace.components, dtype)
+        self.explained_variance_, self.explained_variance_ratio_, self.singular_values_ = (
+            cast(like(values, subspace.units), dtype)
+            for values in (subspace.variances, subspace.shares, np.sqrt(subspace.values))
+        )
+        self.mean_ = cast(copy_of(subspace.totals.x_mean), dtype)
+        self.scale_ = cast(1 / subspace.units, dtype)
         self.noise_variance_ = subspace.noise_variance
         self.n_components_ = self._n_features_out = len(subspace.values)
         self.n_samples_, self.rank_ = subspace.totals.count, fit.rank
@@ -160,38 +190,44 @@ class PCA(Reducer):
                 f"More than {MOST_AUTOMATIC} components stand above the noise, and only those are "
                 "kept. Give n_components to have more."
             )
-            warnings.warn(message, DataWarning, stacklevel=3)
+            warnings.warn(message, DataWarning, stacklevel=5)
         if not fit.converged:
             message = "The last components are too alike to have settled. Ask for fewer."
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warnings.warn(message, ConvergenceWarning, stacklevel=5)
         return self
 
-    def transform(self, X: Any) -> Host:
+    @rowwise
+    def transform(self, X: Any) -> Array:
         X = self._read(X, reset=False)
-        return self._subspace.transform(X, self.whiten).astype(X.dtype, copy=False)
+        return cast(self._subspace.transform(X, self.whiten), X.dtype)
 
-    def inverse_transform(self, X: Any) -> Host:
+    @rowwise
+    def inverse_transform(self, X: Any) -> Array:
         codes = self._read_codes(X)
-        return self._subspace.inverse_transform(codes, self.whiten).astype(codes.dtype, copy=False)
+        return cast(self._subspace.inverse_transform(codes, self.whiten), codes.dtype)
 
-    def reconstruction_error(self, X: Any) -> Host:
+    @rowwise
+    def reconstruction_error(self, X: Any) -> Array:
         """Each row's squared distance from its reconstruction, in the units of X."""
         X = self._read(X, reset=False)
-        return self._subspace.reconstruction_error(X, self.whiten).astype(X.dtype, copy=False)
+        return cast(self._subspace.reconstruction_error(X, self.whiten), X.dtype)
 
-    def outlier_score(self, X: Any) -> Host:
+    @rowwise
+    def outlier_score(self, X: Any) -> Array:
         """Each row's distance in deviations, along the components and off them. Higher is odder."""
         X = self._read(X, reset=False)
-        return self._subspace.outlier_score(X).astype(X.dtype, copy=False)
+        return cast(self._subspace.outlier_score(X), X.dtype)
 
-    def score_samples(self, X: Any) -> Host:
+    @rowwise
+    def score_samples(self, X: Any) -> Array:
         """Each row's log-likelihood under probabilistic PCA."""
         X = self._read(X, reset=False)
-        return self._subspace.log_likelihood(X).astype(X.dtype, copy=False)
+        return cast(self._subspace.log_likelihood(X), X.dtype)
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean of `score_samples`."""
-        return float(self.score_samples(X).mean(dtype=np.float64))
+        scores = as_float64(self.score_samples(X))
+        return float(namespace(scores).mean(scores))
 
     def get_covariance(self) -> Host:
         """The covariance of probabilistic PCA, in the units of X."""
@@ -205,9 +241,9 @@ class PCA(Reducer):
         check_is_fitted(self)
         width = self.n_features_in_
         require_memory(4 * width**2, f"A matrix of {width:,} × {width:,}", "Use components_.")
-        return self._subspace.covariance(power).astype(self.components_.dtype, copy=False)
+        return cast(self._subspace.covariance(power), self.components_.dtype)
 
 
 def _weighted_rows(X: Any, weights: Host | None) -> Rows:
-    rows = unlabelled(X, weights)
+    rows = unlabelled(X, None if weights is None else moved(weights, X))
     return rows if weights is None or weights.all() else rows[settings.weighted_positions(weights)]

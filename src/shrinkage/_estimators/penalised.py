@@ -1,17 +1,18 @@
 """Regression with a penalty that removes whole directions or whole groups of inputs."""
 
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from shrinkage._core.arrays import Host
+from shrinkage._core.arrays import Host, cast, to_host
 from shrinkage._core.folds import Fold
 from shrinkage._core.group_lasso import GroupProblem
 from shrinkage._core.nuclear import NuclearProblem, layers
 from shrinkage._core.penalised import PenalisedFit, Penalty, fit_penalised
 from shrinkage._core.rows import Rows
+from shrinkage._core.scattered import AnyRows
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.fitting import warn_if_short
@@ -20,30 +21,47 @@ from shrinkage._estimators.searching import (
     every_row,
     iterative_strength,
     rank_cap,
+    search_folds,
 )
 
 
 class PenalisedRegressor(SearchingRegressor):
     tol: float
     max_iter: int
+    _portable = True
 
     def _searches(self) -> bool:
         return settings.is_auto(self.alpha)
 
     def _fit(self, rows: Rows, folds: list[Fold], kept: Host, count: int) -> tuple[Host, Host]:
+        fit, dtype = self._solved(rows, folds, rows.X.dtype), rows.X.dtype
+        self.dual_ = self._shaped(every_row(fit.dual, kept, count, dtype), dtype)
+        return fit.coef, fit.intercept
+
+    def _fit_on_cluster(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Self:
+        data, y = self._cluster_rows(X, y, sample_weight)
+        rows, seed = data.rows, self.random_state
+        if self._searches() and self.cv is None and groups is None:
+            rows = rows.dealt(settings.seed(seed))
+        elif self._searches():
+            rows = rows.holding_out(search_folds(self.cv, groups, data.kept(), to_host(y), seed))
+        fit = self._solved(rows, [], data.dtype)
+        self.dual_ = self._shaped(data.each_row(fit.dual), data.dtype)
+        return self._adopt(fit.coef, fit.intercept, data.dtype)
+
+    def _solved(self, rows: AnyRows, folds: list[Fold], dtype: Any) -> PenalisedFit:
         request = iterative_strength(self.alpha, self.alphas, self.tol, self.max_iter)
-        scale, dtype = settings.flag("scale", self.scale), rows.X.dtype
+        scale = settings.flag("scale", self.scale)
         fit = fit_penalised(rows, self._penalty(), request, folds, scale)
         self.alpha_, self.n_iter_ = fit.alpha, max(fit.certificate.iterations, 1)
-        self.dual_ = self._shaped(every_row(fit.dual, kept, count, dtype), dtype)
         if fit.path is not None:
             self.path_ = fit.path
         self._describe(fit, dtype)
         self.certificate_ = fit.certificate
         # A cap leaves a gap that no solver could close, so there only an unfinished descent warns.
         if not (fit.solution.capped and fit.solution.settled):
-            warn_if_short(fit.certificate, "Raise max_iter, tol or alpha, or use scale=True.", 4)
-        return fit.coef, fit.intercept
+            warn_if_short(fit.certificate, "Raise max_iter, tol or alpha, or use scale=True.", 6)
+        return fit
 
     def _penalty(self) -> Penalty:
         raise NotImplementedError
@@ -111,8 +129,8 @@ class LowRankRegression(PenalisedRegressor):
 
     def _describe(self, fit: PenalisedFit, dtype: Any) -> None:
         encoder, decoder = layers(fit.solution.weights, fit.solution.size)
-        self.encoder_ = (fit.multipliers[:, None] * encoder).astype(dtype)
-        self.decoder_, self.rank_ = decoder.astype(dtype), fit.solution.size
+        self.encoder_ = cast(fit.multipliers[:, None] * encoder, dtype)
+        self.decoder_, self.rank_ = cast(decoder, dtype), fit.solution.size
 
 
 class GroupLasso(PenalisedRegressor):
@@ -173,4 +191,4 @@ class GroupLasso(PenalisedRegressor):
 
     def _describe(self, fit: PenalisedFit, dtype: Any) -> None:
         groups = self._groups()
-        self.selected_ = np.isin(groups, groups[fit.coef.any(axis=1)])
+        self.selected_ = np.isin(groups, groups[to_host(fit.coef).any(axis=1)])

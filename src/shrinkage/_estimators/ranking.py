@@ -13,7 +13,7 @@ from shrinkage._core.ranking import best_first, correlations
 from shrinkage._core.rows import Rows
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
-from shrinkage._estimators.supervised import FLOATS
+from shrinkage._estimators.placement import FLOATS
 
 MOST_NUMBERED_CLASSES = 12
 

@@ -3,19 +3,25 @@
 from dataclasses import replace
 from typing import Any, Self
 
-import numpy as np
 from scipy.special import stdtrit
 
 from shrinkage._core import ridge
-from shrinkage._core.arrays import Host
+from shrinkage._core.arrays import Array, Host, cast, like
 from shrinkage._core.resources import require_memory
 from shrinkage._core.rows import Rows
+from shrinkage._core.scattered import MOST_CELLS
+from shrinkage._core.scattered_folds import Outcome
+from shrinkage._core.scattered_ridge import fit_scattered
+from shrinkage._core.search import few_folds
 from shrinkage._core.selection import Choice, Request
 from shrinkage._core.summaries import Triangle
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
+from shrinkage._estimators.cluster_rows import ClusterRows
 from shrinkage._estimators.least_squares import LeastSquares
 from shrinkage._estimators.outputs import Classification, Regression
+from shrinkage._estimators.placement import placed_fit
+from shrinkage._estimators.supervised import rows_beside
 
 CRITERIA = ("loo", "gcv", "evidence")
 
@@ -25,6 +31,7 @@ class LinearModel(LeastSquares):
     scale: bool
     max_norm: float | None
     degrees_of_freedom: float | None
+    _portable = True
 
     def _request(self, targets: int, folds: Any) -> Request:
         request = super()._request(targets, folds)
@@ -52,9 +59,17 @@ class LinearModel(LeastSquares):
         fit = ridge.fit_ridge(rows, request, settings.flag("scale", self.scale))
         return self._adopt(fit, rows.X.dtype)
 
+    def _solve_scattered(self, data: ClusterRows, request: Request) -> Outcome:
+        self._summary, rows = None, data.rows
+        if folds := request.folds:
+            rows = rows.holding_out(folds if len(folds) <= MOST_CELLS else few_folds(folds))
+        fit, outcome = fit_scattered(rows, request, settings.flag("scale", self.scale))
+        self._adopt(fit, data.dtype)
+        return outcome
+
     def _adopt(self, fit: ridge.RidgeFit, dtype: Any) -> Choice:
         self._coef, self._intercept, self._posterior = fit.coef, fit.intercept, fit.posterior
-        self.coef_ = self._shaped(fit.coef, dtype).T
+        self.coef_ = self._by_target(fit.coef, dtype)
         self.intercept_ = self._shaped(fit.intercept, dtype)
         self.certificate_ = fit.certificate
         return fit.choice
@@ -67,7 +82,7 @@ class LinearModel(LeastSquares):
 
     def _add_rows(self, X: Any, Y: Host, weights: Host | None) -> None:
         """Merge a batch into the summary of all earlier rows, and solve again."""
-        rows = Rows(X, Y, weights, self._has_intercept())
+        rows = rows_beside(X, Y, weights, self._has_intercept())
         earlier = None
         if self.__sklearn_is_fitted__():
             if weights is not None and not weights.any():
@@ -143,16 +158,17 @@ class Ridge(Regression, LinearModel):
         self.max_norm = max_norm
         self.degrees_of_freedom = degrees_of_freedom
 
+    @placed_fit
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows to those seen so far. None are kept, so GCV stands in for held-out rows."""
         self._add_rows(*self._numeric_batch(X, y, sample_weight))
         return self
 
-    def _half_widths(self, X: Any, predictions: Host, coverage: float) -> Host:
+    def _half_widths(self, X: Any, predictions: Array, coverage: float) -> Array:
         freedom = self._posterior.residual_freedom
         if self._intervals is not None or freedom.min() < 1:
             return super()._half_widths(X, predictions, coverage)
-        return self._deviations(X) * stdtrit(freedom, (1 + coverage) / 2)
+        return self._deviations(X) * like(stdtrit(freedom, (1 + coverage) / 2), X)
 
 
 class RidgeClassifier(Classification, LinearModel):
@@ -186,6 +202,7 @@ class RidgeClassifier(Classification, LinearModel):
         self.degrees_of_freedom = degrees_of_freedom
         self.class_weight = class_weight
 
+    @placed_fit
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Add rows to those seen so far. The first call needs all the `classes`."""
         self._add_rows(*self._batch(X, y, classes, sample_weight))
@@ -193,5 +210,5 @@ class RidgeClassifier(Classification, LinearModel):
 
     def _adopt(self, fit: ridge.RidgeFit, dtype: Any) -> Choice:
         choice = super()._adopt(fit, dtype)
-        self.coef_, self.intercept_ = np.atleast_2d(self.coef_), np.atleast_1d(self.intercept_)
+        self.coef_, self.intercept_ = cast(fit.coef, dtype).T, cast(fit.intercept, dtype)
         return choice

@@ -1,29 +1,49 @@
 """Robust PCA: the convex split, and the cleaning of cells and rows that starts from it."""
 
 import warnings
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_array
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
-from shrinkage._core.arrays import Host
+from shrinkage._core.arrays import (
+    Array,
+    Host,
+    cast,
+    copy_of,
+    like,
+    namespace,
+    on_cluster,
+    on_device,
+    to_host,
+)
 from shrinkage._core.cleaning import Verdict
 from shrinkage._core.cleaning_fit import fit_cleaning
+from shrinkage._core.cluster import each_chunk
+from shrinkage._core.devices import HOST
+from shrinkage._core.order_statistics import margins_of, medians_on_device
 from shrinkage._core.pursuit import pursue
 from shrinkage._core.robust_subspace import exact_directions, orthonormal_rows, with_origin
-from shrinkage._core.tails import Margins
 from shrinkage._errors import DataWarning, InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.cell_scoring import DeferredScoring, Scoring, cleaned
 from shrinkage._estimators.fitting import forget, warn_if_short
 from shrinkage._estimators.gaps import WITH_GAPS, empty_columns_note
+from shrinkage._estimators.placement import (
+    Placed,
+    checked_codes,
+    floats_on_cluster,
+    placed_fit,
+    rowwise,
+)
 from shrinkage._progress import announcer
 
 
-class RobustPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class RobustPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Placed):
     """Splits a matrix into low rank, sparse errors and noise, and flags bad cells and rows.
 
     NaN is a gap. The convex problem is solved for (X − center_) / scale_.
@@ -53,6 +73,8 @@ class RobustPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         replaced by their predictions from the rest of the row. With `noise=0` these are worked
         out on first use.
     """
+
+    _portable = True
 
     def __init__(
         self,
@@ -84,7 +106,7 @@ class RobustPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     @property
     def _n_features_out(self) -> int:
-        return len(self.components_)
+        return int(self.components_.shape[0])
 
     def _solver_options(self) -> dict[str, Any]:
         noise, sparsity = self.noise, self.sparsity
@@ -95,6 +117,13 @@ class RobustPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             "max_iter": settings.whole_number("max_iter", self.max_iter),
         }
 
+    def _training_cells(self, X: Any) -> Array:
+        if not self._stays_on_cluster(X):
+            return self._validated(X, True, order="C", **WITH_GAPS)
+        X, check = floats_on_cluster(self, X, reset=True), partial(check_array, **WITH_GAPS)
+        return each_chunk(check, X, np.zeros((1, X.shape[1]), X.dtype)).persist()
+
+    @placed_fit
     def fit(self, X: Any, y: Any = None) -> Self:
         forget(self)
         options, seed, announce = (
@@ -103,20 +132,24 @@ class RobustPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             announcer(),
         )
         center, scale = settings.flag("center", self.center), settings.flag("scale", self.scale)
-        X = validate_data(self, X, order="C", **WITH_GAPS)
-        gaps, exact, width = np.isnan(X), options["noise"] == 0, X.shape[1]
-        self._gap_notes = empty_columns_note(self, gaps.all(axis=0))
+        X, exact = self._training_cells(X), options["noise"] == 0
+        xp, (count, width) = namespace(X), X.shape
+        gaps = xp.isnan(X)
+        missing = to_host(xp.sum(xp.astype(gaps, xp.int8, copy=False), axis=0))
+        self._gap_notes = empty_columns_note(self, missing == count)
         for note in self._gap_notes:
-            warnings.warn(note, DataWarning, stacklevel=2)
-        margins = cache(partial(Margins.of, X))
-        self.center_ = (margins().median if center else np.zeros(width)).astype(X.dtype)
-        self.scale_ = (margins().deviation if scale else np.ones(width)).astype(X.dtype)
+            warnings.warn(note, DataWarning, stacklevel=3)
+        margins, medians = cache(partial(margins_of, X)), np.zeros(width)
+        if center:
+            medians = medians_on_device(X) if on_device(X) else margins().median
+        self.center_ = cast(like(medians, X), X.dtype)
+        self.scale_ = cast(like(margins().deviation if scale else np.ones(width), X), X.dtype)
         self._centred = center
 
         announce("Splitting the structure from the errors")
         solved = (X - self.center_) / self.scale_ if center or scale else X
-        if gaps.any():
-            split = pursue(np.where(gaps, 0, solved), ~gaps, **options)
+        if missing.any():
+            split = pursue(xp.where(gaps, 0.0, solved), ~gaps, **options)
         else:
             split = pursue(solved, **options)
         self.low_rank_, self.sparse_, self.dual_ = split.low_rank, split.sparse, split.dual
@@ -124,21 +157,27 @@ class RobustPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             self.low_rank_ = self.low_rank_ * self.scale_ + self.center_
             self.sparse_ *= self.scale_
         self.certificate_, self.n_iter_ = split.certificate, split.certificate.iterations
-        warn_if_short(self.certificate_, "Raise max_iter or tol.")
+        warn_if_short(self.certificate_, "Raise max_iter or tol.", 4)
 
         self._scoring: Scoring | DeferredScoring
         if exact:
-            self._scoring = DeferredScoring(X.copy(), self.low_rank_, seed)
+            self._scoring = DeferredScoring(copy_of(X), self.low_rank_, seed)
             directions = exact_directions(split, center)
         else:
             announce("Scoring cells and rows")
             cleaning = fit_cleaning(X, self.low_rank_, margins(), seed)
             self._scoring = Scoring.of(X, cleaning)
-            directions = cleaning.directions if center else with_origin(cleaning, len(X))
-            directions = directions / self.scale_[:, None]
+            directions = cleaning.directions if center else with_origin(cleaning, count)
+            directions = directions / to_host(self.scale_)[:, None]
         self.rank_ = directions.shape[1]
-        self.components_ = orthonormal_rows(directions, split.components, exact).astype(X.dtype)
+        components = orthonormal_rows(directions, split.components, exact)
+        self.components_ = cast(like(components, X), X.dtype)
         return self
+
+    def _lasting(self, state: dict[str, Any]) -> dict[str, Any]:
+        if on_cluster(state.get("low_rank_")):
+            state["_scoring"] = replace(self._scored, cell_scores=None, outliers=None, cleaned=None)
+        return super()._lasting(state)
 
     @property
     def _scored(self) -> Scoring:
@@ -146,15 +185,15 @@ class RobustPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         return self._scoring if isinstance(self._scoring, Scoring) else self._scoring.done
 
     @property
-    def cell_scores_(self) -> Host:
+    def cell_scores_(self) -> Array:
         return self._scored.cell_scores
 
     @property
-    def outliers_(self) -> Host:
+    def outliers_(self) -> Array:
         return self._scored.outliers
 
     @property
-    def cleaned_(self) -> Host:
+    def cleaned_(self) -> Array:
         return self._scored.cleaned
 
     @property
@@ -166,34 +205,38 @@ class RobustPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         return self._scored.origin if self._centred else 0.0
 
     def _new_rows(self, X: Any) -> Host:
-        check_is_fitted(self)
-        return validate_data(self, X, reset=False, order="C", **WITH_GAPS)
+        """Cells are judged on the host."""
+        return to_host(self._validated(X, False, order="C", **WITH_GAPS))
 
     def _verdict(self, X: Any) -> Verdict:
         """Every cell's expected value, score and flag, and every row's score and flag."""
         return self._scored.cleaner.judge(self._new_rows(X))
 
-    def clean(self, X: Any) -> Host:
+    @rowwise
+    def clean(self, X: Any) -> Array:
         """A copy of any rows with their flagged cells and gaps replaced, and the rest untouched."""
         X = self._new_rows(X)
         return cleaned(X, self._scored.cleaner.judge(X))
 
-    def outlier_score(self, X: Any) -> Host:
+    @rowwise
+    def outlier_score(self, X: Any) -> Array:
         """Each row's distance from the usual rows, bad cells included. Above 4 is an outlier."""
         return self._verdict(X).row_scores
 
-    def transform(self, X: Any) -> Host:
+    @rowwise
+    def transform(self, X: Any) -> Array:
         """The cleaned rows' coordinates along `components_`."""
-        rows = self.clean(X)
-        codes = ((rows - self._origin) / self.scale_) @ self.components_.T
+        rows = to_host(self.clean(X))
+        codes = ((rows - self._origin) / to_host(self.scale_)) @ to_host(self.components_).T
         return codes.astype(rows.dtype, copy=False)
 
-    def inverse_transform(self, X: Any) -> Host:
+    @rowwise
+    def inverse_transform(self, X: Any) -> Array:
         check_is_fitted(self)
-        codes = check_array(X, dtype=[np.float64, np.float32])
-        if codes.shape[1] != len(self.components_):
+        codes = checked_codes(X, HOST)
+        if codes.shape[1] != self._n_features_out:
             raise InputError(
-                f"X has {codes.shape[1]} columns, but transform gives {len(self.components_)}."
+                f"X has {codes.shape[1]} columns, but transform gives {self._n_features_out}."
             )
-        rows = (codes @ self.components_) * self.scale_ + self._origin
+        rows = (codes @ to_host(self.components_)) * to_host(self.scale_) + self._origin
         return rows.astype(codes.dtype, copy=False)

@@ -5,10 +5,9 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from shrinkage._core import ridge
-from shrinkage._core.arrays import Host
+from shrinkage._core.arrays import Array, Host, cast, like, to_host
 from shrinkage._core.folds import Fold
 from shrinkage._core.rows import Rows
 from shrinkage._core.search import Settings, few_folds, random_folds
@@ -16,6 +15,9 @@ from shrinkage._errors import InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.fitting import forget
 from shrinkage._estimators.least_squares import LeastSquares
+from shrinkage._estimators.placement import placed_fit, rowwise
+from shrinkage._estimators.scores import Regressor
+from shrinkage._estimators.supervised import rows_beside
 from shrinkage._estimators.validation_folds import make_folds
 
 
@@ -23,7 +25,7 @@ def weighted_rows(X: Any, Y: Host, sample_weight: Any, fit_intercept: Any) -> tu
     """The rows of positive weight, and their positions."""
     weights = settings.row_weights(sample_weight, len(Y))
     kept = np.arange(len(Y)) if weights is None else settings.weighted_positions(weights)
-    rows = Rows(X, Y, weights, settings.flag("fit_intercept", fit_intercept))
+    rows = rows_beside(X, Y, weights, settings.flag("fit_intercept", fit_intercept))
     return rows if len(kept) == len(Y) else rows[kept], kept
 
 
@@ -60,24 +62,27 @@ def rank_cap(rank: Any) -> int | None:
     return None if rank is None else settings.whole_number("rank", rank)
 
 
-def every_row(values: Host, kept: Host, count: int, dtype: Any) -> Host:
+def every_row(values: Array, kept: Host, count: int, dtype: Any) -> Array:
     """With zeros for the rows of weight 0."""
     if len(kept) == count:
-        return values.astype(dtype, copy=False)
-    result = np.zeros((count, values.shape[1]), dtype)
-    result[kept] = values
-    return result
+        return cast(values, dtype)
+    result = np.zeros((count, values.shape[1]))
+    result[kept] = to_host(values)
+    return cast(like(result, values), dtype)
 
 
-class SearchingRegressor(MultiOutputMixin, RegressorMixin, LeastSquares):
+class SearchingRegressor(Regressor, LeastSquares):
     """A subclass gives `_searches`, and `_fit`, which returns the coefficients and intercept."""
 
     scale: bool
     random_state: Any
     path_: Any
 
+    @placed_fit
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """A search holds out `cv`'s folds, else whole `groups`, else five random folds."""
+        if self._stays_on_cluster(X):
+            return self._fit_on_cluster(X, y, sample_weight, groups)
         forget(self)
         X, y = self._training_data(X, y, reset=True)
         Y = self._encode(y, np.arange(len(y)))
@@ -85,12 +90,15 @@ class SearchingRegressor(MultiOutputMixin, RegressorMixin, LeastSquares):
         folds = []
         if self._searches():
             folds = search_folds(self.cv, groups, kept, y, self.random_state)
-        self._coef, self._intercept = self._fit(rows, folds, kept, len(y))
-        self.coef_ = self._shaped(self._coef, X.dtype).T
-        self.intercept_ = self._shaped(self._intercept, X.dtype)
+        return self._adopt(*self._fit(rows, folds, kept, len(y)), X.dtype)
+
+    def _adopt(self, coef: Array, intercept: Array, dtype: Any) -> Self:
+        self._coef, self._intercept = coef, intercept
+        self.coef_, self.intercept_ = self._by_target(coef, dtype), self._shaped(intercept, dtype)
         return self
 
-    def predict(self, X: Any) -> Host:
+    @rowwise
+    def predict(self, X: Any) -> Array:
         X = self._new_rows(X)
         return self._shaped(ridge.predict(X, self._coef, self._intercept), X.dtype)
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from sklearn.utils import check_array, check_random_state
 
-from shrinkage._core.arrays import Host
+from shrinkage._core.arrays import Host, on_device, to_host
 from shrinkage._errors import InputError
 
 Value = TypeVar("Value")
@@ -86,6 +86,8 @@ def row_weights(sample_weight: Any, count: int) -> Host | None:
         return None
     if isinstance(sample_weight, Real):
         sample_weight = np.full(count, sample_weight)
+    if on_device(sample_weight):
+        sample_weight = to_host(sample_weight)
     weights = check_array(
         sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight"
     )

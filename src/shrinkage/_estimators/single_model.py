@@ -28,6 +28,8 @@ _RECIPES = {
     "low-rank": recipe_refits.low_rank,
     "group-lasso": recipe_refits.group_lasso,
 }
+# Those that can be fitted on a GPU or a cluster, besides the blend.
+PORTABLE = ("ridge", "low-rank", "group-lasso", "kernel-ridge")
 MODELS = (*_RECIPES, "kernel-ridge", *MACHINES)
 
 
@@ -43,9 +45,10 @@ class SingleModel(TableModel):
         *,
         options: dict[str, Any] | None = None,
         cv: Any = None,
+        device: str = "cpu",
         random_state: Any = 0,
     ) -> None:
-        super().__init__(effort, cv=cv, random_state=random_state)
+        super().__init__(effort, cv=cv, device=device, random_state=random_state)
         self.model = model
         self.options = options
 

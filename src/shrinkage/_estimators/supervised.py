@@ -4,20 +4,25 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import BaseEstimator, is_classifier
+from sklearn.base import is_classifier
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_X_y, validate_data
 
-from shrinkage._core.arrays import Host
+from shrinkage._core.arrays import Array, Host, cast, moved, on_device, on_host
 from shrinkage._core.rows import Rows
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
+from shrinkage._estimators.cluster_rows import ClusterRows, beside
 from shrinkage._estimators.fitting import forget
+from shrinkage._estimators.placement import FLOATS, Placed, fetched, floats_on_cluster
 
-FLOATS = [np.float64, np.float32]
+
+def rows_beside(X: Array, Y: Host, weights: Host | None, intercept: bool) -> Rows:
+    """With the targets and weights on the device of X."""
+    return Rows(X, moved(Y, X), None if weights is None else moved(weights, X), intercept)
 
 
-class Supervised(BaseEstimator):
+class Supervised(Placed):
     fit_intercept: bool
     _flat: bool
     _sparse_format: str | bool = "csr"
@@ -33,9 +38,27 @@ class Supervised(BaseEstimator):
         X, y = self._training_data(X, y, reset=True)
         weights = self._weigh(y, settings.row_weights(sample_weight, len(y)))
         kept = np.arange(len(y)) if weights is None else settings.weighted_positions(weights)
-        everything = Rows(X, self._encode(y, kept), weights, self._has_intercept())
+        everything = rows_beside(X, self._encode(y, kept), weights, self._has_intercept())
         rows = everything if len(kept) == len(y) else everything[kept]
         return everything, rows, y, kept
+
+    def _cluster_rows(self, X: Any, y: Any, sample_weight: Any) -> tuple[ClusterRows, Array]:
+        """Begins a fit on a cluster. Also gives y, in the chunks of X."""
+        forget(self)
+        X = floats_on_cluster(self, X, reset=True)
+        if y is None:
+            raise InputError("This estimator requires y to be passed, but the target y is None.")
+        y, weights = beside(X, "y", y), beside(X, "sample_weight", sample_weight)
+        data = self._scatter(X, y, weights)
+        if len(data.rows) < 2:
+            raise InputError("A fit on a cluster needs at least two rows.")
+        return data, y
+
+    def _scatter(self, X: Array, y: Array, weights: Array) -> ClusterRows:
+        if y.dtype.kind in "US":
+            raise InputError("y must be an array of numbers. For labels, use a classifier.")
+        self._flat = y.ndim == 1
+        return ClusterRows.of(X, y, weights, self._has_intercept())
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -43,16 +66,13 @@ class Supervised(BaseEstimator):
         return tags
 
     def _training_data(self, X: Any, y: Any, reset: bool) -> tuple[Any, Host]:
-        numeric = not is_classifier(self)
+        numeric, y = not is_classifier(self), fetched(y)
+        rules = {"multi_output": numeric, "y_numeric": numeric}
+        if on_device(X) or on_device(self._place):
+            X = self._validated(X, reset, accept_sparse=self._sparse_format)
+            return X, check_X_y(np.zeros((X.shape[0], 1)), y, estimator=self, **rules)[1]
         return validate_data(
-            self,
-            X,
-            y,
-            reset=reset,
-            accept_sparse=self._sparse_format,
-            dtype=FLOATS,
-            multi_output=numeric,
-            y_numeric=numeric,
+            self, X, y, reset=reset, accept_sparse=self._sparse_format, dtype=FLOATS, **rules
         )
 
     def _numeric_batch(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Host, Host | None]:
@@ -64,16 +84,22 @@ class Supervised(BaseEstimator):
         return X, Y, settings.row_weights(sample_weight, len(y))
 
     def _new_rows(self, X: Any) -> Any:
-        check_is_fitted(self)
-        return validate_data(self, X, reset=False, accept_sparse=self._sparse_format, dtype=FLOATS)
+        return self._validated(X, False, accept_sparse=self._sparse_format)
 
     def _has_intercept(self) -> bool:
         return settings.flag("fit_intercept", self.fit_intercept)
 
-    def _shaped(self, columns: Host, dtype: Any) -> Host:
+    def _shaped(self, columns: Array, dtype: Any) -> Array:
         """An array with targets along its last axis, which goes if y had none."""
-        result = columns.astype(dtype, copy=False)
-        return result[..., 0][()] if self._flat else result
+        result = cast(columns, dtype)
+        if not self._flat:
+            return result
+        return result[..., 0][()] if on_host(result) else result[..., 0]
+
+    def _by_target(self, coef: Array, dtype: Any) -> Array:
+        """Coefficients (d × t) as scikit-learn lays them out."""
+        shaped = self._shaped(coef, dtype)
+        return shaped if self._flat else shaped.T
 
     def _weigh(self, y: Host, weights: Host | None) -> Host | None:
         return weights

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from shrinkage._cells.columns import interpret
 from shrinkage._cells.headers import Headers
-from shrinkage._core import cross_fit, recipe, recipe_refits, recipe_spectra
+from shrinkage._core import cross_fit, devices, recipe, recipe_refits, recipe_spectra
 from shrinkage._core.arrays import Host
 from shrinkage._core.blend import blend_weights
 from shrinkage._core.certificate import Certificate, worst
@@ -48,9 +48,12 @@ class TableModel(BaseEstimator):
 
     _target_names: list[str]
 
-    def __init__(self, effort: str = "normal", *, cv: Any = None, random_state: Any = 0) -> None:
+    def __init__(
+        self, effort: str = "normal", *, cv: Any = None, device: str = "cpu", random_state: Any = 0
+    ) -> None:
         self.effort = effort
         self.cv = cv
+        self.device = device
         self.random_state = random_state
 
     def __sklearn_tags__(self) -> Tags:
@@ -69,6 +72,7 @@ class TableModel(BaseEstimator):
         With them, whole groups or later rows are held out, in tuning and in the reported error.
         """
         settings.one_of("effort", self.effort, EFFORTS)
+        place = devices.place_named(self.device)
         frame, notes = as_frame(X), list[str]()
         if y is None:
             raise InputError(
@@ -107,9 +111,8 @@ class TableModel(BaseEstimator):
         rows = Rows(encoded.matrix, Y, weights)
         local = ~self._encoder.trends(rows.X, moments)
         parts = self._parts(len(rows), folds, np.random.default_rng(seed))
-        task = Task(
-            rows, folds, parts, self._encoder.ties(), local, is_classifier(self), seed, announcer()
-        )
+        ties, classes = self._encoder.ties(), is_classifier(self)
+        task = Task(rows, folds, parts, ties, local, classes, seed, announcer(), place)
         judged, residuals = self._blend_members(task, method, notes)
         if folds is None:
             notes += screening.dependence_notes(columns, judged, residuals, rows.X, Y)

@@ -29,6 +29,8 @@ class TableRegressor(MultiOutputMixin, RegressorMixin, TableModel):
         Trades time for accuracy.
     cv : number of folds, splitter or list of splits, optional
         Hold out these folds instead of single rows.
+    device : "cpu", "cuda" or "cuda:N"
+        Where the members are fitted. The model predicts on the CPU.
     random_state : int
         Draws the rows that tuning samples and holds out.
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import GroupKFold, check_cv
 
-from shrinkage._core.arrays import Host
+from shrinkage._core.arrays import Host, to_host
 from shrinkage._core.folds import Fold, restrict
 from shrinkage._errors import InputError
 
@@ -16,7 +16,7 @@ _TIME_FOLDS = 5
 
 def per_row(name: str, values: Any, count: int) -> Host:
     """One value for each row, coded as whole numbers from 0 in sorted order."""
-    array = np.asarray(values)
+    array = to_host(values)
     if array.shape != (count,):
         raise InputError(f"{name} needs one value per row ({count}), but has shape {array.shape}.")
     codes = pd.factorize(array, sort=True)[0]

@@ -12,6 +12,7 @@ from sklearn.base import BaseEstimator
 
 from shrinkage._errors import InputError
 from shrinkage._estimators.cell_scoring import DeferredScoring
+from shrinkage._estimators.placement import at_home
 from shrinkage._io.model_types import is_storable, stored_class
 
 
@@ -20,7 +21,9 @@ def _fields(value: Any) -> dict[str, Any]:
         return value._asdict()  # type: ignore[attr-defined]
     if not isinstance(value, BaseEstimator):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    fields = {name: item for name, item in vars(value).items() if name != "_metadata_request"}
+    fields = {
+        name: item for name, item in vars(at_home(value)).items() if name != "_metadata_request"
+    }
     # Splitters and generators are foreign objects, and matter only to another fit.
     for name, default in (("cv", None), ("random_state", 0)):
         if not isinstance(fields.get(name), Integral | None):

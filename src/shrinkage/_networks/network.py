@@ -31,7 +31,7 @@ class Scaling:
         """With a spread for `each` column, or one for them all. `constant` is that of no spread."""
         matrix = X.reshape(-1, X.shape[-1])
         rows = unlabelled(matrix, weights if weights is None else weights.repeat(X[0, ..., 0].size))
-        totals = totals_of(rows, row_blocks(*matrix.shape))
+        totals = totals_of(rows)
         variances = totals.multipliers(False) * totals.x_squares / totals.weight
         spread = np.sqrt(variances if each else np.full_like(variances, variances.mean()))
         return cls(totals.x_mean, np.where(spread > 0, spread, constant))
