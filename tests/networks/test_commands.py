@@ -306,8 +306,8 @@ def test_a_denoising_autoencoder_saved_in_python_denoises(cli, bumps):
         ("denoise . --along rows", "--along is for tables"),
         ("fit data.csv --target y --model network --loss hinge", "not for regression"),
         ("fit data.csv --target kind --model margin --loss l1", "goes with --model network"),
-        ("fit data.csv --target y --device cuda", "goes with --model network"),
-        ("reduce data.csv --device cuda", "goes with --model autoencoder"),
+        ("fit data.csv --target y --model lms --device cuda", "or network, not lms"),
+        ("reduce data.csv --model linear-autoencoder --device cuda", "robust or autoencoder"),
     ],
 )
 def test_mistakes_are_named(cli, table, line, message):

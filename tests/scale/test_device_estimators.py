@@ -16,6 +16,7 @@ from shrinkage._core.arrays import to_host
 from shrinkage._core.devices import HOST, place_named
 from shrinkage._core.large_kernel import Plan
 from shrinkage._core.recipe_kernels import EFFORTS
+from shrinkage._estimators.background import BackgroundModel
 from shrinkage._estimators.single_model import SingleModelRegressor
 
 DEVICE = strict.Device("device1")
@@ -178,3 +179,14 @@ def test_table_models(data, monkeypatch, name, exact_rows):
     assert visits
     assert b"array_api_strict" not in pickle.dumps(model)
     assert_allclose(model.predict(X), expected.predict(X), atol=1e-3)
+
+
+def test_a_clip_is_split_on_a_device(rng, monkeypatch):
+    frames = np.tile(rng.uniform(50, 200, (24, 24)), (12, 1, 1)) + rng.normal(0, 1, (12, 24, 24))
+    for k, frame in enumerate(frames):
+        frame[8:14, 2 * k : 2 * k + 3] = 255
+    expected = [layers.mask for layers in BackgroundModel().fit_split(frames)]
+    monkeypatch.setattr(devices, "place_named", lambda name: PLACES["strict"](np.empty(0)))
+    masks = [layers.mask for layers in BackgroundModel(device="cuda").fit_split(frames)]
+    assert np.any(expected)
+    assert_array_equal(masks, expected)

@@ -27,9 +27,9 @@ _SAMPLES = 5
 _SAMPLE_SIDE = 480
 
 
-def clean_clip(path: Path, out: Path | None) -> Outcome:
+def clean_clip(path: Path, out: Path | None, device: str = "cpu") -> Outcome:
     """Learn a clip's background. Write its three layers, model.npz and report.html under `out`."""
-    model = BackgroundModel()
+    model = BackgroundModel(device=device)
     return _separate(model, path, out, "clean", {"model.npz": partial(write_model, model)})
 
 

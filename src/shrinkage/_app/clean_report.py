@@ -46,6 +46,16 @@ def sentences(repairs: Repairs) -> list[str]:
     return lines
 
 
+def totals(known: dict[str, Any]) -> list[str]:
+    """`sentences` from the `facts` alone."""
+    return [
+        f"Checked {counted(known['rows'], 'row')} of {counted(known['columns'], 'column')}.",
+        f"Replaced {counted(known['bad_cells'], 'cell')} that did not fit the rest of the row.",
+        f"Filled {counted(known['gaps_filled'], 'gap')}.",
+        f"Found {counted(known['unusual_rows'], 'row')} unusual as a whole.",
+    ]
+
+
 def notes(repairs: Repairs) -> list[str]:
     if not repairs.empty_rows.any():
         return []

@@ -13,6 +13,7 @@ from shrinkage._app.repairs import Repairs
 from shrinkage._app.roles import read_ignoring
 from shrinkage._app.source import Source
 from shrinkage._estimators.intake import Intake
+from shrinkage._estimators.placement import fitted_on
 from shrinkage._estimators.robust_pca import RobustPCA
 from shrinkage._io.atomic import write_folder
 from shrinkage._io.csv_output import write_csv
@@ -22,13 +23,14 @@ from shrinkage._progress import announcer
 _FILES = ("cleaned.csv", "flags.csv", "rows.csv", "model.npz", "report.html")
 
 
-def clean_table(source: Source, ignored: Sequence[str], out: Path | None) -> Outcome:
+def clean_table(source: Source, ignored: Sequence[str], out: Path | None, device: str) -> Outcome:
     started = time.perf_counter()
     folder = source.folder(out, "clean", _FILES)
     table, ignored = read_ignoring(source, ignored)
     with source.blamed():
         inputs, passed = choose_measurements(table, ignored, "Copied without checking")
-        model = RobustPCA(scale=True).fit(inputs)
+        model = RobustPCA(scale=True)
+        model = model.fit(inputs) if device == "cpu" else fitted_on(device, model, inputs)
     model._intake = Intake("clean", measures_of(inputs.mask(model.outliers_), table.spellings))
     repairs = Repairs.of(model, table, inputs)
     notes = [*model.notes_, *table.notes, *passed, *clean_report.notes(repairs)]

@@ -39,7 +39,14 @@ Folder = Annotated[
 Effort = Annotated[Literal["quick", "normal", "thorough"], Option(help="Trades time for accuracy.")]
 Device = Annotated[
     str | None,
-    Option(metavar="NAME", help="Where a network trains: cpu or cuda. [default: a GPU if any]"),
+    Option(
+        metavar="NAME",
+        help="Where to fit: cpu, cuda or cuda:N. [default: cpu, but for a network a GPU if any]",
+    ),
+]
+Scheduler = Annotated[
+    str | None,
+    Option(metavar="ADDRESS", help="A Dask scheduler, whose workers read a CSV or Parquet file."),
 ]
 Json = Annotated[bool, Option("--json", help="Print the summary as JSON.")]
 
@@ -118,6 +125,7 @@ def fit(
     ] = None,
     effort: Effort = "normal",
     device: Device = None,
+    scheduler: Scheduler = None,
     sheet: Sheet = None,
     decimal: Decimal = None,
     dates: Dates = None,
@@ -131,7 +139,8 @@ def fit(
     from shrinkage._app.fit import fit_file
     from shrinkage._app.roles import Roles
 
-    source, roles = Source(data, sheet, decimal, dates), Roles(target, ignore or [], group, time)
+    source = Source(data, sheet, decimal, dates, scheduler)
+    roles = Roles(target, ignore or [], group, time)
     flags = {"loss": loss, "kernel": kernel, "max_features": max_features, "device": device}
     run(lambda: fit_file(source, roles, out, model, task, effort, flags), json)
 
@@ -151,6 +160,7 @@ def predict(
     flags: Annotated[
         Path | None, Option(metavar="FILE", help="Where a cleaner lists the cells it replaced.")
     ] = None,
+    scheduler: Scheduler = None,
     sheet: Sheet = None,
     decimal: Decimal = None,
     dates: Dates = None,
@@ -159,8 +169,8 @@ def predict(
     """Apply a saved model to new data."""
     from shrinkage._app.predict import predict_file
 
-    source = Source(data, sheet, decimal, dates)
-    run(lambda: predict_file(model, source, out, keep or [], coverage, flags), json)
+    source = Source(data, sheet, decimal, dates, scheduler)
+    run(lambda: predict_file(model, source, out, keep or [], coverage, flags, json), json)
 
 
 @app.command()
@@ -170,6 +180,7 @@ def clean(
     ignore: Annotated[
         list[str] | None, Option(metavar="COL", help="A column to copy without checking.")
     ] = None,
+    device: Device = None,
     sheet: Sheet = None,
     decimal: Decimal = None,
     dates: Dates = None,
@@ -188,10 +199,11 @@ def clean(
     source = Source(data, sheet, decimal, dates)
 
     def job() -> Outcome:
+        source.check_device(device or "cpu")
         if not is_clip(data):
-            return clean_table(source, ignore or [], out)
+            return clean_table(source, ignore or [], out, device or "cpu")
         source.refuse_table_flags(ignore=ignore)
-        return clean_clip(data, out)
+        return clean_clip(data, out, device or "cpu")
 
     run(job, json)
 
@@ -215,6 +227,7 @@ def reduce(
     ignore: Ignore = None,
     keep: Keep = None,
     device: Device = None,
+    scheduler: Scheduler = None,
     sheet: Sheet = None,
     decimal: Decimal = None,
     dates: Dates = None,
@@ -226,7 +239,8 @@ def reduce(
     """
     from shrinkage._app.reduce import Method, reduce_file
 
-    source, method = Source(data, sheet, decimal, dates), Method(model, components, scale, device)
+    source = Source(data, sheet, decimal, dates, scheduler)
+    method = Method(model, components, scale, device)
     run(lambda: reduce_file(source, method, ignore or [], keep or [], out), json)
 
 

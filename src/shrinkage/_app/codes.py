@@ -40,21 +40,38 @@ def codes_of(model: Any, X: Host) -> pd.DataFrame:
 
 @dataclass(frozen=True)
 class Reconstruction:
-    """`share` is the part of the variance that the codes keep. A few rows are kept as samples."""
+    """The codes keep a `share` of the variance of `count` rows. A few are kept as samples."""
 
     codes: Host
+    count: int
     share: float
     originals: Host
     rebuilt: Host
 
     @classmethod
     def of(cls, model: Any, X: Host, codes: Host) -> "Reconstruction":
-        mean, lost, total = np.nanmean(X, axis=0, dtype=np.float64), 0.0, 0.0
-        units = np.nanstd(X, axis=0, dtype=np.float64) if model.scale else np.ones(X.shape[1])
-        units[units == 0] = 1
-        for block in row_blocks(len(X), X.shape[1], fewest=64):
-            lost += np.nansum(((X[block] - model.inverse_transform(codes[block])) / units) ** 2)
-            total += np.nansum(((X[block] - mean) / units) ** 2)
-        shown = evenly(len(X), _SAMPLES)
-        share = max(1 - float(lost / total), 0.0) if total else 1.0
-        return cls(codes, share, X[shown], model.inverse_transform(codes[shown]))
+        sums, shown = (
+            tally(model, X, codes, np.nanmean(X, axis=0, dtype=float)),
+            evenly(len(X), _SAMPLES),
+        )
+        rebuilt = model.inverse_transform(codes[shown])
+        return cls(codes, len(X), kept_share(sums, model.scale), X[shown], rebuilt)
+
+
+def tally(model: Any, X: Host, codes: Host, origin: Host) -> Host:
+    """For each column: its numbers, their sum and squares about `origin`, and squared misses."""
+    sums = np.zeros((4, X.shape[1]))
+    for block in row_blocks(len(X), X.shape[1], fewest=64):
+        offsets, misses = X[block] - origin, X[block] - model.inverse_transform(codes[block])
+        sums += [
+            np.nansum(part, 0, float)
+            for part in (~np.isnan(offsets), offsets, offsets**2, misses**2)
+        ]
+    return sums
+
+
+def kept_share(sums: Host, scaled: bool) -> float:
+    counts, offsets, squares, lost = sums
+    spread = np.maximum(squares - offsets**2 / np.maximum(counts, 1), 0)
+    weights = counts / np.where(spread > 0, spread, np.inf) if scaled else np.ones(len(counts))
+    return max(1 - float(weights @ lost / total), 0.0) if (total := weights @ spread) else 1.0

@@ -25,7 +25,7 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 class Outcome:
     """`sentences` are for people and `facts` for scripts. `table` goes to standard output.
 
-    `copy_of` is the input, if `table` repeats its cells.
+    `copy_of` is the input, if `table` repeats its cells. `printed`: a table has gone there already.
     """
 
     sentences: list[str]
@@ -34,6 +34,7 @@ class Outcome:
     files: list[Path] = field(default_factory=list)
     table: "pd.DataFrame | None" = None
     copy_of: "Table | None" = None
+    printed: bool = False
 
 
 def _printable(text: str) -> str:
@@ -102,7 +103,8 @@ def _print_json(outcome: Outcome, notes: list[str]) -> None:
 
 
 def _print_words(outcome: Outcome, notes: list[str]) -> None:
-    stream: TextIO = sys.stdout
+    sys.stdout.flush()
+    stream: TextIO = sys.stderr if outcome.printed else sys.stdout
     if outcome.table is not None:
         from shrinkage._io.csv_output import write_csv
 

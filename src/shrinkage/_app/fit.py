@@ -2,7 +2,7 @@
 
 import re
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ import pandas as pd
 
 from shrinkage._app.console import Outcome
 from shrinkage._app.page import write_page
+from shrinkage._app.parts import Surveyed
 from shrinkage._app.report import describe
 from shrinkage._app.roles import Roles, class_labels, expand, guess_task, read_ignoring
 from shrinkage._app.source import Source
@@ -21,22 +22,34 @@ from shrinkage._errors import InputError
 from shrinkage._estimators.refitted import CLASSIFIERS, MACHINES
 from shrinkage._estimators.single_model import (
     MODELS,
+    PORTABLE,
     SingleModel,
     SingleModelClassifier,
     SingleModelRegressor,
 )
 from shrinkage._estimators.table import TableModel
 from shrinkage._estimators.table_classifier import TableClassifier
+from shrinkage._estimators.table_pieces import TablePieces
 from shrinkage._estimators.table_regressor import TableRegressor
 from shrinkage._estimators.trained import ERRORS, device_named
 from shrinkage._io.atomic import write_folder
 from shrinkage._io.csv_output import write_csv
 from shrinkage._io.model_file import write_model
-from shrinkage._io.tables import Table
+from shrinkage._io.tables import Table, numbered
 from shrinkage._progress import announcer
 
 _FILES = ("model.npz", "report.html", "columns.csv")
+_HEAD_ROWS = 20_000
 _ENDINGS = {"classifier": "classification", "regressor": "regression", "regression": "regression"}
+
+
+@dataclass(frozen=True)
+class _Wishes:
+    model: str
+    task: str
+    effort: str
+    device: str
+    options: dict[str, Any]
 
 
 def fit_file(
@@ -51,14 +64,24 @@ def fit_file(
     """`flags` are those that only some models take, by their parameters' names."""
     started = time.perf_counter()
     model_name, task = _model_and_task(model_name, task)
+    device = _device(model_name, flags, source)
     options = _options(model_name, flags)
     folder = source.folder(out, "fit", _FILES)
     needed = [*roles.targets, *filter(None, (roles.group, roles.time))]
-    table, ignored = read_ignoring(source, roles.ignored, needed)
-    with source.blamed():
-        model = _fit_table(
-            table, replace(roles, ignored=ignored), model_name, task, effort, options
-        )
+    wishes = _Wishes(model_name, task, effort, device, options)
+    linear = model_name in PORTABLE and model_name != "kernel-ridge" and device == "cpu"
+    with source.parts(can=linear or source.scheduler is not None or source.path.is_dir()) as parts:
+        if parts is None:
+            data, (table, ignored) = None, read_ignoring(source, roles.ignored, needed)
+        with source.blamed():
+            if parts is not None:
+                data = Surveyed.of(parts, roles.ignored, needed)
+                table, ignored = data.survey.sample, data.ignored
+                if data.survey.whole:
+                    data = None
+                elif not linear and source.scheduler is None:
+                    raise InputError("A folder of so many rows needs --model ridge or --scheduler.")
+            model = _fit_table(table, replace(roles, ignored=ignored), wishes, data)
     announcer()("Writing the report")
     writers = (
         partial(write_model, model),
@@ -88,6 +111,21 @@ def _model_and_task(name: str, task: str) -> tuple[str, str]:
     raise InputError(f"There is no --model {name}. Choose from: auto, {', '.join(MODELS)}.")
 
 
+def _device(model_name: str, flags: dict[str, str | None], source: Source) -> str:
+    """Of the table model. A network's stays among the flags."""
+    portable = model_name in ("auto", *PORTABLE)
+    if source.scheduler is not None and not portable:
+        raise InputError(f"--scheduler goes with --model auto, {', '.join(PORTABLE)}.")
+    if model_name == "network" or (device := flags.pop("device", None)) is None:
+        return "cpu"
+    if not portable:
+        raise InputError(
+            f"--device goes with --model auto, {', '.join(PORTABLE)} or network, not {model_name}."
+        )
+    source.check_device(device)
+    return device
+
+
 def _options(model_name: str, flags: dict[str, str | None]) -> dict[str, Any]:
     options: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
     for name in options:
@@ -111,9 +149,9 @@ def _options(model_name: str, flags: dict[str, str | None]) -> dict[str, Any]:
     return options
 
 
-def _fit_table(
-    table: Table, roles: Roles, model_name: str, task: str, effort: str, options: dict[str, Any]
-) -> TableModel:
+def _fit_table(table: Table, roles: Roles, wishes: _Wishes, data: Surveyed | None) -> TableModel:
+    """With `data`, the table is its sample."""
+    task, options = wishes.task, wishes.options
     frame, headers = table.frame, Headers(table.frame.columns)
     targets = expand(roles.targets, frame.columns, "--target")
     group = None if roles.group is None else headers.find(roles.group, "--group")
@@ -121,6 +159,8 @@ def _fit_table(
     for flag, name in (("--group", group), ("--time", moment)):
         if name in targets:
             raise InputError(f"Column {name!r} cannot be both the --target and the {flag}.")
+    if data:
+        frame = frame.dropna(subset=targets)
     task, notes = guess_task(frame[targets]) if task == "auto" else (task, [])
     classes = task == "classification"
     if "loss" in options and (options["loss"] in ERRORS) == classes:
@@ -133,16 +173,24 @@ def _fit_table(
         raise InputError("No column is left to learn from, besides the target.")
 
     model: TableModel
-    if model_name == "auto":
-        model = (TableClassifier if classes else TableRegressor)(effort)
+    if wishes.model == "auto":
+        model = (TableClassifier if classes else TableRegressor)(
+            wishes.effort, device=wishes.device
+        )
     else:
         kind = SingleModelClassifier if classes else SingleModelRegressor
-        model = kind(model_name, effort, options=options)
+        model = kind(wishes.model, wishes.effort, options=options, device=wishes.device)
     # As categories, what the reader found to be text is not read afresh.
     texts = {name: "category" for name in inputs if table.spellings[name].kind == "text"}
-    model.fit(inputs.astype(texts), y, groups=frame.get(group), time=frame.get(moment))
+    pieces = None
+    if data:
+        names = list(dict.fromkeys([*inputs, *targets, *filter(None, (group, moment))]))
+        head = numbered(data.reader(names).table(data.parts.first)).frame[:_HEAD_ROWS]
+        about = data.survey.count, table.notes, targets, group, moment
+        pieces = TablePieces(data.frames(names), head, frame, *about)
+    model._fit(inputs.astype(texts), y, None, frame.get(group), frame.get(moment), pieces)
     model._encoder = model._encoder.respelt(table.spellings)
-    model.notes_ = list(dict.fromkeys([*table.notes, *notes, *model.notes_]))
+    model.notes_ = list(dict.fromkeys([*(() if data else table.notes), *notes, *model.notes_]))
     return model
 
 

@@ -32,7 +32,9 @@ def measured(
     """
     reasons: dict[str, str | None] = {}
     for name, values in table.frame.drop(columns=ignored).items():
-        reason = screening.not_a_measurement(name, values, table.spellings[name].kind)
+        reason = screening.not_a_measurement(
+            name, values, table.spellings[name].kind, table.stands_for
+        )
         channel = table.spellings[name].kind == "number" and stem(name) != name.casefold()
         if channel and not screen and values.notna().any():
             reason = None

@@ -1,6 +1,7 @@
 """`shrinkage predict`: whatever a saved model does, done to a new file."""
 
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,7 +14,8 @@ from shrinkage._app.clean_frames import predict_clip
 from shrinkage._app.codes import codes_of
 from shrinkage._app.console import Outcome
 from shrinkage._app.denoise import predict_pictures
-from shrinkage._app.measurements import model_inputs, require_complete
+from shrinkage._app.measurements import model_inputs, named_inputs, require_complete
+from shrinkage._app.parts import Result, write_parts
 from shrinkage._app.predictions import predictions, summary
 from shrinkage._app.repairs import Repairs
 from shrinkage._app.roles import expand, with_kept
@@ -28,10 +30,12 @@ from shrinkage._estimators.imputer import LowRankImputer
 from shrinkage._estimators.intake import Intake, pictures_like
 from shrinkage._estimators.robust_pca import RobustPCA
 from shrinkage._estimators.table import TableModel
-from shrinkage._io.atomic import Writer, write_files
+from shrinkage._io.atomic import Writer, drafting, write_files
 from shrinkage._io.clips import is_clip, read_pixels
-from shrinkage._io.csv_output import write_csv
+from shrinkage._io.csv_output import Style, write_csv
 from shrinkage._io.model_file import load
+from shrinkage._io.table_parts import TableParts
+from shrinkage._io.tables import Reader, Table
 from shrinkage._progress import announcer
 
 
@@ -42,6 +46,7 @@ def predict_file(
     keep: Sequence[str],
     coverage: float,
     flags: Path | None = None,
+    as_json: bool = False,
 ) -> Outcome:
     settings.check_coverage(coverage)
     out, flags = (path and path.expanduser() for path in (out, flags))
@@ -62,6 +67,17 @@ def predict_file(
     if job == "denoise" and is_clip(source.path):
         return predict_pictures(model, source, out)
 
+    if not is_clip(source.path):
+        in_parts = job != "denoise" and bool(out or not as_json)
+        if source.scheduler is not None and not in_parts:
+            raise InputError("--scheduler takes no denoiser, and with --json it needs --out.")
+        with source.parts(can=in_parts) as parts:
+            if parts is not None:
+                with source.blamed():
+                    return _apply_to_parts(
+                        model, parts, keep, coverage, [out, *filter(None, [flags])]
+                    )
+
     writers: dict[Path, Writer] = {}
     if is_clip(source.path):
         outcome = _reduce_pictures(model, source)
@@ -72,10 +88,14 @@ def predict_file(
     if out:
         writers = {out: partial(write_csv, outcome.table, copy_of=outcome.copy_of)} | writers
         outcome = replace(outcome, table=None)
-    for path in writers:
-        path.parent.mkdir(parents=True, exist_ok=True)
+    _make_folders(writers)
     write_files(writers)
     return replace(outcome, files=list(writers))
+
+
+def _make_folders(paths: Iterable[Path]) -> None:
+    for path in paths:
+        path.parent.mkdir(parents=True, exist_ok=True)
 
 
 def _intake(model: Any) -> Intake | None:
@@ -111,13 +131,17 @@ def _spellings(model: Any) -> Mapping[str, Spelling]:
     return dict.fromkeys(getattr(model, "feature_names_in_", []), Spelling("number"))
 
 
+def _wanted(known: Mapping[str, Spelling]) -> Callable[[str], bool]:
+    inputs = Headers(known)
+    return lambda name: not known or bool(inputs.matches(name))
+
+
 def _apply_to_table(
     model: Any, job: str, source: Source, keep: Sequence[str], coverage: float
 ) -> tuple[Outcome, pd.DataFrame | None]:
     """The result and, from a cleaner, the flagged cells."""
     known = _spellings(model)
-    inputs = Headers(known)
-    table = source.read(known=known, wanted=lambda name: not known or bool(inputs.matches(name)))
+    table = source.read(known=known, wanted=_wanted(known))
     notes = list(table.notes)
     with source.blamed():
         kept = expand(keep, table.frame.columns, "--keep")
@@ -133,16 +157,60 @@ def _apply_to_table(
             result = DenoisedTable.of(model, table, numbers, before)
             said, notes = denoise_report.applied(result.inputs.shape), notes + result.notes()
             return Outcome(*said, notes, table=result.cells(), copy_of=table), None
-        if job == "reduce":
-            numbers = model_inputs(model, table.frame)
-            if not _intake(model):
-                require_complete(model, numbers, "reduce")
-            results = codes_of(model, numbers.to_numpy())
-            said = _compressed(results, "row")
-        else:
-            results = predictions(model, table.frame, coverage)
-            said = summary(model, results, coverage)
-    return Outcome(*said, notes, table=with_kept(results, table, kept)), None
+        (results,), sums, more = _apply_to_rows(model, job, kept, coverage, table)
+    return Outcome(*_said(model, job, sums, coverage), [*notes, *more], table=results), None
+
+
+def _apply_to_rows(
+    model: Any, job: str, kept: Sequence[str], coverage: float, table: Table
+) -> Result:
+    """The jobs that treat each row alone, and so can take a table in parts."""
+    if job == "predict":
+        results, notes = predictions(model, table.frame, coverage)
+        unusual = {"unusual": int(results["unusual"].sum())} if "unusual" in results else {}
+        return Result([with_kept(results, table, kept)], {"rows": len(results)} | unusual, notes)
+    numbers = model_inputs(model, table.frame)
+    if job == "clean":
+        repairs = Repairs.of(model, table, numbers)
+        frames = repairs.cleaned(), repairs.flags()
+        return Result(frames, clean_report.facts(repairs), clean_report.notes(repairs))
+    if not _intake(model):
+        require_complete(model, numbers, "reduce")
+    codes = codes_of(model, numbers.to_numpy())
+    return Result([with_kept(codes, table, kept)], {"rows": len(codes), "codes": codes.size})
+
+
+def _said(
+    model: Any, job: str, sums: dict[str, Any], coverage: float
+) -> tuple[list[str], dict[str, Any]]:
+    if job == "predict":
+        return summary(model, sums, coverage), sums
+    if job == "reduce":
+        return _compressed(sums["rows"], sums["codes"] // sums["rows"], "row")
+    facts = sums | {"columns": model.n_features_in_}
+    return clean_report.totals(facts), facts
+
+
+def _apply_to_parts(
+    model: Any,
+    parts: TableParts,
+    keep: Sequence[str],
+    coverage: float,
+    paths: Sequence[Path | None],
+) -> Outcome:
+    """`paths` are for the results, with None for standard output, and for any flags."""
+    job, known, kept = _job(model), _spellings(model), expand(keep, parts.names, "--keep")
+    reader = Reader(parts.flags, known, _wanted(known), None if job == "clean" else kept)
+    first = replace(reader, copied=None).table(parts.first) if job == "clean" else None
+    if missing := [name for name in known if not Headers(parts.names).matches(name)]:
+        named_inputs(missing, pd.DataFrame(columns=parts.names))
+    apply, files = partial(_apply_to_rows, model, job, kept, coverage), list(filter(None, paths))
+    _make_folders(files)
+    with drafting(files) as drafts:
+        streams = [drafts[path] if path else sys.stdout.buffer for path in paths]
+        outputs = list(zip((Style.of(first), Style()), streams, strict=False))
+        sums, remarks = write_parts(parts.tables(reader), apply, outputs)
+    return Outcome(*_said(model, job, sums, coverage), remarks.notes, files, printed=None in paths)
 
 
 def _reduce_pictures(model: Any, source: Source) -> Outcome:
@@ -153,12 +221,11 @@ def _reduce_pictures(model: Any, source: Source) -> Outcome:
             f"{pictures_like(model._intake.shape)}."
         )
     codes = codes_of(model, pixels.matrix)
-    said = _compressed(codes, "picture")
+    said = _compressed(len(codes), codes.shape[1], "picture")
     codes.insert(0, "image", pixels.names)
     return Outcome(*said, pixels.notes, table=codes)
 
 
-def _compressed(codes: pd.DataFrame, noun: str) -> tuple[list[str], dict[str, Any]]:
-    count, size = codes.shape
+def _compressed(count: int, size: int, noun: str) -> tuple[list[str], dict[str, Any]]:
     sentence = f"Compressed {counted(count, noun)} to {counted(size, 'number')} each."
     return [sentence], {"rows": count, "components": size}

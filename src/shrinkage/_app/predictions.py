@@ -12,34 +12,34 @@ from shrinkage._core.arrays import Host
 from shrinkage._estimators.table import TableModel
 
 
-def predictions(model: Any, frame: pd.DataFrame, coverage: float) -> pd.DataFrame:
+def predictions(model: Any, frame: pd.DataFrame, coverage: float) -> tuple[pd.DataFrame, list[str]]:
+    """Also the notes on the rows."""
     if isinstance(model, TableModel):
         require_width(model, frame)
-        encoded = model._encode(frame)
+        encoded = model._encoder.encode(model._as_fitted(frame))
         answers = model._answers(model._blend.predict(encoded.matrix), coverage)
-        return pd.DataFrame(_named(model, *answers) | {"unusual": model._flags(encoded)})
+        return pd.DataFrame(
+            _named(model, *answers) | {"unusual": model._flags(encoded)}
+        ), encoded.notes
     inputs = model_inputs(model, frame)
     require_complete(model, inputs, "fit")
     X = as_fitted(model, inputs.to_numpy())
     doubt = model.predict_proba(X) if hasattr(model, "predict_proba") else ()
     if hasattr(model, "predict_interval"):
         doubt = model.predict_interval(X, coverage)
-    return pd.DataFrame(_named(model, model.predict(X), doubt))
+    return pd.DataFrame(_named(model, model.predict(X), doubt)), []
 
 
-def summary(model: Any, results: pd.DataFrame, coverage: float) -> tuple[list[str], dict[str, Any]]:
-    facts = {"rows": len(results)}
-    sentences = [f"Predicted {counted(len(results), 'row')}."]
+def summary(model: Any, facts: dict[str, Any], coverage: float) -> list[str]:
+    sentences = [f"Predicted {counted(facts['rows'], 'row')}."]
     if hasattr(model, "predict_interval"):
         sentences[0] += f" About {100 * coverage:g}% of true values lie between lower and upper."
-    if "unusual" in results:
-        facts["unusual"] = count = int(results["unusual"].sum())
-        if count:
-            sentences.append(
-                f"Marked {counted(count, 'row')} as unusual: far outside the training data, where "
-                "predictions are less sure."
-            )
-    return sentences, facts
+    if count := facts.get("unusual"):
+        sentences.append(
+            f"Marked {counted(count, 'row')} as unusual: far outside the training data, where "
+            "predictions are less sure."
+        )
+    return sentences
 
 
 def _named(model: Any, predicted: Host, doubt: Any) -> dict[str, Host]:

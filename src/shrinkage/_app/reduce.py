@@ -2,19 +2,20 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pandas as pd
 
-from shrinkage._app import reduce_report
+from shrinkage._app import reduce_parts, reduce_report
 from shrinkage._app.codes import Reconstruction, codes_of, gap_filler
 from shrinkage._app.console import Outcome
 from shrinkage._app.measurements import choose_measurements, measures_of, stem
 from shrinkage._app.page import write_page
+from shrinkage._app.parts import Surveyed
 from shrinkage._app.roles import expand, read_ignoring, with_kept
 from shrinkage._app.source import Source
 from shrinkage._cells.headers import counted
@@ -24,12 +25,14 @@ from shrinkage._estimators.imputer import LowRankImputer
 from shrinkage._estimators.intake import Intake
 from shrinkage._estimators.linear_autoencoder import LinearAutoencoder
 from shrinkage._estimators.pca import PCA
+from shrinkage._estimators.placement import fitted_on
 from shrinkage._estimators.robust_pca import RobustPCA
 from shrinkage._estimators.trained import device_named
-from shrinkage._io.atomic import write_folder
+from shrinkage._io.atomic import Writer, write_folder
 from shrinkage._io.clips import is_clip, read_pixels
 from shrinkage._io.csv_output import write_csv
 from shrinkage._io.model_file import write_model
+from shrinkage._io.tables import Table
 from shrinkage._progress import announcer
 
 _FILES = ("codes.csv", "model.npz", "report.html")
@@ -45,11 +48,20 @@ class Method:
     scale: bool | None = None
     device: str | None = None
 
-    def check(self) -> None:
+    @property
+    def on_gpu(self) -> bool:
+        return self.model != "autoencoder" and self.device not in (None, "cpu")
+
+    def fitted(self, model: Any, rows: Any) -> Any:
+        return fitted_on(self.device, model, rows) if self.on_gpu else model.fit(rows)
+
+    def check(self, source: Source) -> None:
         if self.model == "autoencoder":
             device_named(self.device or "auto")
+        elif self.device and self.model == "linear-autoencoder":
+            raise InputError("--device goes with --model pca, robust or autoencoder.")
         elif self.device:
-            raise InputError(f"--device goes with --model autoencoder, not {self.model}.")
+            source.check_device(self.device)
         if (wish := self.components) is None:
             return
         if not (0 < wish < 1 or (wish >= 1 and wish.is_integer())):
@@ -83,61 +95,100 @@ def reduce_file(
     source: Source, method: Method, ignored: Sequence[str], keep: Sequence[str], out: Path | None
 ) -> Outcome:
     started = time.perf_counter()
-    method.check()
+    method.check(source)
     folder = source.folder(out, "reduce", _FILES)
     if is_clip(source.path):
         source.refuse_table_flags(ignore=ignored, keep=keep)
-        model, codes, rebuilt, notes = _reduce_pictures(source, method)
+        outcome = _write(_reduce_pictures(source, method), source, folder)
     else:
-        model, codes, rebuilt, notes = _reduce_table(source, method, ignored, keep)
-    notes += reduce_report.notes(model)
-    announcer()("Writing the report")
-    page = reduce_report.page(model, rebuilt, source.name, notes)
-    writers = partial(write_csv, codes), partial(write_model, model), partial(write_page, page)
-    files = write_folder(folder, dict(zip(_FILES, writers, strict=True)))
+        with source.parts(streams=method.model == "pca" and not method.on_gpu) as parts:
+            if parts is None:
+                data, (table, ignored) = None, read_ignoring(source, ignored)
+            with source.blamed():
+                if parts is not None:
+                    data = Surveyed.of(parts, ignored)
+                    table, ignored = data.survey.sample, data.ignored
+                outcome = _write(_reduce_table(table, method, ignored, keep, data), source, folder)
     seconds = {"seconds": round(time.perf_counter() - started, 2)}
-    facts = reduce_report.facts(model, rebuilt) | seconds
-    return Outcome(reduce_report.sentences(model, rebuilt), facts, notes, files)
+    return replace(outcome, facts=outcome.facts | seconds)
 
 
-def _reduce_pictures(
-    source: Source, method: Method
-) -> tuple[Any, pd.DataFrame, Reconstruction, list[str]]:
+@dataclass
+class _Reduced:
+    """`write_codes` may have more to say, and so may change `rebuilt` and `notes`."""
+
+    model: Any
+    rebuilt: Reconstruction
+    notes: list[str]
+    write_codes: Writer
+
+
+def _write(reduced: _Reduced, source: Source, folder: Path) -> Outcome:
+    model = reduced.model
+
+    def write_report(stream: BinaryIO) -> None:
+        announcer()("Writing the report")
+        reduced.notes += reduce_report.notes(model)
+        write_page(reduce_report.page(model, reduced.rebuilt, source.name, reduced.notes), stream)
+
+    writers = reduced.write_codes, partial(write_model, model), write_report
+    files = write_folder(folder, dict(zip(_FILES, writers, strict=True)))
+    facts = reduce_report.facts(model, reduced.rebuilt)
+    return Outcome(reduce_report.sentences(model, reduced.rebuilt), facts, reduced.notes, files)
+
+
+def _reduce_pictures(source: Source, method: Method) -> _Reduced:
     pixels = read_pixels(source.path)
     with source.blamed():
         if len(pixels.matrix) < 3:
             raise InputError("Finding structure takes at least 3 pictures.")
         announcer()("Finding the components")
-        model = method.build(pixels.matrix.shape, False).fit(pixels.matrix)
+        model = method.fitted(method.build(pixels.matrix.shape, False), pixels.matrix)
     model._intake = Intake("reduce", shape=pixels.shape)
     codes = codes_of(model, pixels.matrix)
     rebuilt = Reconstruction.of(model, pixels.matrix, codes.to_numpy())
     codes.insert(0, "image", pixels.names)
-    return model, codes, rebuilt, pixels.notes
+    return _Reduced(model, rebuilt, pixels.notes, partial(write_csv, codes))
+
+
+def _gap_notes(gaps: int) -> list[str]:
+    return [f"Predicted {counted(gaps, 'gap')} from the rest of the row."] * bool(gaps)
 
 
 def _reduce_table(
-    source: Source, method: Method, ignored: Sequence[str], keep: Sequence[str]
-) -> tuple[Any, pd.DataFrame, Reconstruction, list[str]]:
-    table, ignored = read_ignoring(source, ignored)
-    with source.blamed():
-        kept = expand(keep, table.frame.columns, "--keep")
-        inputs, notes = choose_measurements(table, ignored, "Left out")
-        model = method.build(inputs.shape, not _share_a_unit(inputs))
-        X, gaps = inputs.to_numpy(), int(inputs.isna().to_numpy().sum())
-        filled = inputs
-        if gaps and not isinstance(model, RobustPCA):
-            announcer()("Filling the gaps")
-            filled = LowRankImputer().set_output(transform="pandas").fit_transform(inputs)
-        announcer()("Finding the components")
-        model.fit(filled)
-    filler = None if isinstance(model, RobustPCA) else gap_filler(model, filled.to_numpy())
+    table: Table, method: Method, ignored: Sequence[str], keep: Sequence[str], data: Surveyed | None
+) -> _Reduced:
+    """With `data`, the table is its sample."""
+    kept = expand(keep, table.frame.columns, "--keep")
+    inputs, notes = choose_measurements(table, ignored, "Left out")
+    model = method.build(inputs.shape, not _share_a_unit(inputs))
+    X, gaps = inputs.to_numpy(), int(inputs.isna().to_numpy().sum())
+    filled, imputer, robust = inputs, None, isinstance(model, RobustPCA)
+    if gaps and not robust:
+        announcer()("Filling the gaps")
+        imputer = LowRankImputer().set_output(transform="pandas")
+        filled = imputer.fit_transform(inputs)
+    announcer()("Finding the components")
+    if data and not data.survey.whole:
+        if method.on_gpu:
+            raise InputError("A table this large is reduced in parts, on the CPU. Drop --device.")
+        notes += reduce_parts.fit_all_rows(model, data, filled, imputer)
+    else:
+        model = method.fitted(model, filled)
+    filler = None if robust else gap_filler(model, filled.to_numpy())
     model._intake = Intake("reduce", measures_of(inputs, table.spellings), filler=filler)
     codes = codes_of(model, X)
-    if gaps:
-        notes.append(f"Predicted {counted(gaps, 'gap')} from the rest of the row.")
     rebuilt = Reconstruction.of(model, X, codes.to_numpy())
-    return model, with_kept(codes, table, kept), rebuilt, [*table.notes, *notes]
+    if not data:
+        write = partial(write_csv, with_kept(codes, table, kept))
+        return _Reduced(model, rebuilt, [*table.notes, *notes, *_gap_notes(gaps)], write)
+
+    def write_in_parts(stream: BinaryIO) -> None:
+        reduced.rebuilt, gaps, read = reduce_parts.write_codes(model, data, kept, rebuilt, stream)
+        reduced.notes = [*read, *notes, *_gap_notes(gaps)]
+
+    reduced = _Reduced(model, rebuilt, notes, write_in_parts)
+    return reduced
 
 
 def _share_a_unit(inputs: pd.DataFrame) -> bool:

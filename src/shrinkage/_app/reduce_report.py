@@ -17,7 +17,7 @@ from shrinkage._estimators.trained import NetworkModel
 def facts(model: Any, rebuilt: Reconstruction) -> dict[str, Any]:
     known = {
         "model": type(model).__name__,
-        "rows": len(rebuilt.codes),
+        "rows": rebuilt.count,
         "columns": model.n_features_in_,
         "components": rebuilt.codes.shape[1],
         **({"rank": model.rank_} if hasattr(model, "rank_") else {"epochs": model.epochs_}),
@@ -28,7 +28,7 @@ def facts(model: Any, rebuilt: Reconstruction) -> dict[str, Any]:
 
 
 def sentences(model: Any, rebuilt: Reconstruction) -> list[str]:
-    (count, size), shape = rebuilt.codes.shape, model._intake.shape
+    count, size, shape = rebuilt.count, rebuilt.codes.shape[1], model._intake.shape
     what = amount(count, shape or (model.n_features_in_,))
     lines = [
         f"Compressed {what} to {counted(size, 'number')} each.",

@@ -70,7 +70,7 @@ def with_kept(results: pd.DataFrame, table: Table, kept: Sequence[str]) -> pd.Da
     if not kept:
         return results
     clashes = {name: f"{name} (kept)" for name in kept if name in results}
-    return pd.concat([table.text[list(kept)].rename(columns=clashes), results], axis=1)
+    return pd.concat([table.text_of(list(kept)).rename(columns=clashes), results], axis=1)
 
 
 def guess_task(targets: pd.DataFrame) -> tuple[str, list[str]]:

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shrinkage._core.arrays import Host, spans
+from shrinkage._core.arrays import Array, Host, spans
 from shrinkage._core.certificate import Certificate
+from shrinkage._core.devices import done_on
 from shrinkage._core.frames import cell_size, difference, evenly, in_cells, reduced, thresholds
 from shrinkage._core.pursuit import Split, pursue
 from shrinkage._core.resources import parallel_map
@@ -47,7 +48,9 @@ def most_pictures(shape: tuple[int, ...]) -> int:
     return int(np.clip(2**26 // np.prod(shape), 3, _MOST_PICTURES))
 
 
-def find_background(frames: Sequence[Host], tol: float) -> tuple[Background, Margin, Certificate]:
+def find_background(
+    frames: Sequence[Host], tol: float, place: Array = None
+) -> tuple[Background, Margin, Certificate]:
     """The background, how far frames stray from it, and the certificate of its robust PCA."""
     size = cell_size(frames[0].shape, SOLVED_VALUES)
     small = np.stack(parallel_map(lambda frame: reduced(frame, size), frames))
@@ -56,12 +59,15 @@ def find_background(frames: Sequence[Host], tol: float) -> tuple[Background, Mar
     contrast = float(np.quantile(small.max(axis=(1, 2, 3)), 0.5))
     X = small.reshape(len(frames), -1)
 
+    def pursued(observed: Host | None, tol: float) -> Split:
+        return done_on(place, lambda arrays: pursue(*arrays, tol=tol), (X, observed))
+
     # A rough solution locates the foreground. With that taken out as gaps, its ghosts fade.
-    gaps = _covered(small, pursue(X, tol=max(tol, _ROUGH_TOL)), contrast)
+    gaps = _covered(small, pursued(None, max(tol, _ROUGH_TOL)), contrast)
     gaps &= gaps.mean(axis=0) < 0.9
     gaps &= gaps.mean(axis=(1, 2), keepdims=True) < 0.9
     observed = np.broadcast_to(~gaps[..., None], small.shape).reshape(X.shape)
-    split = pursue(X, observed, tol=tol)
+    split = pursued(observed, tol)
 
     rank = min(len(split.values), most_pictures(frames[0].shape))
     values = split.values[:rank].astype(float)

@@ -105,7 +105,7 @@ class OnCluster(Pieces):
 
         parts = zip(self.map(function).items, self.counts, strict=True)
         meta = np.empty((0,) * (1 + len(shape)), dtype)
-        return da.concatenate([da.from_delayed(part, (m, *shape), meta=meta) for part, m in parts])
+        return da.concatenate([da.from_delayed(p, (m, *shape), meta=meta) for p, m in parts if m])
 
 
 def _threads() -> int:

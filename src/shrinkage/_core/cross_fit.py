@@ -52,7 +52,12 @@ def judged_shares(parts: Sequence[Part]) -> list[Host]:
         return [part.judged for part in parts]
     sizes = [len(fold.test) for fold in parts[0].inside or []]
     count = int(parts[0].judged.sum())
-    units = np.repeat(np.arange(len(sizes)), sizes) if len(sizes) > 1 else np.arange(count)
+    return every_third(
+        np.repeat(np.arange(len(sizes)), sizes) if len(sizes) > 1 else np.arange(count)
+    )
+
+
+def every_third(units: Host) -> list[Host]:
     return [units % _PARTS == k for k in np.unique(units % _PARTS)]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from shrinkage._core.arrays import Array, Host
 from shrinkage._core.certificate import Certificate
-from shrinkage._core.cross_fit import Part
+from shrinkage._core.cross_fit import Part, judged_shares
 from shrinkage._core.devices import done_on
 from shrinkage._core.folds import Fold, held_out_positions
 from shrinkage._core.margin_search import MarginPath
@@ -70,6 +70,33 @@ class Candidate:
     path: Path | SizedPath | MarginPath | None = None
     sketch: Predictor | None = None
     notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Contest:
+    """The candidates' residuals (c × m × t) and a constant's, on the m judged rows of `count`.
+
+    `counts` are those rows' weights. Each of the `shares` is blended with the others' weights.
+    """
+
+    candidates: Sequence[Candidate]
+    residuals: Host
+    constant: Host
+    truth: Host
+    counts: Host
+    shares: Sequence[Host]
+    count: int
+
+    @classmethod
+    def of(cls, task: Task, candidates: Sequence[Candidate], constant: Candidate) -> "Contest":
+        rows, judged = task.rows, task.judged
+        held, each = rows[task.positions[judged]], [c.residuals[judged] for c in candidates]
+        counts, shares = (
+            held.all_weights * (rows.repeats / rows.total_weight),
+            judged_shares(task.parts),
+        )
+        baseline = constant.residuals[judged]
+        return cls(candidates, np.array(each), baseline, held.Y, counts, shares, len(rows))
 
 
 def residuals_of(fit: RidgeFit) -> Host:

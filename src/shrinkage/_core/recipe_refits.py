@@ -33,7 +33,7 @@ def components(task: Task) -> Candidate:
 
 
 def low_rank(task: Task) -> Candidate:
-    return _penalised(task, "low-rank regression", NuclearProblem)
+    return _penalised(task, *penalty_named(task, "low-rank"))
 
 
 def suits_selection(task: Task) -> bool:
@@ -44,8 +44,14 @@ def suits_selection(task: Task) -> bool:
 
 
 def group_lasso(task: Task) -> Candidate:
-    """The categories of one column are kept or dropped together."""
-    return _penalised(task, "group lasso", partial(GroupProblem, groups=task.ties))
+    return _penalised(task, *penalty_named(task, "group-lasso"))
+
+
+def penalty_named(task: Task, name: str) -> tuple[str, penalised.Penalty]:
+    """In the group lasso, the categories of one column are kept or dropped together."""
+    if name == "low-rank":
+        return "low-rank regression", NuclearProblem
+    return "group lasso", partial(GroupProblem, groups=task.ties)
 
 
 def _penalised(task: Task, name: str, penalty: penalised.Penalty) -> Candidate:

@@ -100,7 +100,12 @@ class Scattered:
     @classmethod
     def summarised(cls, pieces: Pieces, folding: Folding | None) -> Self:
         """After one pass, which is all that a linear fit needs before it chooses its strength."""
-        summaries = pieces.reduce(_summaries_by_cell, _merge_by_cell)
+        return cls.of_summaries(pieces, folding, pieces.reduce(summaries_by_cell, merge_by_cell))
+
+    @classmethod
+    def of_summaries(
+        cls, pieces: Pieces, folding: Folding | None, summaries: dict[int, Triangle]
+    ) -> Self:
         totals = _merged(summaries).totals
         sizes = totals.count, len(totals.x_mean), totals.intercept, totals.weight, totals.repeats
         return cls(pieces, *sizes, folding, summaries)
@@ -148,6 +153,8 @@ class Scattered:
         assert folding is not None
         present = sorted(summaries)
         usable = folding.tests[present].any(axis=0) & folding.trains[present].any(axis=0)
+        if not usable.any():
+            raise InputError("No fold has both rows to hold out and rows to learn from.")
         tests, trains = folding.tests[:, usable], folding.trains[:, usable]
 
         def of(marks: Host) -> Triangle:
@@ -202,7 +209,7 @@ def _with_cells(cells: Callable[[Host], Host], piece: Piece) -> Piece:
     return replace(piece, cells=cells(piece.positions))
 
 
-def _summaries_by_cell(piece: Piece) -> dict[int, Triangle]:
+def summaries_by_cell(piece: Piece) -> dict[int, Triangle]:
     if piece.cells is None:
         return {0: Triangle.of(piece.rows)}
     return {
@@ -211,7 +218,7 @@ def _summaries_by_cell(piece: Piece) -> dict[int, Triangle]:
     }
 
 
-def _merge_by_cell(one: dict[int, Triangle], other: dict[int, Triangle]) -> dict[int, Triangle]:
+def merge_by_cell(one: dict[int, Triangle], other: dict[int, Triangle]) -> dict[int, Triangle]:
     return one | other | {cell: one[cell].merge(other[cell]) for cell in one.keys() & other}
 
 

@@ -13,6 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
+from shrinkage._core import devices
 from shrinkage._core.arrays import Host, spans
 from shrinkage._core.background import SOLVED_VALUES, Background, find_background, most_pictures
 from shrinkage._core.camera import camera_moves, has_moved
@@ -47,14 +48,15 @@ class BackgroundModel(BaseEstimator):
     """The background of a fixed camera's scene, by robust PCA, with nothing to tune.
 
     Frames come as an array or any iterable, each height × width or height × width × channels. They
-    are read a piece at a time, so memory does not grow with the clip.
+    are read a piece at a time, so memory does not grow with the clip. Robust PCA runs on `device`.
 
     Attributes: `n_frames_`, `n_pieces_`, `rank_` (the largest of any piece), `certificate_` (the
     worst piece's), `camera_moved_`, `frame_shape_` and `frame_dtype_`.
     """
 
-    def __init__(self, *, tol: float = 1e-3) -> None:
+    def __init__(self, *, tol: float = 1e-3, device: str = "cpu") -> None:
         self.tol = tol
+        self.device = device
 
     def fit(self, frames: Iterable[Any], y: None = None) -> Self:
         for _ in self._learn(frames):
@@ -87,6 +89,7 @@ class BackgroundModel(BaseEstimator):
     def _learn(self, frames: Iterable[Any]) -> Iterator[tuple[list[Host], int, Background, Host]]:
         """Each piece, how many of its last frames are new, its background and its thresholds."""
         tol, stream = number("tol", self.tol), iter(frames)
+        place = devices.place_named(self.device)
         opening = [np.asarray(frame) for frame in islice(stream, 1)]
         if not opening:
             raise FrameError("There are no frames to learn a background from.")
@@ -113,7 +116,7 @@ class BackgroundModel(BaseEstimator):
                     DataWarning,
                     stacklevel=3,
                 )
-            background, margin, certificate = find_background(piece, tol)
+            background, margin, certificate = find_background(piece, tol, place)
             scene = remember(scene, background, margin, fresh)
             done, rank = done + fresh, max(rank, len(background.pictures))
             certificates.append(certificate)

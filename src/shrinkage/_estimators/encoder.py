@@ -57,14 +57,19 @@ class Encoder:
 
     @classmethod
     def fit(
-        cls, columns: Mapping[str, Column], history: History | None
+        cls, columns: Mapping[str, Column], history: History | None, stands_for: float = 1.0
     ) -> tuple["Encoder", Encoded]:
-        """With a `history`, columns of many categories are described by their targets."""
+        """With a `history`, columns of many categories are described by their targets.
+
+        In a sample, each row `stands_for` several.
+        """
         inputs, notes, ready = [], [], {}
         left_out: dict[str, list[str]] = {}
         for name, column in columns.items():
             is_text = column.spelling.kind == "text"
-            choice = screening.choose_encoding(name, column.values, is_text, len(columns))
+            choice = screening.choose_encoding(
+                name, column.values, is_text, len(columns), stands_for
+            )
             if isinstance(choice, str):
                 left_out.setdefault(choice, []).append(name)
                 continue
@@ -95,10 +100,8 @@ class Encoder:
         scales = np.sqrt(np.maximum(squares - matrix.mean(axis=0) ** 2, 0))
         scales = np.where(scales > 8 * EPS * np.abs(centres), scales, 1.0)
         encoder = cls(tuple(inputs), centres, scales)
-        for item, group in zip(inputs, encoder.groups(), strict=True):
-            if isinstance(item.encoding, Categories | ManyCategories):
-                # Any two categories are equally far apart, however rare they are.
-                scales[group[: len(item.encoding.parts()[0])]] = 2**-0.5
+        # Any two categories are equally far apart, however rare they are.
+        scales[encoder.indicators()] = 2**-0.5
         matrix /= scales
         return encoder, Encoded(matrix, np.zeros(len(matrix), bool), notes)
 
@@ -135,6 +138,14 @@ class Encoder:
         """The positions of each input's features."""
         widths = [len(item.feature_names) for item in self.inputs]
         return np.split(np.arange(sum(widths)), np.cumsum(widths)[:-1])
+
+    def indicators(self) -> Host:
+        """The features that mark a category."""
+        marks = np.zeros(len(self.centres), bool)
+        for item, group in zip(self.inputs, self.groups(), strict=True):
+            if isinstance(item.encoding, Categories | ManyCategories):
+                marks[group[: len(item.encoding.parts()[0])]] = True
+        return marks
 
     def ties(self) -> Host:
         """A number for each feature; features with the same number share a scale."""

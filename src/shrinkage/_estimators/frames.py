@@ -36,10 +36,14 @@ def as_frame(X: Any) -> pd.DataFrame:
     return X.set_axis(names, axis=1)
 
 
+def without_target(count: int) -> str:
+    return f"Left out {counted(count, 'row')} without a target."
+
+
 def usable_rows(targets: pd.DataFrame, weights: Host | None, notes: list[str]) -> Host:
     known = targets.notna().all(axis=1).to_numpy()
     if not known.all():
-        notes.append(f"Left out {counted(int((~known).sum()), 'row')} without a target.")
+        notes.append(without_target(int((~known).sum())))
     weighted = np.arange(len(known)) if weights is None else settings.weighted_positions(weights)
     kept = weighted[known[weighted]]
     if len(kept) < 3:

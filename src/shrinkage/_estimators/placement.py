@@ -12,7 +12,17 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from shrinkage._core.arrays import Array, cast, moved, namespace, on_cluster, on_device, to_host
+from shrinkage._core import devices
+from shrinkage._core.arrays import (
+    Array,
+    cast,
+    like,
+    moved,
+    namespace,
+    on_cluster,
+    on_device,
+    to_host,
+)
 from shrinkage._core.cluster import by_rows, each_chunk
 from shrinkage._core.devices import HOST, brought_home, with_arrays, working_on
 from shrinkage._errors import InputError
@@ -62,6 +72,13 @@ def at_home(model: Any) -> Any:
     if vars(twin).pop("_place", None) is not None:
         vars(twin).update(brought_home(vars(twin)))
     return twin
+
+
+def fitted_on(device: Any, model: Any, rows: Any) -> Any:
+    """A transformer fitted to an array or a frame on the named device, and brought home."""
+    model = at_home(model.fit(like(rows, devices.place_named(device))))
+    validate_data(model, rows, skip_check_array=True)
+    return model
 
 
 def place_of(X: Any) -> Array:

@@ -39,7 +39,7 @@ def _named_as_identifier(name: str) -> bool:
     return bool(words) and (words[-1] in _IDENTIFIER_ENDINGS or set(words) <= _IDENTIFIER_NAMES)
 
 
-def _numbers_the_rows(name: str, values: pd.Series, width: int) -> bool:
+def _numbers_the_rows(name: str, values: pd.Series, width: int, stands_for: float) -> bool:
     if values.dtype.kind == "M" or width == 1:
         return False
     numbers = numeric(values)
@@ -49,11 +49,13 @@ def _numbers_the_rows(name: str, values: pd.Series, width: int) -> bool:
         return True
     words = {word.removesuffix("s") for word in _name_words(name)}
     # Allow for rows that were dropped or shuffled after they were numbered.
-    dense = np.ptp(numbers) < 1.05 * len(numbers)
+    dense = np.ptp(numbers) < 1.05 * len(numbers) * stands_for
     return len(numbers) >= 20 and dense and not words & _AXIS_WORDS
 
 
-def choose_encoding(name: str, values: pd.Series, is_text: bool, width: int) -> Encoding | str:
+def choose_encoding(
+    name: str, values: pd.Series, is_text: bool, width: int, stands_for: float = 1.0
+) -> Encoding | str:
     """The column's encoding, or the reason for leaving it out. The table has `width` columns."""
     cells = values.to_numpy()
     present = cells[~pd.isna(cells)]
@@ -62,7 +64,7 @@ def choose_encoding(name: str, values: pd.Series, is_text: bool, width: int) -> 
     if len(present) == len(cells) and (present == present[0]).all():
         return "never changes"
     if not is_text:
-        if _numbers_the_rows(name, values, width):
+        if _numbers_the_rows(name, values, width, stands_for):
             return "numbers the rows"
         return Quantity.of(values)
     distinct = pd.unique(present)
@@ -73,10 +75,13 @@ def choose_encoding(name: str, values: pd.Series, is_text: bool, width: int) -> 
     return "identifies the rows" if len(distinct) > 0.9 * len(present) else Categories.of(values)
 
 
-def not_a_measurement(name: str, values: pd.Series, kind: str) -> str | None:
+def not_a_measurement(
+    name: str, values: pd.Series, kind: str, stands_for: float = 1.0
+) -> str | None:
     """Why a column has no place in a model of the measurements, if it has none.
 
     A clock or a counter is new in every file, so a cleaner would take all its values for errors.
+    A sample, in which each row `stands_for` several, is labelled by row number.
     """
     present = values.to_numpy()[values.notna().to_numpy()]
     if len(present) == 0:
@@ -91,10 +96,12 @@ def not_a_measurement(name: str, values: pd.Series, kind: str) -> str | None:
     if whole and ((_named_as_identifier(name) and not numbered_channel) or words & _CODE_WORDS):
         return "is an identifier"
     steps = np.diff(present.astype(np.float64))
+    if stands_for > 1:
+        steps /= np.diff(values.dropna().index)
     in_order = (steps >= 0).all() or (steps <= 0).all()
     even = len(steps) >= 4 and np.mean(np.isclose(steps, np.median(steps), 1e-3, 0)) > 0.9
     is_clock = in_order and (bool(words & _CLOCK_WORDS) or (even and np.median(steps) != 0))
-    if is_clock or (whole and _numbers_the_rows(name, pd.Series(present), width=2)):
+    if is_clock or (whole and _numbers_the_rows(name, pd.Series(present), 2, stands_for)):
         return "counts rows or time"
     return None
 

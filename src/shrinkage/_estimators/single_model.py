@@ -13,7 +13,7 @@ from shrinkage._core.cross_fit import Part
 from shrinkage._core.folds import Fold
 from shrinkage._core.members import LinearMember
 from shrinkage._core.recipe import Candidate, Task
-from shrinkage._core.recipe_kernels import SMOOTH, kernels
+from shrinkage._core.recipe_kernels import SMOOTH, Effort, kernels
 from shrinkage._estimators import settings
 from shrinkage._estimators.refitted import MACHINES, machine_kind, refitted
 from shrinkage._estimators.table import TableModel
@@ -62,6 +62,11 @@ class SingleModel(TableModel):
             candidate, self._machine = refitted(task, template)
             return [candidate]
         return [_RECIPES[self.model](task)]
+
+    def _members(self) -> tuple[str | None, Effort | None]:
+        if settings.one_of("model", self.model, PORTABLE) == "kernel-ridge":
+            return None, replace(self._effort, machines=(SMOOTH,))
+        return self.model, None
 
     def _derives_features(self) -> bool:
         """Coefficients should be those of the columns as given."""

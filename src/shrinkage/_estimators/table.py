@@ -13,7 +13,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from shrinkage._cells.columns import interpret
 from shrinkage._cells.headers import Headers
-from shrinkage._core import cross_fit, devices, recipe, recipe_refits, recipe_spectra
+from shrinkage._core import (
+    cross_fit,
+    devices,
+    recipe,
+    recipe_refits,
+    recipe_scattered,
+    recipe_spectra,
+)
 from shrinkage._core.arrays import Host
 from shrinkage._core.blend import blend_weights
 from shrinkage._core.certificate import Certificate, worst
@@ -23,7 +30,7 @@ from shrinkage._core.importances import importances
 from shrinkage._core.level_effects import History
 from shrinkage._core.members import Blend, Fence, Mapped
 from shrinkage._core.novelty import Novelty
-from shrinkage._core.recipe import Candidate, Task
+from shrinkage._core.recipe import Candidate, Contest, Task
 from shrinkage._core.recipe_kernels import EFFORTS, Effort, kernels
 from shrinkage._core.rows import Rows
 from shrinkage._errors import DataWarning, InputError
@@ -36,9 +43,11 @@ from shrinkage._estimators.frames import (
     read_columns,
     time_order,
     usable_rows,
+    without_target,
 )
 from shrinkage._estimators.least_squares import warn_if_unproved
 from shrinkage._estimators.record import Member, Record
+from shrinkage._estimators.table_pieces import TablePieces, Targets
 from shrinkage._estimators.validation_folds import make_folds, per_row, time_folds
 from shrinkage._progress import announcer
 
@@ -71,6 +80,18 @@ class TableModel(BaseEstimator):
 
         With them, whole groups or later rows are held out, in tuning and in the reported error.
         """
+        return self._fit(X, y, sample_weight, groups, time)
+
+    def _fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        groups: Any,
+        time: Any,
+        pieces: TablePieces | None = None,
+    ) -> Self:
+        """With `pieces`, the other arguments are a sample of them."""
         settings.one_of("effort", self.effort, EFFORTS)
         place = devices.place_named(self.device)
         frame, notes = as_frame(X), list[str]()
@@ -100,39 +121,66 @@ class TableModel(BaseEstimator):
         folds, method = self._folds(targets, codes, moments, kept)
         weights = None if weights is None else weights[kept]
         seed = settings.seed(self.random_state)
-        history = None
-        if self._derives_features():
+        history, stands_for = None, pieces.count / len(kept) if pieces else 1.0
+        if self._derives_features() and not pieces:
             history = History.of(
                 Y, weights, folds, moments, None if codes is None else codes[kept], seed
             )
-        self._encoder, encoded = Encoder.fit(columns, history)
+        self._encoder, encoded = Encoder.fit(columns, history, stands_for)
         notes += encoded.notes + self._leaks(encoded.matrix, Y)
 
         rows = Rows(encoded.matrix, Y, weights)
         local = ~self._encoder.trends(rows.X, moments)
-        parts = self._parts(len(rows), folds, np.random.default_rng(seed))
+        parts = [] if pieces else self._parts(len(rows), folds, np.random.default_rng(seed))
         ties, classes = self._encoder.ties(), is_classifier(self)
         task = Task(rows, folds, parts, ties, local, classes, seed, announcer(), place)
-        judged, residuals = self._blend_members(task, method, notes)
-        if folds is None:
-            notes += screening.dependence_notes(columns, judged, residuals, rows.X, Y)
+        if pieces:
+            self._learn_from_pieces(task, pieces, method, notes)
+        else:
+            baseline = recipe.constant(task)
+            contest = Contest.of(task, self._candidates(task, baseline), baseline)
+            judged, residuals = (
+                task.positions[task.judged],
+                self._blend_members(task, contest, method, notes),
+            )
+            if folds is None:
+                notes += screening.dependence_notes(columns, judged, residuals, rows.X, Y)
         self.notes_ = notes
         _warn(notes)
         return self
 
-    def _blend_members(self, task: Task, method: str, notes: list[str]) -> tuple[Host, Host]:
-        """Fit, blend and describe the members. Returns the judged rows and their residuals."""
+    def _learn_from_pieces(
+        self, task: Task, pieces: TablePieces, method: str, notes: list[str]
+    ) -> None:
+        """The task's rows are a sample, which has settled the features."""
+        (linear, effort), encoder, targets = self._members(), self._encoder, self._target_coder()
+        task.announce("Summarising the rows")
+        plain = linear == "ridge" and not effort
+        rows, remarks = pieces.scattered(encoder, targets, not plain, keep=bool(effort))
+        notes[:] = remarks.over([*pieces.notes, *notes])
+        contest = recipe_scattered.contest(task, rows, linear, effort, ~encoder.indicators())
+        self._blend_members(task, contest, method if plain or task.folds else "folds", notes)
+        if unknown := pieces.count - len(rows):
+            notes.append(without_target(unknown))
+        if not task.folds and len(head := pieces.head.dropna(subset=pieces.targets)) > 2:
+            first = pieces.rows(head, encoder, targets)[0]
+            residuals, order = first.Y - self._blend.predict(first.X), np.arange(len(first))
+            columns = read_columns(pieces.sample[[item.name for item in encoder.inputs]], [])
+            notes += screening.dependence_notes(columns, order, residuals, first.X, first.Y)
+
+    def _members(self) -> tuple[str | None, Effort | None]:
+        """For rows in pieces: the linear model, and the effort of any kernels."""
+        return "ridge", self._effort
+
+    def _blend_members(self, task: Task, contest: Contest, method: str, notes: list[str]) -> Host:
+        """Blend and describe the members. Returns the judged rows' residuals."""
         rows, rng = task.rows, np.random.default_rng(task.seed)
-        judged = task.judged
-        positions = task.positions[judged]
-        baseline, row_weights = recipe.constant(task), rows.all_weights[positions]
-        candidates = self._candidates(task, baseline)
-        each = np.array([c.residuals[judged] for c in candidates])
+        candidates, each, row_weights = contest.candidates, contest.residuals, contest.counts
         weights = blend_weights(each, row_weights)
         used = [c for c, weight in zip(candidates, weights, strict=True) if weight > 0]
         self._blend = Blend(tuple(c.predictor for c in used), tuple(weights[weights > 0].tolist()))
         residuals = np.tensordot(weights, each, 1)
-        for some in cross_fit.judged_shares(task.parts):
+        for some in contest.shares:
             unbiased = blend_weights(each[:, ~some], row_weights[~some])
             residuals[some] = np.tensordot(unbiased, each[:, some], 1)
 
@@ -151,15 +199,14 @@ class TableModel(BaseEstimator):
         elif self.certificate_:
             warn_if_unproved(self.certificate_)
 
-        truth, constant = rows.Y[positions], baseline.residuals[judged]
-        counts = row_weights * (rows.repeats / rows.total_weight)
-        scores = Record(method, len(rows), truth, truth - residuals, truth - constant, counts)
-        self._record = self._calibrate(scores)
+        truth = contest.truth
+        guesses = truth - residuals, truth - contest.constant
+        self._record = self._calibrate(Record(method, contest.count, truth, *guesses, row_weights))
         self.members_ = [
             Member(c.name, float(weight), self._loss(own, row_weights))
             for c, weight, own in zip(candidates, weights, each, strict=True)
         ]
-        return positions, residuals
+        return residuals
 
     @property
     def _effort(self) -> Effort:
@@ -201,7 +248,7 @@ class TableModel(BaseEstimator):
             if screening.copies_target(matrix[:, group], Y, is_classifier(self))
         ]
 
-    def _encode(self, X: Any) -> Encoded:
+    def _as_fitted(self, X: Any) -> pd.DataFrame:
         check_is_fitted(self)
         frame = as_frame(X)
         if not (has_names(X) and hasattr(self, "feature_names_in_")):
@@ -211,6 +258,10 @@ class TableModel(BaseEstimator):
                     f"{self.n_features_in_} features as input."
                 )
             frame = frame.set_axis(self._names, axis=1)
+        return frame
+
+    def _encode(self, X: Any) -> Encoded:
+        frame = self._as_fitted(X)
         encoded = self._encoder.encode(frame)
         _warn(encoded.notes)
         return encoded
@@ -236,6 +287,10 @@ class TableModel(BaseEstimator):
     def _encode_targets(self, targets: pd.DataFrame) -> Host:
         raise NotImplementedError
 
+    def _target_coder(self) -> Targets:
+        """`_encode_targets` for further rows."""
+        raise NotImplementedError
+
     def _calibrate(self, scores: Record) -> Record:
         """Learn intervals or probabilities, and restate the record in the user's terms."""
         raise NotImplementedError
@@ -259,4 +314,4 @@ def _named(certificate: Certificate, name: str) -> Certificate:
 
 def _warn(notes: list[str]) -> None:
     for note in notes:
-        warnings.warn(note, DataWarning, stacklevel=3)
+        warnings.warn(note, DataWarning, stacklevel=4)

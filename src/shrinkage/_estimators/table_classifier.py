@@ -1,6 +1,7 @@
 """Classes, with probabilities, from a raw table."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from shrinkage._estimators.frames import output_dtype, target_frame
 from shrinkage._estimators.labels import classes_of
 from shrinkage._estimators.record import Record
 from shrinkage._estimators.table import TableModel
+from shrinkage._estimators.table_pieces import Targets, class_indicators
 
 
 class TableClassifier(ClassifierMixin, TableModel):
@@ -56,6 +58,9 @@ class TableClassifier(ClassifierMixin, TableModel):
                 "rows for each. If it is a quantity, use TableRegressor (--task regression)."
             )
         return (labels[:, None] == self.classes_).astype(np.float64)
+
+    def _target_coder(self) -> Targets:
+        return partial(class_indicators, self.classes_)
 
     def _fit_link(self, scores: Host, labels: Host, weights: Host) -> Link:
         return calibrate(scores, labels, weights)

@@ -1,6 +1,7 @@
 """Numbers, with intervals, from a raw table."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from shrinkage._estimators import settings
 from shrinkage._estimators.frames import output_dtype, target_frame
 from shrinkage._estimators.record import Record
 from shrinkage._estimators.table import TableModel
+from shrinkage._estimators.table_pieces import Targets, standardised
 
 
 class TableRegressor(MultiOutputMixin, RegressorMixin, TableModel):
@@ -88,7 +90,10 @@ class TableRegressor(MultiOutputMixin, RegressorMixin, TableModel):
         self._target_means = np.where(varies, Y.mean(axis=0), Y[0])
         self._target_scales = np.where(varies, Y.std(axis=0), 1.0)
         require_finite(self._target_scales)
-        return (Y - self._target_means) / self._target_scales
+        return self._target_coder()(targets)
+
+    def _target_coder(self) -> Targets:
+        return partial(standardised, self._target_means, self._target_scales)
 
     def _calibrate(self, scores: Record) -> Record:
         truth, predicted = self._restore(scores.truth), self._restore(scores.predicted)

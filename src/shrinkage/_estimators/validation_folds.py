@@ -59,15 +59,20 @@ def _fold(train: Any, test: Any, count: int) -> Fold:
     return Fold(test, None if partition else train)
 
 
+def period_starts(moments: Host, slices: int | None = None) -> Host:
+    """Never the first moment, which has nothing before it."""
+    ordered = np.sort(moments)
+    places = np.linspace(len(ordered) / 2, len(ordered), (slices or _TIME_FOLDS) + 1)[:-1]
+    second = ordered[ordered > ordered[0]].min(initial=ordered[-1] + 1)
+    return np.unique(np.maximum(ordered[places.astype(int)], second))
+
+
 def time_folds(moments: Host, groups: Host | None, slices: int | None = None) -> list[Fold]:
     """Successive slices of the later half of the rows, each predicted from what came before.
 
     Rows of one moment stay together. With groups, a row's own group is never trained on either.
     """
-    slices, ordered = slices or _TIME_FOLDS, np.sort(moments)
-    starts = ordered[np.linspace(len(ordered) / 2, len(ordered), slices + 1)[:-1].astype(int)]
-    starts = np.unique(np.maximum(starts, ordered[0] + 1))
-    folds = []
+    starts, folds = period_starts(moments, slices), []
     for start, stop in zip(starts, [*starts[1:], np.inf], strict=True):
         past, present = moments < start, (moments >= start) & (moments < stop)
         if groups is None:

@@ -3,27 +3,34 @@
 import os
 import shutil
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 Writer = Callable[[BinaryIO], object]
 
 
-def write_files(writers: Mapping[Path, Writer]) -> None:
-    """Write every file beside its destination, and only then move them all into place."""
+@contextmanager
+def drafting(paths: Iterable[Path]) -> Iterator[dict[Path, BinaryIO]]:
+    """Streams to files beside their destinations, which are moved into place if all goes well."""
     drafts: dict[Path, Path] = {}
     try:
-        for path, write in writers.items():
-            try:
-                _draft(path, write, drafts)
-            except OSError as error:
-                raise OSError(error.errno, error.strerror, os.fspath(path)) from error
+        with ExitStack() as stack:
+            yield {path: stack.enter_context(_draft(path, drafts)) for path in paths}
         for draft, destination in drafts.items():
             draft.replace(destination)
     finally:
         for draft in drafts:
             draft.unlink(missing_ok=True)
+
+
+def write_files(writers: Mapping[Path, Writer]) -> None:
+    with drafting(writers) as streams:
+        for path, write in writers.items():
+            with _named(path):
+                write(streams[path])
+                streams[path].flush()
 
 
 def write_folder(folder: Path, writers: Mapping[str, Writer]) -> list[Path]:
@@ -33,17 +40,31 @@ def write_folder(folder: Path, writers: Mapping[str, Writer]) -> list[Path]:
     return [folder / name for name in writers]
 
 
-def _draft(path: Path, write: Writer, drafts: dict[Path, Path]) -> None:
-    if path.exists() and not path.is_file():  # A pipe or a device must not be replaced.
-        with path.open("wb") as stream:
-            write(stream)
-        return
+@contextmanager
+def _named(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
+
+
+@contextmanager
+def _draft(path: Path, drafts: dict[Path, Path]) -> Iterator[BinaryIO]:
+    special = path.exists() and not path.is_file()  # A pipe or a device must not be replaced.
     destination = path.resolve()
     draft = destination.with_name(f".{uuid.uuid4().hex}.part")
-    with draft.open("xb") as stream:
-        drafts[draft] = destination
-        if destination.exists():
-            shutil.copymode(destination, draft)
-        write(stream)
-        stream.flush()
-        os.fsync(stream.fileno())
+    with _named(path):
+        stream = path.open("wb") if special else draft.open("xb")
+    try:
+        if not special:
+            drafts[draft] = destination
+            if destination.exists():
+                shutil.copymode(destination, draft)
+        yield stream
+        with _named(path):
+            stream.flush()
+            if not special:
+                os.fsync(stream.fileno())
+    finally:
+        with suppress(OSError):  # A failure to write has been raised already.
+            stream.close()

@@ -10,6 +10,7 @@ from shrinkage._core.arrays import Host
 from shrinkage._core.resources import require_memory
 from shrinkage._errors import InputError
 from shrinkage._io.images import ImageFolder, is_image, open_images
+from shrinkage._io.table_bytes import parquet_parts
 from shrinkage._io.video import SUFFIXES, Video, open_video
 from shrinkage._progress import announcer
 
@@ -18,7 +19,9 @@ Clip = Video | ImageFolder
 
 def is_clip(path: Path) -> bool:
     """Whether a path is for `open_clip`, and not a table."""
-    return path.expanduser().is_dir() or path.suffix.lower() in SUFFIXES or is_image(path)
+    if path.expanduser().is_dir():
+        return not parquet_parts(path.expanduser())
+    return path.suffix.lower() in SUFFIXES or is_image(path)
 
 
 def open_clip(path: Path) -> Clip:

@@ -1,6 +1,8 @@
 """CSV in which users' text stays text when a spreadsheet opens it."""
 
+import io
 import re
+from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 import pandas as pd
@@ -19,15 +21,33 @@ def as_text(cell: Any) -> Any:
     return cell
 
 
-def write_csv(frame: pd.DataFrame, stream: BinaryIO, copy_of: Table | None = None) -> None:
-    """The cells of a copy of the user's own table are written as they are, under its header."""
-    if copy_of is None:
-        frame = frame.apply(
-            lambda cells: cells if cells.dtype.kind in "biufM" else cells.map(as_text)
-        )
-        header, separator = [as_text(name) for name in frame.columns], ","
-    else:
+@dataclass(frozen=True)
+class Style:
+    """The cells of a copy of the user's own table are written as they are, under its `labels`."""
+
+    labels: list[str] | None = None
+    separator: str = ","
+
+    @classmethod
+    def of(cls, copy_of: Table | None) -> "Style":
+        if copy_of is None:
+            return cls()
         # Between commas, 1,234 would later be taken for a thousand.
         decimal_comma = any(spelling.decimal == "," for spelling in copy_of.spellings.values())
-        header, separator = copy_of.labels, ";" if decimal_comma else ","
-    frame.to_csv(stream, sep=separator, header=header, index=False, lineterminator="\n")
+        return cls(copy_of.labels, ";" if decimal_comma else ",")
+
+    def write(self, frame: pd.DataFrame, stream: BinaryIO, header: bool = True) -> None:
+        if self.labels is None and len(frame):
+            frame = frame.apply(
+                lambda cells: cells if cells.dtype.kind in "biufM" else cells.map(as_text)
+            )
+        labels = header and (self.labels or [as_text(name) for name in frame.columns])
+        frame.to_csv(stream, sep=self.separator, header=labels, index=False, lineterminator="\n")
+
+    def rows(self, frame: pd.DataFrame) -> bytes:
+        self.write(frame, stream := io.BytesIO(), header=False)
+        return stream.getvalue()
+
+
+def write_csv(frame: pd.DataFrame, stream: BinaryIO, copy_of: Table | None = None) -> None:
+    Style.of(copy_of).write(frame, stream)

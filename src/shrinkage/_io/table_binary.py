@@ -2,6 +2,10 @@
 
 import io
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -36,8 +40,8 @@ def read_workbook(data: bytes, sheet: str | None) -> Body:
     return body_from_records([Record(n, row) for n, row in numbered if not all(map(is_blank, row))])
 
 
-def read_parquet(data: bytes) -> Body:
-    """Read a Parquet file. A named pandas index becomes a column."""
+@contextmanager
+def parquet_file(source: Path | bytes) -> Iterator[Any]:
     try:
         import pyarrow
         import pyarrow.parquet
@@ -46,18 +50,28 @@ def read_parquet(data: bytes) -> Body:
             "Reading Parquet needs pyarrow. Install it with: pip install pyarrow"
         ) from None
     try:
-        file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data))
-        groups = map(file.metadata.row_group, range(file.num_row_groups))
-        check_size(sum(group.total_byte_size for group in groups))
-        frame = file.read().to_pandas()
+        stream = pyarrow.BufferReader(source) if isinstance(source, bytes) else source
+        with pyarrow.parquet.ParquetFile(stream, buffer_size=2**16, pre_buffer=False) as file:
+            yield file
     except (pyarrow.ArrowException, OSError):
         raise InputError("The Parquet file is cut short or damaged. Copy it again.") from None
+
+
+def read_parquet(data: bytes) -> Body:
+    with parquet_file(data) as file:
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        check_size(sum(group.total_byte_size for group in groups))
+        return parquet_body(file.read().to_pandas(), 1)
+
+
+def parquet_body(frame: pd.DataFrame, first_row: int) -> Body:
+    """A named pandas index becomes a column."""
     frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
     if frame.empty:
         raise InputError("The table has no rows. Export it again.")
     labels = {j: tidy(str(label)) for j, label in enumerate(frame.columns)}
     columns: dict[int, np.ndarray | pd.Series] = {j: frame.iloc[:, j] for j in labels}
-    return Body(labels, columns, np.arange(1, len(frame) + 1), [])
+    return Body(labels, columns, np.arange(first_row, first_row + len(frame)), [])
 
 
 def _named_sheet(book: CalamineWorkbook, sheet: str) -> str:

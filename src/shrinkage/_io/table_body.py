@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -32,10 +32,21 @@ class Body:
 def body_from_records(records: Sequence[Record]) -> Body:
     """Cut the table out of all the records of a file or sheet."""
     header = find_header(records[:HEAD_ROWS])
-    data, notes = list(records[header.data_start :]), list(header.notes)
-    notes += _drop_footnotes(data, header) + _drop_total(data) + _drop_repeats(data, header)
-    if not data:
+    return whole_body(header, body_below(header, list(records[header.data_start :]), last=True))
+
+
+def whole_body(header: Header, body: Body | None) -> Body:
+    if body is None:
         raise InputError(f"There are no rows below the header in row {header.row}. Add the data.")
+    return replace(body, notes=header.notes + body.notes)
+
+
+def body_below(header: Header, data: list[Record], last: bool) -> Body | None:
+    """Only the `last` records of a table can end in totals or footnotes."""
+    notes = _drop_footnotes(data, header) + _drop_total(data) if last else []
+    notes += _drop_repeats(data, header)
+    if not data:
+        return None
     width = len(header.labels)
     grid = np.empty((len(data), width), dtype=object)
     grid[:] = [r.cells if len(r.cells) == width else _fit(r, header) for r in data]

@@ -2,47 +2,60 @@
 
 import gzip
 import io
+import re
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO, cast
 
 from shrinkage._errors import InputError
 
 MAX_BYTES = 2 * 2**30
+GZIP_START = b"\x1f\x8b"
 _CHUNK = 2**24
 
 
-def read_bytes(path: Path) -> bytes:
-    """The file's content. Gzip is recognised by its first bytes, whatever the file is called."""
+@contextmanager
+def opened(path: Path) -> Iterator[IO[bytes]]:
+    """Gzip is recognised by its first bytes, whatever the file is called."""
     if path.is_dir():
         raise InputError("This is a folder. Name a table file inside it.")
     try:
-        check_size(path.stat().st_size)
-        data = path.read_bytes()
+        with path.open("rb") as file:
+            zipped = file.peek(2).startswith(GZIP_START)
+            yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if zipped else file
     except FileNotFoundError:
         raise InputError("There is no such file. Check its name and folder.") from None
+    except (EOFError, gzip.BadGzipFile, zlib.error):
+        raise InputError("The gzip file is cut short or damaged. Copy it again.") from None
     except OSError as error:
         raise InputError(
             f"The file cannot be opened ({error.strerror}). "
             "Check its permissions, and close it in other programs."
         ) from None
-    return _gunzip(data) if data.startswith(b"\x1f\x8b") else data
+
+
+def parquet_parts(folder: Path) -> list[Path]:
+    """The files of a table that was saved in parts, with part.2 before part.10."""
+    parts = [part for part in folder.glob("*.parquet") if not part.name.startswith((".", "_"))]
+    return sorted(parts, key=lambda part: re.sub(r"\d+", lambda n: n[0].zfill(20), part.name))
+
+
+def read_bytes(path: Path) -> bytes:
+    content = io.BytesIO()
+    with opened(path) as stream:
+        check_size(path.stat().st_size)
+        while chunk := stream.read(_CHUNK):
+            content.write(chunk)
+            check_size(content.tell())
+    return content.getvalue()
 
 
 def check_size(n_bytes: int) -> None:
     if n_bytes > MAX_BYTES:
         raise InputError(
-            f"The table is over the limit of {MAX_BYTES / 2**30:g} GiB, uncompressed. "
-            "Split it, or load it in Python and pass the frame to an estimator."
+            f"The table is over the limit of {MAX_BYTES / 2**30:g} GiB, uncompressed, for reading "
+            "it whole. Split it. Larger CSV and Parquet files are taken by predict, reduce, and "
+            "fit with --model ridge or --scheduler."
         )
-
-
-def _gunzip(data: bytes) -> bytes:
-    unzipped = io.BytesIO()
-    try:
-        with gzip.GzipFile(fileobj=io.BytesIO(data)) as stream:
-            while chunk := stream.read(_CHUNK):
-                unzipped.write(chunk)
-                check_size(unzipped.tell())
-    except (EOFError, gzip.BadGzipFile, zlib.error):
-        raise InputError("The gzip file is cut short or damaged. Copy it again.") from None
-    return unzipped.getvalue()

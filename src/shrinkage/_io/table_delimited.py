@@ -6,14 +6,15 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
+from typing import Any
 
 import psutil
 from charset_normalizer import from_bytes
 
 from shrinkage._cells.numbers import shown_decimal_mark
 from shrinkage._errors import InputError
-from shrinkage._io.table_body import Body, body_from_records, total_label_position
-from shrinkage._io.table_header import HEAD_ROWS, Record, cell_kind, find_header
+from shrinkage._io.table_body import Body, body_below, total_label_position, whole_body
+from shrinkage._io.table_header import HEAD_ROWS, Header, Record, cell_kind, find_header
 from shrinkage._io.table_regular import read_regular
 
 # In a tie the earlier one wins: commas also occur inside numbers and sentences.
@@ -30,18 +31,19 @@ class _Text:
     content: str
     separator: str
     padded: bool = False  # a space follows each separator
+    first_row: int = 1
 
     def records(self, start: int = 0, *, strict: bool = True) -> Iterator[Record]:
         lines = (match[0] for match in _LINE.finditer(self.content, start))
         reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=self.padded)
-        row = 1
+        row = self.first_row
         try:
             for cells in reader:
                 if any(map(str.strip, cells)):
                     if strict and cells[-1].endswith("\n") and self._is_open(cells[-1]):
                         raise csv.Error
                     yield Record(row, cells)
-                row = reader.line_num + 1
+                row = reader.line_num + self.first_row
         except csv.Error:
             if strict:
                 raise InputError(
@@ -53,51 +55,88 @@ class _Text:
         return self.content.endswith(cell.replace('"', '""'))
 
 
+@dataclass(frozen=True)
+class Layout:
+    """What the start of a file shows of all its lines. The data begin on line `first_row`."""
+
+    separator: str
+    padded: bool
+    header: Header
+    header_line: str
+    first_row: int
+    decimal: str | None
+    large: bool
+
+    @classmethod
+    def of(cls, content: str, decimal: str | None) -> "Layout":
+        text = _with_separator(content)
+        head = list(islice(text.records(), HEAD_ROWS))
+        header = find_header(head)
+        data = head[header.data_start :]
+        sample = (cell for record in data for cell in record.texts)
+        return cls(
+            text.separator,
+            text.padded,
+            header,
+            next(islice(_LINE.finditer(content), header.row - 1, None))[0],
+            data[0].row if data else content.count("\n") + 1,
+            decimal or shown_decimal_mark(islice(sample, _CELLS_SAMPLED)),
+            len(head) == HEAD_ROWS or len(head) * len(header.labels) > _CELLS_SAMPLED,
+        )
+
+    def read(
+        self, content: str, row: int, keeps_text: Callable[[str], bool], last: bool = True
+    ) -> Body | None:
+        """Whole records from line `row` on. None if there is no data among them."""
+        if row < self.first_row:
+            content, row = content.split("\n", self.first_row - row)[-1], self.first_row
+        text, body = _Text(content, self.separator, self.padded, row), None
+        ending = text.records(content.rfind("\n", 0, -1) + 1, strict=False) if last else ()
+        if self.large and all(total_label_position(record) is None for record in ending):
+            lines = content.encode(), self.separator, self.padded, self.header, self.header_line
+            body = read_regular(*lines, row, self.decimal, keeps_text)
+
+        def originals() -> dict[int, Any]:
+            by_record = _read_by_record(text, self.header, last)
+            return by_record.columns if by_record else {}
+
+        if body is None:
+            body = _read_by_record(text, self.header, last)
+        else:
+            body = replace(body, originals=originals)
+        return body and replace(body, separator=self.separator, decimal=self.decimal)
+
+
 def read_delimited(data: bytes, decimal: str | None, keeps_text: Callable[[str], bool]) -> Body:
     """Read delimited text. `keeps_text` tells by its label if a column must not be parsed yet."""
-    text = _with_separator(_decode(data))
-    head = list(islice(text.records(), HEAD_ROWS))
-    header = find_header(head)
-    sample = (cell for record in head[header.data_start :] for cell in record.texts)
-    decimal = decimal or shown_decimal_mark(islice(sample, _CELLS_SAMPLED))
-    body = None
-    if len(head) == HEAD_ROWS or len(head) * len(header.labels) > _CELLS_SAMPLED:
-        last_line = text.content.rfind("\n", 0, -1) + 1
-        if all(total_label_position(r) is None for r in text.records(last_line, strict=False)):
-            first_row = head[min(header.data_start, len(head) - 1)].row
-            body = read_regular(
-                text.content, text.separator, text.padded, header, first_row, decimal, keeps_text
-            )
-    if body is None:
-        body = _read_by_record(text)
-    else:
-        body = replace(body, originals=lambda: _read_by_record(text).columns)
-    return replace(body, separator=text.separator, decimal=decimal)
+    content = decode(data)
+    layout = Layout.of(content, decimal)
+    return whole_body(layout.header, layout.read(content, 1, keeps_text))
 
 
-def _read_by_record(text: _Text) -> Body:
+def _read_by_record(text: _Text, header: Header, last: bool) -> Body | None:
     needed = _BYTES_PER_CELL * (text.content.count(text.separator) + 2 * text.content.count("\n"))
     if needed > psutil.virtual_memory().available:
         raise InputError(
             f"Reading it needs about {needed / 2**30:.1f} GiB of memory, which is not free. "
             "Split the table, or save it as Parquet."
         )
-    return body_from_records(list(text.records()))
+    return body_below(header, list(text.records()), last)
 
 
-def _decode(data: bytes) -> str:
-    """The text, with every line ended by a line feed."""
+def decode(data: bytes, start: bool = True) -> str:
+    """The text, with every line ended by a line feed. The `start` of a file shows its format."""
     # Tables are not prose, so the scores are ignored: Unicode wins wherever it decodes.
     matches = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=100)
     match = min(matches, key=lambda match: match.encoding == "cp1252", default=None)
     content = "" if match is None else str(match)
-    start = content[:4096]
-    if match is None or len(_CONTROL.findall(start)) > 2 + len(start) / 20:
+    head = content[:4096] * start
+    if match is None or len(_CONTROL.findall(head)) > 2 + len(head) / 20:
         raise InputError(
             "This is not a table in a format or encoding that can be read. "
             "Save it as CSV in UTF-8, as xlsx or as Parquet."
         )
-    if re.match(r'\s*(<[?!]|<(html|table)|\[\s*[\[{]|\{\s*"|%PDF)', start, re.IGNORECASE):
+    if re.match(r'\s*(<[?!]|<(html|table)|\[\s*[\[{]|\{\s*"|%PDF)', head, re.IGNORECASE):
         raise InputError("This is HTML, XML, JSON or PDF, not a table. Save it as CSV or xlsx.")
     if not re.search(r"[^\s,;|]", content):
         return "\n"

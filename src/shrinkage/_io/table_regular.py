@@ -21,17 +21,18 @@ _EXACT_FLOATS = {"float_precision": "round_trip"} if pd.__version__.startswith("
 
 
 def read_regular(
-    content: str,
+    data: bytes,
     separator: str,
     padded: bool,
     header: Header,
+    header_line: str,
     first_row: int,
     decimal: str | None,
     keeps_text: Callable[[str], bool],
 ) -> Body | None:
-    """The body that starts on line `first_row`, or None if the lines are not regular."""
-    *above, data = content.encode().split(b"\n", first_row - 1)
-    if b"\x00" in data or b"\n" + above[header.row - 1] + b"\n" in data:
+    """The body in lines that start at `first_row`, or None if they are not regular."""
+    repeat = header_line.encode()
+    if b"\x00" in data or data.startswith(repeat) or b"\n" + repeat in data:
         return None
     width = len(header.labels)
 
@@ -73,7 +74,7 @@ def read_regular(
         if label or not all(map(is_blank, columns[j]))
     }
     rows = np.arange(first_row, first_row + len(frame))
-    return Body(labels, {j: columns[j] for j in labels}, rows, list(header.notes))
+    return Body(labels, {j: columns[j] for j in labels}, rows, [])
 
 
 def _unwrap(cells: pd.Series) -> np.ndarray | pd.Series:

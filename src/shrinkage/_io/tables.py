@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -32,6 +32,7 @@ class Table:
     spellings: dict[str, Spelling]
     notes: tuple[str, ...]
     _body: Body = field(repr=False)
+    stands_for: float = 1.0  # in a sample, the file's rows for each of these
 
     @property
     def labels(self) -> list[str]:
@@ -43,7 +44,16 @@ class Table:
         """Each cell as it is in the file, with "" for an empty one."""
         columns = self._body.originals() if self._body.originals else self._body.columns
         texts = np.column_stack([_original_text(cells) for cells in columns.values()])
-        return pd.DataFrame(texts, columns=self.frame.columns, dtype=object)
+        return pd.DataFrame(texts, columns=name_columns(self._body.labels)[0], dtype=object)
+
+    def text_of(self, names: list[str]) -> pd.DataFrame:
+        """`text` for some columns, which is quicker if they were never parsed."""
+        cells = dict(
+            zip(name_columns(self._body.labels)[0], self._body.columns.values(), strict=True)
+        )
+        if self._body.originals and any(cells[name].dtype != object for name in names):
+            return self.text[names]
+        return pd.DataFrame({name: _original_text(cells[name]) for name in names}, dtype=object)
 
 
 def read_table(
@@ -88,25 +98,52 @@ def load_table(
     wanted: Callable[[str], bool] | None = None,
 ) -> Table:
     """Read a table file. `known` holds the spellings from a fit; columns not `wanted` stay text."""
-    flags = Hints(decimal, dates)
-    is_wanted = wanted or (lambda name: True)
-    # An exact name wins, for tables that have both "t" and "T".
-    exact = dict(known or {})
-    folded = {fold(name): spelling for name, spelling in exact.items()}
-
-    def known_as(name: str) -> Spelling | None:
-        return exact.get(name) or folded.get(fold(name))
-
-    def keeps_text(name: str) -> bool:
-        spelling = known_as(name)
-        return not is_wanted(name) or (spelling is not None and spelling.kind != "number")
-
+    reader = Reader(Hints(decimal, dates), known or {}, wanted)
     try:
-        body = _read_body(Path(path).expanduser(), sheet, decimal, keeps_text)
-        hints = replace(flags, decimal=body.decimal or decimal, separator=body.separator)
-        return _interpret(body, hints, known_as, is_wanted)
+        return reader.table(_read_body(Path(path).expanduser(), sheet, decimal, reader.keeps_text))
     except InputError as error:
         raise InputError(f"{os.fspath(path)}: {error}") from None
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Of the columns that are not `wanted`, the frame has the `copied` ones, or all, as text."""
+
+    flags: Hints
+    known: Mapping[str, Spelling]
+    wanted: Callable[[str], bool] | None = None
+    copied: Collection[str] | None = None
+
+    @cached_property
+    def _folded(self) -> dict[str, Spelling]:
+        return {fold(name): spelling for name, spelling in self.known.items()}
+
+    def known_as(self, name: str) -> Spelling | None:
+        """An exact name wins, for tables that have both "t" and "T"."""
+        return self.known.get(name) or self._folded.get(fold(name))
+
+    def wants(self, name: str) -> bool:
+        return self.wanted is None or self.wanted(name)
+
+    def copies(self, name: str) -> bool:
+        return self.copied is None or name in self.copied
+
+    def keeps_text(self, name: str) -> bool:
+        if not self.wants(name):
+            return self.copies(name)
+        return (spelling := self.known_as(name)) is not None and spelling.kind != "number"
+
+    def table(self, body: Body) -> Table:
+        decimal = body.decimal or self.flags.decimal
+        return _interpret(
+            body, replace(self.flags, decimal=decimal, separator=body.separator), self
+        )
+
+
+def numbered(table: Table) -> Table:
+    """With the file's row numbers for the frame's labels, which messages quote."""
+    table.frame.index = table.rows
+    return table
 
 
 def _read_body(
@@ -122,14 +159,11 @@ def _read_body(
     return read_delimited(data, decimal, keeps_text)
 
 
-def _interpret(
-    body: Body,
-    hints: Hints,
-    known_as: Callable[[str], Spelling | None],
-    wanted: Callable[[str], bool],
-) -> Table:
+def _interpret(body: Body, hints: Hints, reader: Reader) -> Table:
     names, renamings = name_columns(body.labels)
     cells = dict(zip(names, body.columns.values(), strict=True))
+    wanted, known_as = reader.wants, reader.known_as
+    names = [name for name in names if wanted(name) or reader.copies(name)]
     readings: dict[str, Reading] = {}
 
     def read(name: str, hints: Hints, known: Spelling | None) -> Reading:

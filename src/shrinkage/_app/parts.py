@@ -1,0 +1,88 @@
+"""A table that a command takes in parts: a sample to decide by, and passes over all its rows."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, BinaryIO, NamedTuple
+
+import pandas as pd
+
+from shrinkage._app.roles import expand
+from shrinkage._cells.headers import Headers
+from shrinkage._cells.remarks import Remarks
+from shrinkage._core.pieces import Pieces
+from shrinkage._io.csv_output import Style
+from shrinkage._io.table_parts import TableParts
+from shrinkage._io.table_sample import Survey, survey
+from shrinkage._io.tables import Reader, Table
+from shrinkage._progress import announcer
+
+
+@dataclass(frozen=True)
+class Surveyed:
+    """`ignored` columns are not read."""
+
+    parts: TableParts
+    survey: Survey
+    ignored: list[str]
+
+    @classmethod
+    def of(
+        cls, parts: TableParts, ignored: Sequence[str], needed: Sequence[str] = ()
+    ) -> "Surveyed":
+        names, headers = expand(ignored, parts.names, "--ignore"), Headers(parts.names)
+        skipped = set(names) - {match for name in needed for match in headers.matches(name)}
+        announcer()("Surveying the columns")
+        reader = Reader(parts.flags, {}, lambda name: name not in skipped)
+        return cls(parts, survey(parts, reader), names)
+
+    def reader(self, names: Sequence[str], copied: Sequence[str] = ()) -> Reader:
+        """Of these columns alone, as the sample showed them to be written."""
+        known = {name: self.survey.sample.spellings[name] for name in names}
+        return Reader(self.parts.flags, known, known.__contains__, copied)
+
+    def frames(self, names: Sequence[str]) -> Pieces:
+        return self.parts.tables(self.reader(names)).map(lambda t: (t.frame, remarks_on(t)))
+
+    def notes(self, remarks: Remarks) -> list[str]:
+        """The sample's notes, except where a pass over all the rows had its own to make."""
+        return remarks.over(self.survey.sample.notes)
+
+
+def remarks_on(table: Table, others: Sequence[str] = ()) -> Remarks:
+    return Remarks.of([*table.notes, *others], table.spellings)
+
+
+class Result(NamedTuple):
+    """What a job makes of one part: a frame for each output, figures to add up, and notes."""
+
+    frames: Sequence[pd.DataFrame]
+    sums: dict[str, Any]
+    notes: Sequence[str] = ()
+
+
+def write_parts(
+    tables: Pieces, job: Callable[[Table], Result], outputs: Sequence[tuple[Style, BinaryIO]]
+) -> tuple[dict[str, Any], Remarks]:
+    """Write each part's results in order, as they come. Returns the sums and the remarks."""
+    styles = [style for style, _ in outputs]
+    sums, remarks = dict[str, Any](), Remarks()
+    rendered: Iterator[Any] = iter(tables.map(partial(_rendered, job, styles)))
+    for count, (result, texts, said) in enumerate(filter(None, rendered)):
+        announcer()(f"Writing part {count + 1:,}")
+        remarks = remarks.merge(said)
+        sums = {name: sums.get(name, 0) + value for name, value in result.sums.items()}
+        for (style, stream), frame, text in zip(outputs, result.frames, texts, strict=False):
+            if count == 0:
+                style.write(frame, stream)
+            stream.write(text)
+    return sums, remarks
+
+
+def _rendered(
+    job: Callable[[Table], Result], styles: Sequence[Style], table: Table
+) -> tuple[Result, list[bytes], Remarks]:
+    result = job(table)
+    texts = [style.rows(frame) for style, frame in zip(styles, result.frames, strict=False)]
+    headers = result._replace(frames=[frame[:0].copy() for frame in result.frames])
+    return headers, texts, remarks_on(table, result.notes)

@@ -1,0 +1,74 @@
+"""`shrinkage reduce` on a table that is read in parts."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, BinaryIO
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import validate_data
+
+from shrinkage._app.codes import Reconstruction, codes_of, kept_share, tally
+from shrinkage._app.measurements import as_fitted, as_floats
+from shrinkage._app.parts import Result, Surveyed, write_parts
+from shrinkage._app.roles import with_kept
+from shrinkage._core.arrays import Host
+from shrinkage._core.cluster import OnCluster
+from shrinkage._core.principal_axes import unlabelled
+from shrinkage._core.scattered import Piece, Scattered
+from shrinkage._estimators.imputer import LowRankImputer
+from shrinkage._estimators.pca import PCA
+from shrinkage._estimators.robust_pca import RobustPCA
+from shrinkage._io.csv_output import Style
+from shrinkage._io.tables import Table
+
+
+def fit_all_rows(
+    model: Any, data: Surveyed, sample: pd.DataFrame, imputer: LowRankImputer | None
+) -> list[str]:
+    """As far as the model can take them in parts. `sample` is ready to be fitted."""
+    names, count = list(sample.columns), data.survey.count
+    matrices = data.parts.tables(data.reader(names)).map(partial(_matrix, names))
+    if isinstance(model, PCA):
+        validate_data(model, sample, skip_check_array=True)
+        pieces = matrices.map(partial(_piece, imputer))
+        model._fit_rows(Scattered(pieces, count, len(names), True, count, count), 1.0, float)
+    elif isinstance(model, RobustPCA) and isinstance(matrices, OnCluster):
+        rows = OnCluster(matrices.items, data.survey.counts)
+        model.fit(rows.stacked(np.asarray, (len(names),), float))
+        validate_data(model, sample, skip_check_array=True)
+    else:
+        model.fit(sample)
+        return [f"The model learned from a sample of {len(sample):,} of the {count:,} rows."]
+    return []
+
+
+def _matrix(names: list[str], table: Table) -> Host:
+    return np.ascontiguousarray(as_floats(table.frame[names], names).to_numpy())
+
+
+def _piece(imputer: LowRankImputer | None, X: Host) -> Piece:
+    if imputer and np.isnan(X).any():
+        X = np.asarray(imputer.transform(as_fitted(imputer, X)))
+    return Piece(unlabelled(X, None))
+
+
+def write_codes(
+    model: Any, data: Surveyed, kept: Sequence[str], sample: Reconstruction, stream: BinaryIO
+) -> tuple[Reconstruction, int, list[str]]:
+    """Returns the sample's reconstruction with the whole table's figures, its gaps, and notes."""
+    names = list(model.feature_names_in_)
+    origin = data.survey.sample.frame[names].median().to_numpy(float)
+    tables, job = data.parts.tables(data.reader(names, kept)), partial(_codes, model, kept, origin)
+    sums, remarks = write_parts(tables, job, [(Style(), stream)])
+    count, share = data.survey.count, kept_share(sums["tally"], model.scale)
+    gaps = int(count * len(names) - sums["tally"][0].sum())
+    return replace(sample, count=count, share=share), gaps, data.notes(remarks)
+
+
+def _codes(model: Any, kept: Sequence[str], origin: Host, table: Table) -> Result:
+    X = _matrix(list(model.feature_names_in_), table)
+    codes = codes_of(model, X)
+    sums = {"tally": tally(model, X, codes.to_numpy(), origin)}
+    return Result([with_kept(codes, table, kept)], sums)

@@ -1,0 +1,64 @@
+"""What reading the parts of one table had to say, told once."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from shrinkage._cells.spelling import Spelling
+from shrinkage._errors import InputError
+
+_COLUMN = re.compile(r"""Column ('.*?'|".*?"):""")
+_PARTICULARS = re.compile(r"""\(.*\)|'.*'|".*"|\brows?\b|\band\b|\bmore\b|[\W\d]""")
+_FLAGS = {
+    "dates": ("orders of day and month", "--dates"),
+    "decimal": ("decimal marks", "--decimal"),
+}
+
+
+def _topic(note: str) -> str:
+    column = _COLUMN.match(note)
+    return (column[0] if column else "") + _PARTICULARS.sub(
+        "", note[column.end() if column else 0 :]
+    )
+
+
+@dataclass(frozen=True)
+class Remarks:
+    """The first note on each topic, whether others differed, and how columns were written."""
+
+    firsts: dict[str, str] = field(default_factory=dict)
+    repeated: frozenset[str] = frozenset()
+    habits: dict[tuple[str, str], str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, notes: Iterable[str], spellings: Mapping[str, Spelling]) -> "Remarks":
+        habits = {
+            (name, what): getattr(s, what) for name, s in spellings.items() for what in _FLAGS
+        }
+        remarks = cls(habits={key: habit for key, habit in habits.items() if habit})
+        for note in notes:
+            remarks = remarks.merge(cls({_topic(note): note}))
+        return remarks
+
+    def merge(self, later: "Remarks") -> "Remarks":
+        for (name, what), habit in later.habits.items():
+            if self.habits.get((name, what), habit) != habit:
+                kinds, flag = _FLAGS[what]
+                raise InputError(
+                    f"Parts of column {name!r} read with different {kinds}. Give {flag}, and "
+                    "write the whole column one way."
+                )
+        differ = {
+            topic for topic, note in later.firsts.items() if self.firsts.get(topic, note) != note
+        }
+        firsts = self.firsts | later.firsts | self.firsts
+        return Remarks(firsts, self.repeated | later.repeated | differ, self.habits | later.habits)
+
+    def over(self, others: Iterable[str]) -> list[str]:
+        """`notes`, after those of the others that are on other topics."""
+        return [*(note for note in others if _topic(note) not in self.firsts), *self.notes]
+
+    @property
+    def notes(self) -> list[str]:
+        more = " There is more of this further on."
+        return [note + more * (topic in self.repeated) for topic, note in self.firsts.items()]
