@@ -4,6 +4,7 @@ Anything with a side of n rows or d columns lives on the caller's device. Row po
 and losses are small, and are NumPy arrays on the host.
 """
 
+import os
 from contextvars import ContextVar
 from typing import Any, TypeAlias
 
@@ -21,6 +22,9 @@ TINY = float(np.finfo(np.float64).tiny)
 
 # Starting an operation costs a GPU as long as working through a block that suits a CPU's cache.
 _DEVICE_STRETCH = 128
+# Under this setting, which Dask gives its workers, every block's memory is mapped afresh. Blocks
+# of several megabytes get huge pages, and took a quarter less time than those that stay in cache.
+_HOST_STRETCH = 16 if "MALLOC_TRIM_THRESHOLD_" in os.environ else 1
 
 # An array on the device at work, if any: see `devices.working_on`.
 working_device: ContextVar[Array | None] = ContextVar("working_device", default=None)
@@ -148,8 +152,8 @@ def spans(count: int, size: int) -> list[slice]:
 
 
 def stretch() -> int:
-    """How many times larger than on the host a block should be."""
-    return 1 if working_device.get() is None else _DEVICE_STRETCH
+    """How many times larger than a CPU's cache a block should be."""
+    return _HOST_STRETCH if working_device.get() is None else _DEVICE_STRETCH
 
 
 def row_blocks(rows: int, width: int, fewest: int = 256) -> list[slice]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shrinkage._core.arrays import Array, Host, full, identity, like, namespace, spans
+from shrinkage._core.arrays import Array, Host, full, identity, like, namespace, spans, stretch
 from shrinkage._core.linalg import add_to_diagonal, small_cholesky_inverse, svd
 from shrinkage._core.resources import parallel_map
 
@@ -53,7 +53,7 @@ class Band:
                 squares[:, : half.shape[1], :] += half * half
             return product, xp.sum(squares, axis=1)
 
-        strips = spans(Y.shape[0], max(32, 2048 // len(alphas)))
+        strips = spans(Y.shape[0], stretch() * max(32, 2048 // len(alphas)))
         products, diagonals = zip(*parallel_map(of_rows, strips), strict=True)
         return xp.concat(products, axis=1), xp.concat(diagonals, axis=1)
 

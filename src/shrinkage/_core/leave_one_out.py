@@ -19,6 +19,7 @@ from shrinkage._core.arrays import (
     precision_of,
     row_blocks,
     spans,
+    stretch,
     to_host,
 )
 from shrinkage._core.bases import Basis, Block
@@ -106,7 +107,7 @@ def path(
 
         def tiles(block: Block, factors: Array) -> Iterator[tuple[slice, slice, Array]]:
             bands = bands_in(block.vectors.dtype)
-            for part in spans(block.vectors.shape[0], 32):
+            for part in spans(block.vectors.shape[0], 32 * stretch()):
                 strip = block.vectors[part, :], block.outside[part, :], factors[part, :]
                 for some in spans(targets, 512):
                     yield part, some, bands.residuals(*strip, some)

@@ -14,6 +14,7 @@ from shrinkage._core.arrays import (
     on_host,
     spans,
     to_host,
+    working_device,
 )
 from shrinkage._errors import InputError
 
@@ -21,6 +22,8 @@ from shrinkage._errors import InputError
 LARGEST_EIGENPROBLEM = 32_766
 # OpenBLAS 0.3.30 and 0.3.31 crash in large symmetric updates and Cholesky factorisations.
 LARGEST_SYMMETRIC_CALL = 8_192
+# A GPU factorises a tile this large in less time than it takes to start on many small ones.
+_DEVICE_TILE = 2048
 
 
 class NotPositiveDefiniteError(ArithmeticError):
@@ -96,11 +99,13 @@ def triangular_factor(matrix: Array) -> Array:
 
 def _tiles(size: int) -> list[slice]:
     """Small enough that most of the work is matrix products, large enough that those are fast."""
+    if working_device.get() is not None:
+        return spans(size, _DEVICE_TILE)
     return spans(size, min(512, max(64, size // 7 + 1)))
 
 
 def _cholesky_tile_inverse(tile: Array) -> Array:
-    if tile.shape[0] > 64:
+    if tile.shape[0] > 64 and working_device.get() is None:
         return invert_cholesky(tile, spans(tile.shape[0], max(48, tile.shape[0] // 4 + 1)))
     if not on_host(tile):
         return small_cholesky_inverse(tile)
