@@ -1,9 +1,8 @@
 """Fits on two Dask workers of 1.5 GB each: beside Dask's own solvers, and what each one moves."""
 
 import logging
+import os
 import tempfile
-import threading
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -15,7 +14,7 @@ import numpy as np
 import psutil
 from distributed import Client, LocalCluster
 
-from benchmarks.harness import Measurement, heading, once, race_heading, race_row, row
+from benchmarks.harness import Measurement, heading, once, race_heading, race_row, row, watched
 from shrinkage import PCA, KernelRidge, LowRankRegression, Ridge, RobustPCA
 from shrinkage._core.cluster import OnCluster
 
@@ -45,23 +44,7 @@ def from_files(folder: Path, chunks: int) -> tuple[Any, Any]:
 
 
 def on_workers(client: Client, job: Callable[[], Any]) -> Measurement:
-    """One run, with the most resident memory that either worker reached."""
-    workers = [psutil.Process(pid) for pid in client.run(lambda: psutil.Process().pid).values()]
-    sizes, done = [0], threading.Event()
-
-    def watch() -> None:
-        while not done.wait(0.05):
-            sizes.extend(worker.memory_info().rss for worker in workers if worker.is_running())
-
-    watcher = threading.Thread(target=watch)
-    watcher.start()
-    start = time.perf_counter()
-    try:
-        result = job()
-    finally:
-        done.set()
-        watcher.join()
-    return Measurement(time.perf_counter() - start, max(sizes) / 1e6, result)
+    return watched(job, client.run(os.getpid).values())
 
 
 def jobs(X: Any, Y: Any) -> dict[str, tuple[Callable[[], Any], str, Callable[[], Any]]]:

@@ -4,8 +4,9 @@ import gc
 import os
 import threading
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -42,12 +43,18 @@ class Measurement:
 def once(job: Callable[[], Any]) -> Measurement:
     """One run, with the most by which it raised the process's resident memory."""
     gc.collect()
-    process, done = psutil.Process(), threading.Event()
-    sizes = [process.memory_info().rss]
+    before, run = psutil.Process().memory_info().rss / 1e6, watched(job, [os.getpid()])
+    return replace(run, megabytes=max(run.megabytes - before, 0))
+
+
+def watched(job: Callable[[], Any], pids: Iterable[int]) -> Measurement:
+    """One run, with the most resident memory that any of these processes reached."""
+    processes, sizes, done = [psutil.Process(pid) for pid in pids], [0], threading.Event()
 
     def watch() -> None:
-        while not done.wait(0.01):
-            sizes.append(process.memory_info().rss)
+        with suppress(psutil.NoSuchProcess):
+            while not done.wait(0.01):
+                sizes.extend(process.memory_info().rss for process in processes)
 
     watcher = threading.Thread(target=watch)
     watcher.start()
@@ -58,7 +65,7 @@ def once(job: Callable[[], Any]) -> Measurement:
     finally:
         done.set()
         watcher.join()
-    return Measurement(seconds, (max(sizes) - sizes[0]) / 1e6, result)
+    return Measurement(seconds, max(sizes) / 1e6, result)
 
 
 def measure(job: Callable[[], Any]) -> Measurement:

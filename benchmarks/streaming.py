@@ -1,16 +1,14 @@
 """The commands on CSV files that they read in parts: time and peak memory as the file grows."""
 
-import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from benchmarks.harness import heading, row
+from benchmarks.harness import Measurement, heading, row, watched
 
 BLOCK_ROWS, WIDTH, BLOCKS = 100_000, 50, (7, 70)
 PEER = "import sys, pandas; [len(part) for part in pandas.read_csv(sys.argv[1], chunksize=50_000)]"
@@ -28,14 +26,13 @@ def write_table(path: Path, blocks: int) -> None:
         stream.writelines([header, "\n", *[lines] * blocks])
 
 
-def cost(*arguments: object) -> tuple[float, float]:
-    """Seconds and peak megabytes of a fresh process, imports included."""
-    start = time.perf_counter()
+def cost(*arguments: object) -> Measurement:
+    """Of a fresh process, imports included."""
     process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
+    measured = watched(process.wait, [process.pid])
+    if process.returncode:
         raise RuntimeError(f"{arguments} failed.")
-    return time.perf_counter() - start, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 977)
+    return measured
 
 
 def run() -> None:
@@ -52,7 +49,5 @@ def run() -> None:
             ("predict", ["predict", model], ["--out", folder / "predictions.csv"]),
             ("reduce", ["reduce"], ["--out", folder]),
         ):
-            costs = [cost(*command, *before, path, *after) for path in paths]
-            row(f"`{label}`", *(f"{seconds:.3g} s, {size:,.0f} MB" for seconds, size in costs))
-        costs = [cost("-c", PEER, path) for path in paths]
-        row("One pass of `pandas.read_csv`", *(f"{s:.3g} s, {size:,.0f} MB" for s, size in costs))
+            row(f"`{label}`", *(cost(*command, *before, path, *after) for path in paths))
+        row("One pass of `pandas.read_csv`", *(cost("-c", PEER, path) for path in paths))

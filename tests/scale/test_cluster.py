@@ -10,6 +10,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
+from dask.callbacks import Callback
 from distributed import WorkerPlugin
 from distributed.sizeof import safe_sizeof
 from numpy.testing import assert_allclose, assert_array_equal
@@ -226,6 +227,18 @@ def test_rows_stay_on_the_workers(client, monkeypatch):
     assert passed_between_workers() - before < X.nbytes / 2
 
 
+@pytest.mark.parametrize(
+    ("model", "passes"), [(sh.PCA(), 1), (sh.Ridge(), 2), (sh.LowRankRegression(), 5)], ids=repr
+)
+def test_a_pass_reads_each_chunk_once_in_one_task(data, rng, model, passes):
+    reads, keys = [], []
+    X = da.from_array(data[0] + rng.standard_normal(data[0].shape), (100, -1))
+    X = X.map_blocks(lambda chunk: reads.append(1) or chunk, meta=data[0][:0])
+    with Callback(pretask=lambda key, *_: keys.append(str(key))):
+        clone(model).fit(X, data[1])
+    assert len(reads) == sum("visit" in key for key in keys) == 4 * passes
+
+
 def test_workers_know_the_size_of_what_they_hold(data):
     assert safe_sizeof(Slab.of(1.0, (0, data[0], None))) > 2 * data[0].nbytes
 
@@ -248,7 +261,7 @@ def dies_in_mid_fit(marker, after):
 
 @pytest.mark.parametrize(
     ("model", "result", "after"),
-    [(sh.Ridge(), "coef_", 12), (sh.RobustPCA(0, center=False, tol=0.02), "low_rank_", 30)],
+    [(sh.Ridge(), "coef_", 3), (sh.RobustPCA(0, center=False, tol=0.02), "low_rank_", 30)],
     ids=["ridge", "robust"],
 )
 def test_a_killed_worker_changes_nothing(client, data, tmp_path, model, result, after):

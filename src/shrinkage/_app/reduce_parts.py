@@ -35,7 +35,7 @@ def fit_all_rows(
         pieces = matrices.map(partial(_piece, imputer))
         model._fit_rows(Scattered(pieces, count, len(names), True, count, count), 1.0, float)
     elif isinstance(model, RobustPCA) and isinstance(matrices, OnCluster):
-        rows = OnCluster(matrices.items, data.survey.counts)
+        rows = replace(matrices, counts=data.survey.counts)
         model.fit(rows.stacked(np.asarray, (len(names),), float))
         validate_data(model, sample, skip_check_array=True)
     else:

@@ -6,6 +6,7 @@ No task changes its input, so Dask can redo the work of a worker that dies.
 import operator
 import uuid
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -44,6 +45,14 @@ def _run(job: _Opaque, *items: Any) -> Any:
     return job.value(*items)
 
 
+def _same(item: Any) -> Any:
+    return item
+
+
+def _then(first: Any, count: int, second: Any, *inputs: Any) -> Any:
+    return second(first(*inputs[:count]), *inputs[count:])
+
+
 def _merge_all(merge: Merge, *results: Any) -> Any:
     return merged(merge, results)
 
@@ -53,26 +62,36 @@ def _changed(function: Function, item: Any) -> tuple[Any, Any]:
     return item, function(item)
 
 
-def _numbered(start: int, *arrays: Any) -> tuple[Any, ...]:
-    return start, *arrays
+def _together(*parts: Any) -> tuple[Any, ...]:
+    return parts
 
 
+@dataclass
 class OnCluster(Pieces):
-    """`counts` are the pieces' rows, where those are known."""
+    """A piece is `make` of its `inputs`. `counts` are the pieces' rows, where those are known.
 
-    def __init__(self, items: Sequence[Any], counts: Sequence[int] = ()) -> None:
-        self.items, self.counts = list(items), counts
+    All the steps of a pass are one task for each piece. Between two tasks, Dask would be free
+    to move the rows to another worker.
+    """
+
+    inputs: Sequence[tuple[Any, ...]]
+    make: Any = _same
+    counts: Sequence[int] = ()
+
+    def tasks(self) -> list[Any]:
+        job = _shared(self.make)
+        return _each("visit", _run, [(job, *some) for some in self.inputs])
 
     @classmethod
     def of(cls, values: Sequence[Any]) -> "OnCluster":
         """Small values, such as places in a file, that `map` turns into pieces."""
-        return cls(_each("part", operator.attrgetter("value"), [[_Opaque(v)] for v in values]))
+        return cls([(_Opaque(value),) for value in values], operator.attrgetter("value"))
 
     def zipped(self, function: Any, *others: Sequence[Any]) -> "OnCluster":
         """`map` by a function that also takes the piece's own entry in each of the `others`."""
-        job = _shared(function)
-        arguments = [(job, *entries) for entries in zip(self.items, *others, strict=True)]
-        return OnCluster(_each("visit", _run, arguments), self.counts)
+        inputs = [(*own, *more) for own, *more in zip(self.inputs, *others, strict=True)]
+        make = partial(_then, self.make, len(self.inputs[0]), function)
+        return OnCluster(inputs, make, self.counts)
 
     def map(self, function: Function) -> "OnCluster":
         return self.zipped(partial(applied, function))
@@ -80,11 +99,12 @@ class OnCluster(Pieces):
     def __iter__(self) -> Iterator[Any]:
         from dask import compute
 
-        for some in spans(len(self.items), max(_FETCHED_AT_ONCE, _threads())):
-            yield from compute(*self.items[some])
+        tasks = self.tasks()
+        for some in spans(len(tasks), max(_FETCHED_AT_ONCE, _threads())):
+            yield from compute(*tasks[some])
 
     def reduce(self, function: Function, merge: Merge) -> Any:
-        results, job = self.map(function).items, _shared(partial(_merge_all, merge))
+        results, job = self.map(function).tasks(), _shared(partial(_merge_all, merge))
         while len(results) > 1:
             groups = [(job, *results[some]) for some in spans(len(results), _MERGED_AT_ONCE)]
             results = _each("merge", _run, groups)
@@ -93,17 +113,17 @@ class OnCluster(Pieces):
     def keep(self) -> "OnCluster":
         from dask import persist
 
-        return OnCluster(persist(*self.items), self.counts)
+        return OnCluster([(kept,) for kept in persist(*self.tasks())], counts=self.counts)
 
     def update(self, function: Function, merge: Merge) -> Any:
         pairs = self.map(partial(_changed, function)).keep()
-        self.items = pairs.map(operator.itemgetter(0)).items
+        self.inputs, self.make = pairs.inputs, operator.itemgetter(0)
         return pairs.reduce(operator.itemgetter(1), merge)
 
     def stacked(self, function: Function, shape: tuple[int, ...], dtype: Any) -> Array:
         import dask.array as da
 
-        parts = zip(self.map(function).items, self.counts, strict=True)
+        parts = zip(self.map(function).tasks(), self.counts, strict=True)
         meta = np.empty((0,) * (1 + len(shape)), dtype)
         return da.concatenate([da.from_delayed(p, (m, *shape), meta=meta) for p, m in parts if m])
 
@@ -177,5 +197,5 @@ def pieces_of(first: Array, *others: Array | None) -> Pieces:
         return list(in_chunks(array, counts).to_delayed(optimize_graph=False).ravel())
 
     starts = np.cumsum([0, *counts[:-1]]).tolist()
-    arguments = list(zip(starts, *map(chunks, (first, *others)), strict=True))
-    return OnCluster(_each("rows", _numbered, arguments), counts)
+    inputs = list(zip(starts, *map(chunks, (first, *others)), strict=True))
+    return OnCluster(inputs, _together, counts)

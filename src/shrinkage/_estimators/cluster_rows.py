@@ -102,7 +102,7 @@ class ClusterRows:
     def each_row(self, results: Pieces, unweighted: Callable[[Rows], Host] | None = None) -> Array:
         """The pieces' results as a lazy array like Y. Rows of weight 0 get `unweighted`, or 0."""
         assert isinstance(results, OnCluster)
-        restored = self.everything.zipped(partial(_restored, unweighted), results.items)
+        restored = self.everything.zipped(partial(_restored, unweighted), results.tasks())
         return restored.stacked(partial(np.asarray, dtype=self.dtype), (self.targets,), self.dtype)
 
 
