@@ -1,5 +1,6 @@
 import logging
 
+import dask
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
@@ -7,16 +8,22 @@ from distributed import Client, LocalCluster
 
 @pytest.fixture(scope="session")
 def cluster():
-    """Two worker processes. Dask's own defaults would listen beyond loopback."""
-    with LocalCluster(
-        n_workers=2,
-        threads_per_worker=1,
-        protocol="tcp://",
-        host="127.0.0.1",
-        dashboard_address="127.0.0.1:0",
-        worker_dashboard_address="127.0.0.1:0",
-        silence_logs=logging.CRITICAL,
-    ) as started:
+    """Two worker processes. Dask's own defaults would listen beyond loopback.
+
+    Idle workers do not take others' chunks, so whatever travels is the library's doing.
+    """
+    with (
+        dask.config.set({"distributed.scheduler.work-stealing": False}),
+        LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            protocol="tcp://",
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            worker_dashboard_address="127.0.0.1:0",
+            silence_logs=logging.CRITICAL,
+        ) as started,
+    ):
         yield started
 
 

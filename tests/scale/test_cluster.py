@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from dask.callbacks import Callback
-from distributed import WorkerPlugin
+from distributed import Client, WorkerPlugin
 from distributed.sizeof import safe_sizeof
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
@@ -155,6 +155,23 @@ def test_frames_keep_their_names(data):
         model.predict(parts[list("hgfedcba")])
 
 
+@pytest.mark.filterwarnings("ignore:Dask currently has limited support")
+def test_labels_in_a_frame(data):
+    X, labels = data[0], pd.Series(data[1][:, 0] > -0.7).astype("Int64")
+    model = sh.RidgeClassifier().fit(uneven(X), dd.from_pandas(labels, 3))
+    assert_array_equal(model.predict(X), sh.RidgeClassifier().fit(X, labels).predict(X))
+    words = labels.astype("string").where(labels.index != 300)
+    with pytest.raises(ValueError, match="missing label"):
+        sh.RidgeClassifier().fit(uneven(X), dd.from_pandas(words, 3))
+
+
+def test_very_many_folds_are_joined_with_a_warning(data):
+    X, Y, _ = data
+    with pytest.warns(sh.DataWarning, match="these 100 were joined into 50"):
+        model = sh.Ridge(cv=100).fit(da.from_array(X, 200), Y)
+    assert model.alpha_ == pytest.approx(sh.Ridge(cv=50).fit(X, Y).alpha_)
+
+
 def test_exact_split_of_wide_rows(data):
     X = data[0][:60].T.copy()
     X[2, ::9] += 9
@@ -178,9 +195,10 @@ def test_medians_are_exact(rng, dtype):
 
 
 @pytest.mark.parametrize("model", [sh.Ridge(), sh.LowRankRegression(), sh.RobustPCA(0, tol=0.1)])
-def test_a_model_outlives_its_cluster(data, model, tmp_path):
+def test_a_model_outlives_its_cluster(cluster, data, model, tmp_path):
     X, Y, _ = data
-    model = clone(model).fit(da.from_array(X, 200), Y)
+    with Client(cluster):
+        model = clone(model).fit(da.from_array(X, 200), Y)
     assert b"dask" not in pickle.dumps(model)
     sh.save(model, tmp_path / "model.npz")
     sh.report(model, tmp_path / "report.html")

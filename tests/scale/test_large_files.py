@@ -141,6 +141,112 @@ def test_classes_gaps_and_stray_words(cli, frame, in_parts):
     assert any("row 702 ('broken'). There is more" in note for note in found["notes"])
 
 
+def with_hard_column(frame, rng, kind):
+    """A column that a sample could misjudge, and that the target follows."""
+    rows = np.arange(COUNT)
+    if kind == "codes like numbers":
+        cells = np.array(["250.00", "401.10", "530.81", "V10.3"])[4 * rows // COUNT]
+    elif kind == "rare top level":
+        cells = np.where(rows % 300 == 299, "3+", (rows % 3).astype(str))
+    elif kind == "first examples unlabelled":
+        cells = ((rows >= 700) & (rows < 707)).astype(int)
+        frame.loc[700:703, "y"] = np.nan
+    elif kind == "few labelled":
+        cells = np.char.add("k", rng.integers(20, size=COUNT).astype(str))
+        frame.loc[rows % 9 > 0, "y"] = np.nan
+    else:
+        cells = rng.standard_normal(COUNT).round(3).astype(object)
+        cells[1234] = kind
+        return frame.assign(hard=cells)
+    return frame.assign(hard=cells, y=frame.y + 3 * (pd.factorize(cells)[0] % 2))
+
+
+@pytest.mark.parametrize(
+    "kind",
+    ["codes like numbers", "rare top level", "first examples unlabelled", "few labelled", "inf"],
+)
+def test_the_sample_settles_columns_as_all_the_rows_would(cli, frame, in_parts, rng, kind):
+    frame = with_hard_column(frame, rng, kind)
+    frame.to_csv("table.csv", index=False)
+    expected = facts(cli, "fit table.csv --target y --model ridge --out whole")
+    in_parts()
+    names = ["table.csv"]
+    if kind == "few labelled":  # Here the parts' shares of the sample are set beforehand.
+        frame.to_parquet("table.parquet", row_group_size=200)
+        names.append("table.parquet")
+    for name in names:
+        found = facts(cli, f"fit {name} --target y --model ridge --out large")
+        assert list(coefficients("large").index) == list(coefficients("whole").index)
+        assert found["errors"][0]["rmse"] == pytest.approx(expected["errors"][0]["rmse"], rel=1e-3)
+
+
+def test_a_target_with_no_value_is_named(cli, frame, in_parts):
+    frame.assign(y=np.nan).to_parquet("table.parquet", row_group_size=200)
+    line = "fit table.parquet --target y --model ridge"
+    expected = cli(line, 2).stderr
+    in_parts()
+    assert cli(line, 2).stderr == expected
+
+
+def test_small_groups_are_still_warned_of(cli, frame, in_parts):
+    frame.assign(patient_id=np.arange(COUNT) // 3).to_csv("table.csv", index=False)
+    in_parts()
+    assert "shared by several rows" in cli("fit table.csv --target y --model ridge").stdout
+
+
+def test_one_wild_cell_or_stray_word_counts_once(cli, rng, in_parts):
+    channels = pd.DataFrame(rng.standard_normal((COUNT, 1)) + rng.standard_normal((COUNT, 5)) / 9)
+    channels = channels.round(3).add_prefix("ch").astype(object)
+    channels.loc[900, "ch1"], channels.loc[1234, "ch2"] = -300, "ERR"
+    channels.to_csv("table.csv", index=False)
+    expected = facts(cli, "reduce table.csv --components 2 --out whole")
+    in_parts()
+    found = facts(cli, "reduce table.csv --components 2 --out large")
+    assert sh.load("large/model.npz").scale == sh.load("whole/model.npz").scale is False
+    assert found["variance_kept"] == pytest.approx(expected["variance_kept"], abs=1e-4)
+    assert found["notes"] == expected["notes"]
+
+
+def test_a_late_row_settles_the_order_of_day_and_month(cli, frame, in_parts):
+    days = pd.date_range("2024-03-01", periods=COUNT, freq="15min")
+    frame.assign(day=days.strftime("%m/%d/%Y")).to_csv("american.csv", index=False)
+    frame.assign(day=days.strftime("%d/%m/%Y")).to_csv("british.csv", index=False)
+    cli("fit american.csv --target y --model ridge")
+    expected = pd.read_csv(io.StringIO(cli("predict american_fit/model.npz american.csv").stdout))
+    in_parts()
+    found = pd.read_csv(io.StringIO(cli("predict american_fit/model.npz british.csv").stdout))
+    assert_frame_equal(found, expected)
+
+
+@pytest.mark.parametrize("on_cluster", [False, True])
+def test_parquet_as_programs_write_it(frame, tmp_path, monkeypatch, on_cluster):
+    monkeypatch.setattr(table_parts, "PART_BYTES", 2**12)
+    frame = frame.drop(columns="id").rename_axis("id")
+    frame["grade"], frame["tags"] = (frame.index // 400).astype(str), [[1, 2], [3]] * 750
+    for k, (site, rows) in enumerate(frame.groupby("site")):
+        (tmp_path / f"folder/site={site}").mkdir(parents=True)
+        rows = rows.drop(columns="site").astype({"grade": "category"})
+        rows.iloc[:, :: (-1) ** k].to_parquet(tmp_path / f"folder/site={site}/0.PARQUET")
+    frame.astype({"grade": "category"}).to_parquet(tmp_path / "table.parquet", row_group_size=700)
+    whole = load_table(tmp_path / "table.parquet")
+    for name in ("folder", "table.parquet"):
+        parts = open_parts(tmp_path / name, Hints(), on_cluster)
+        sample = table_sample.survey(parts, Reader(Hints(), {})).sample
+        assert sample.spellings == whole.spellings
+        found = sample.frame.sort_values("id", ignore_index=True)
+        assert_frame_equal(found, whole.frame, check_like=True)
+
+
+def test_parts_are_cut_finer_for_many_features(frame, tmp_path, monkeypatch):
+    monkeypatch.setattr(table_parts, "_MOST_FEATURE_CELLS", 20_000)
+    monkeypatch.setattr(table_parts, "PART_BYTES", 2**15)
+    frame.to_csv(tmp_path / "table.csv", index=False)
+    parts = open_parts(tmp_path / "table.csv", Hints(), False).for_features(200)
+    sizes = [len(table.frame) for table in parts.tables(Reader(Hints(), {}))]
+    assert sum(sizes) == COUNT
+    assert max(sizes) < 160
+
+
 @pytest.mark.parametrize(
     ("flags", "held_out"),
     [

@@ -67,15 +67,14 @@ def fit_file(
     device = _device(model_name, flags, source)
     options = _options(model_name, flags)
     folder = source.folder(out, "fit", _FILES)
-    needed = [*roles.targets, *filter(None, (roles.group, roles.time))]
     wishes = _Wishes(model_name, task, effort, device, options)
     linear = model_name in PORTABLE and model_name != "kernel-ridge" and device == "cpu"
     with source.parts(can=linear or source.scheduler is not None or source.path.is_dir()) as parts:
         if parts is None:
-            data, (table, ignored) = None, read_ignoring(source, roles.ignored, needed)
+            data, (table, ignored) = None, read_ignoring(source, roles.ignored, roles.needed)
         with source.blamed():
             if parts is not None:
-                data = Surveyed.of(parts, roles.ignored, needed)
+                data = Surveyed.of(parts, roles)
                 table, ignored = data.survey.sample, data.ignored
                 if data.survey.whole:
                     data = None
@@ -159,8 +158,8 @@ def _fit_table(table: Table, roles: Roles, wishes: _Wishes, data: Surveyed | Non
     for flag, name in (("--group", group), ("--time", moment)):
         if name in targets:
             raise InputError(f"Column {name!r} cannot be both the --target and the {flag}.")
-    if data:
-        frame = frame.dropna(subset=targets)
+    if data and len(labelled := frame.dropna(subset=targets)):
+        frame = labelled
     task, notes = guess_task(frame[targets]) if task == "auto" else (task, [])
     classes = task == "classification"
     if "loss" in options and (options["loss"] in ERRORS) == classes:

@@ -7,10 +7,11 @@ from typing import Any, BinaryIO, NamedTuple
 
 import pandas as pd
 
-from shrinkage._app.roles import expand
+from shrinkage._app.roles import Roles, expand
 from shrinkage._cells.headers import Headers
 from shrinkage._cells.remarks import Remarks
 from shrinkage._core.pieces import Pieces
+from shrinkage._estimators.features import MOST_CATEGORIES
 from shrinkage._io.csv_output import Style
 from shrinkage._io.table_parts import TableParts
 from shrinkage._io.table_sample import Survey, survey
@@ -27,14 +28,13 @@ class Surveyed:
     ignored: list[str]
 
     @classmethod
-    def of(
-        cls, parts: TableParts, ignored: Sequence[str], needed: Sequence[str] = ()
-    ) -> "Surveyed":
-        names, headers = expand(ignored, parts.names, "--ignore"), Headers(parts.names)
-        skipped = set(names) - {match for name in needed for match in headers.matches(name)}
+    def of(cls, parts: TableParts, roles: Roles) -> "Surveyed":
+        names, headers = expand(roles.ignored, parts.names, "--ignore"), Headers(parts.names)
+        skipped = set(names) - {match for name in roles.needed for match in headers.matches(name)}
+        targets = expand(roles.targets, parts.names, "--target")
         announcer()("Surveying the columns")
         reader = Reader(parts.flags, {}, lambda name: name not in skipped)
-        return cls(parts, survey(parts, reader), names)
+        return cls(parts, survey(parts, reader, targets), names)
 
     def reader(self, names: Sequence[str], copied: Sequence[str] = ()) -> Reader:
         """Of these columns alone, as the sample showed them to be written."""
@@ -42,7 +42,10 @@ class Surveyed:
         return Reader(self.parts.flags, known, known.__contains__, copied)
 
     def frames(self, names: Sequence[str]) -> Pieces:
-        return self.parts.tables(self.reader(names)).map(lambda t: (t.frame, remarks_on(t)))
+        sample = self.survey.sample.frame[names]
+        levels = sample.select_dtypes("str").nunique().clip(upper=MOST_CATEGORIES)
+        tables = self.parts.for_features(len(names) + int(levels.sum())).tables(self.reader(names))
+        return tables.map(lambda table: (table.frame, remarks_on(table)))
 
     def notes(self, remarks: Remarks) -> list[str]:
         """The sample's notes, except where a pass over all the rows had its own to make."""

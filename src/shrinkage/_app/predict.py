@@ -34,6 +34,7 @@ from shrinkage._io.atomic import Writer, drafting, write_files
 from shrinkage._io.clips import is_clip, read_pixels
 from shrinkage._io.csv_output import Style, write_csv
 from shrinkage._io.model_file import load
+from shrinkage._io.table_day_order import with_day_orders
 from shrinkage._io.table_parts import TableParts
 from shrinkage._io.tables import Reader, Table
 from shrinkage._progress import announcer
@@ -204,6 +205,9 @@ def _apply_to_parts(
     first = replace(reader, copied=None).table(parts.first) if job == "clean" else None
     if missing := [name for name in known if not Headers(parts.names).matches(name)]:
         named_inputs(missing, pd.DataFrame(columns=parts.names))
+    reader = with_day_orders(parts, reader)
+    if isinstance(model, TableModel):
+        parts = parts.for_features(len(model._encoder.centres))
     apply, files = partial(_apply_to_rows, model, job, kept, coverage), list(filter(None, paths))
     _make_folders(files)
     with drafting(files) as drafts:

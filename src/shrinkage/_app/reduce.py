@@ -16,7 +16,7 @@ from shrinkage._app.console import Outcome
 from shrinkage._app.measurements import choose_measurements, measures_of, stem
 from shrinkage._app.page import write_page
 from shrinkage._app.parts import Surveyed
-from shrinkage._app.roles import expand, read_ignoring, with_kept
+from shrinkage._app.roles import Roles, expand, read_ignoring, with_kept
 from shrinkage._app.source import Source
 from shrinkage._cells.headers import counted
 from shrinkage._errors import InputError
@@ -106,7 +106,7 @@ def reduce_file(
                 data, (table, ignored) = None, read_ignoring(source, ignored)
             with source.blamed():
                 if parts is not None:
-                    data = Surveyed.of(parts, ignored)
+                    data = Surveyed.of(parts, Roles((), ignored))
                     table, ignored = data.survey.sample, data.ignored
                 outcome = _write(_reduce_table(table, method, ignored, keep, data), source, folder)
     seconds = {"seconds": round(time.perf_counter() - started, 2)}
@@ -161,7 +161,9 @@ def _reduce_table(
     """With `data`, the table is its sample."""
     kept = expand(keep, table.frame.columns, "--keep")
     inputs, notes = choose_measurements(table, ignored, "Left out")
-    model = method.build(inputs.shape, not _share_a_unit(inputs))
+    weights = data.survey.weights if data else np.ones(len(inputs))
+    shape = round(weights.sum()), inputs.shape[1]
+    model = method.build(shape, not _share_a_unit(inputs, weights))
     X, gaps = inputs.to_numpy(), int(inputs.isna().to_numpy().sum())
     filled, imputer, robust = inputs, None, isinstance(model, RobustPCA)
     if gaps and not robust:
@@ -191,8 +193,11 @@ def _reduce_table(
     return reduced
 
 
-def _share_a_unit(inputs: pd.DataFrame) -> bool:
+def _share_a_unit(inputs: pd.DataFrame, weights: np.ndarray) -> bool:
     """Channels of one instrument, such as wavelengths or pixels, are numbered and vary alike."""
-    stems = set(map(stem, inputs.columns))
-    deviations = np.nanstd(inputs.to_numpy(), axis=0)
-    return len(stems) == 1 and deviations.max() <= _ALIKE_DEVIATIONS * np.median(deviations)
+    if len(set(map(stem, inputs.columns))) > 1:
+        return False
+    X, totals = inputs.to_numpy(), weights @ inputs.notna().to_numpy()
+    squares = np.nan_to_num(X - weights @ np.nan_to_num(X) / totals, copy=False) ** 2
+    deviations = np.sqrt(weights @ squares / totals)
+    return bool(deviations.max() <= _ALIKE_DEVIATIONS * np.median(deviations))

@@ -32,7 +32,7 @@ def fit_all_rows(
     matrices = data.parts.tables(data.reader(names)).map(partial(_matrix, names))
     if isinstance(model, PCA):
         validate_data(model, sample, skip_check_array=True)
-        pieces = matrices.map(partial(_piece, imputer))
+        pieces = matrices.map(partial(_piece, imputer, sample.median().to_numpy()))
         model._fit_rows(Scattered(pieces, count, len(names), True, count, count), 1.0, float)
     elif isinstance(model, RobustPCA) and isinstance(matrices, OnCluster):
         rows = replace(matrices, counts=data.survey.counts)
@@ -48,9 +48,11 @@ def _matrix(names: list[str], table: Table) -> Host:
     return np.ascontiguousarray(as_floats(table.frame[names], names).to_numpy())
 
 
-def _piece(imputer: LowRankImputer | None, X: Host) -> Piece:
-    if imputer and np.isnan(X).any():
-        X = np.asarray(imputer.transform(as_fitted(imputer, X)))
+def _piece(imputer: LowRankImputer | None, medians: Host, X: Host) -> Piece:
+    """There is no imputer only if gaps are so rare that the sample has none."""
+    if (gaps := np.isnan(X)).any():
+        filled = imputer.transform(as_fitted(imputer, X)) if imputer else medians
+        X = np.where(gaps, filled, X)
     return Piece(unlabelled(X, None))
 
 

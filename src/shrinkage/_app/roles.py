@@ -27,6 +27,10 @@ class Roles:
     group: str | None = None
     time: str | None = None
 
+    @property
+    def needed(self) -> list[str]:
+        return [*self.targets, *filter(None, (self.group, self.time))]
+
 
 def _matching(headers: Headers, pattern: str) -> list[str]:
     return [name for name in headers.names if fnmatchcase(fold(name), fold(pattern))]

@@ -88,7 +88,8 @@ def to_host(array: Array) -> Host:
     if not on_device(array):
         return np.asarray(array)
     if array_api_compat.is_torch_array(array):
-        return array.detach().cpu().numpy()
+        # NumPy has no bfloat16.
+        return (array.float() if "bfloat" in str(array.dtype) else array).detach().cpu().numpy()
     return array.get() if hasattr(array, "get") else np.from_dlpack(array, device="cpu")
 
 

@@ -18,12 +18,19 @@ from shrinkage._core.pieces import Function, Merge, Pieces, Whole, applied, merg
 _MERGED_AT_ONCE = 4
 _FETCHED_AT_ONCE = 8
 _LARGEST_JOINED = 2**27
+_LARGEST_REPEATED = 2**18
 
 
 def _shared(function: Any) -> Any:
-    """One node of the graph, which travels to each worker once, however many tasks call it."""
+    """A large function is one node of the graph, which travels to each worker once.
+
+    A small one goes with each task, since Dask would sometimes bring the rows to such a node.
+    """
+    import cloudpickle
     from dask import delayed
 
+    if len(cloudpickle.dumps(function)) <= _LARGEST_REPEATED:
+        return _Opaque(function)
     return delayed(_Opaque(function), name=f"shared-{uuid.uuid4().hex}", traverse=False)
 
 
@@ -193,6 +200,8 @@ def pieces_of(first: Array, *others: Array | None) -> Pieces:
     def chunks(array: Array | None) -> Sequence[Any]:
         if array is None:
             return [None] * len(counts)
+        if not array.size:  # Made by a task, these could draw the rows to another worker.
+            return [np.empty((count, 0)) for count in counts]
         # Fused apart, two arrays with one source would each compute it.
         return list(in_chunks(array, counts).to_delayed(optimize_graph=False).ravel())
 

@@ -22,7 +22,7 @@ def place_named(name: Any) -> Array:
     """For "cpu", "cuda" or "cuda:N". A GPU is reached through torch, or else through CuPy."""
     if not (match := re.fullmatch(r"cpu|cuda(?::(\d+))?", str(name))):
         raise InputError(f"device must be 'cpu', 'cuda' or 'cuda:N', not {name!r}.")
-    if name == "cpu":
+    if match[0] == "cpu":
         return HOST
     index, found = int(match[1] or 0), 0
     if find_spec("torch"):

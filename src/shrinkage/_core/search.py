@@ -128,11 +128,11 @@ def stratified_folds(labels: Host, seed: int) -> list[Fold]:
     return [Fold(np.sort(order[k::FOLDS])) for k in range(min(FOLDS, len(labels)))]
 
 
-def few_folds(folds: Sequence[Fold]) -> list[Fold]:
+def few_folds(folds: Sequence[Fold], count: int = FOLDS) -> list[Fold]:
     """Neighbouring folds joined, to save refits. The held-out rows keep their order."""
     if len(folds) <= 2 * FOLDS or any(fold.train is not None for fold in folds):
         return list(folds)
-    parts = spans(len(folds), -(-len(folds) // FOLDS))
+    parts = spans(len(folds), -(-len(folds) // count))
     return [Fold(held_out_positions(folds[part])) for part in parts]
 
 

@@ -8,6 +8,7 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.utils import check_array
 
 from shrinkage._core.arrays import Array, Host, on_cluster
@@ -57,6 +58,8 @@ def weight_by_label(y: Array, weights: Array) -> tuple[Host, Host]:
         return distinct, np.bincount(which, weights).astype(float)
 
     def of_piece(piece: tuple[int, Host, Host | None]) -> tuple[Host, Host]:
+        if pd.isna(piece[1]).any():
+            raise InputError("y has a missing label. Drop the rows that have none.")
         labels = check_array(piece[1], ensure_2d=False, dtype=None, input_name="y")
         return totals(labels, settings.row_weights(piece[2], len(labels)))
 

@@ -95,7 +95,7 @@ def floats_on_device(X: Array, gaps: bool = False) -> Array:
     _require_matrix(X)
     if xp.isdtype(X.dtype, "complex floating"):
         raise InputError("Complex data is not supported.")
-    X = X.detach() if is_torch_array(X) else X
+    X = X.detach().to_dense() if is_torch_array(X) else X
     X = X if X.dtype == xp.float32 else cast(X, xp.float64)
     if bool(xp.any(xp.isinf(X))) or (not gaps and bool(xp.any(xp.isnan(X)))):
         raise InputError(f"X contains {'infinity' if gaps else 'NaN or infinity'}.")
@@ -110,7 +110,12 @@ def _require_matrix(X: Array) -> None:
 
 
 def as_dask_array(values: Any) -> Array:
-    return values.to_dask_array() if hasattr(values, "to_dask_array") else values
+    if not hasattr(values, "to_dask_array"):
+        return values
+    nullable = (
+        hasattr(getattr(values, "dtype", None), "numpy_dtype") and values.dtype.kind in "biuf"
+    )
+    return (values.astype(np.float64) if nullable else values).to_dask_array()
 
 
 def floats_on_cluster(model: BaseEstimator | None, X: Any, reset: bool) -> Array:

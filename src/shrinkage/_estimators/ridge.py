@@ -1,5 +1,6 @@
 """Ridge regression and classification."""
 
+import warnings
 from dataclasses import replace
 from typing import Any, Self
 
@@ -15,7 +16,7 @@ from shrinkage._core.scattered_ridge import fit_scattered
 from shrinkage._core.search import few_folds
 from shrinkage._core.selection import Choice, Request
 from shrinkage._core.summaries import Triangle
-from shrinkage._errors import InputError
+from shrinkage._errors import DataWarning, InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.cluster_rows import ClusterRows
 from shrinkage._estimators.least_squares import LeastSquares
@@ -62,7 +63,14 @@ class LinearModel(LeastSquares):
     def _solve_scattered(self, data: ClusterRows, request: Request) -> Outcome:
         self._summary, rows = None, data.rows
         if folds := request.folds:
-            rows = rows.holding_out(folds if len(folds) <= MOST_CELLS else few_folds(folds))
+            if len(joined := few_folds(folds, MOST_CELLS)) < len(folds):
+                warnings.warn(
+                    f"On a cluster each fold needs its own summary, so these {len(folds):,} were "
+                    f"joined into {len(joined)}. The strength may differ from that in memory.",
+                    DataWarning,
+                    stacklevel=5,
+                )
+            rows = rows.holding_out(joined)
         fit, outcome = fit_scattered(rows, request, settings.flag("scale", self.scale))
         self._adopt(fit, data.dtype)
         return outcome

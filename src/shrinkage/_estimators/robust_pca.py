@@ -71,7 +71,7 @@ class RobustPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Placed):
     cell_scores_, outliers_, cleaned_ : rows × columns
         Each cell's error in deviations, whether that is above 4, and X with such cells and gaps
         replaced by their predictions from the rest of the row. With `noise=0` these are worked
-        out on first use.
+        out on first use, except on a cluster.
     """
 
     _portable = True
@@ -162,6 +162,8 @@ class RobustPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Placed):
         self._scoring: Scoring | DeferredScoring
         if exact:
             self._scoring = DeferredScoring(copy_of(X), self.low_rank_, seed)
+            if on_cluster(X):  # Later, the cluster may be gone.
+                self._scoring = self._scoring.done
             directions = exact_directions(split, center)
         else:
             announce("Scoring cells and rows")

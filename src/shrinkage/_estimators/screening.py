@@ -1,11 +1,11 @@
 """Which columns of a raw table to learn from, and what to tell the user about them."""
 
 import re
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 
-from shrinkage._cells.columns import Column
 from shrinkage._core.arrays import Host
 from shrinkage._estimators.features import Categories, Encoding, Quantity, Words, numeric
 
@@ -150,14 +150,14 @@ def _drifts(columns: Host) -> bool:
 
 
 def dependence_notes(
-    columns: dict[str, Column], judged: Host, residuals: Host, X: Host, Y: Host
+    columns: Mapping[str, pd.Series], judged: Host, residuals: Host, X: Host, Y: Host
 ) -> list[str]:
     """Reasons to think that leaving out one row at a time flatters the model."""
     notes = [
         f"Column {name!r} looks like an identifier shared by several rows. If new rows will come "
         "with new values of it, name it with --group (groups= in Python) for an honest error."
-        for name, column in columns.items()
-        if suggests_groups(name, column.values)
+        for name, values in columns.items()
+        if suggests_groups(name, values)
     ]
     remedy = (
         "If the rows are ordered in time or come in groups, the expected error is too low: name "

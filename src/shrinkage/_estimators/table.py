@@ -144,7 +144,8 @@ class TableModel(BaseEstimator):
                 self._blend_members(task, contest, method, notes),
             )
             if folds is None:
-                notes += screening.dependence_notes(columns, judged, residuals, rows.X, Y)
+                values = {name: column.values for name, column in columns.items()}
+                notes += screening.dependence_notes(values, judged, residuals, rows.X, Y)
         self.notes_ = notes
         _warn(notes)
         return self
@@ -165,8 +166,10 @@ class TableModel(BaseEstimator):
         if not task.folds and len(head := pieces.head.dropna(subset=pieces.targets)) > 2:
             first = pieces.rows(head, encoder, targets)[0]
             residuals, order = first.Y - self._blend.predict(first.X), np.arange(len(first))
-            columns = read_columns(pieces.sample[[item.name for item in encoder.inputs]], [])
-            notes += screening.dependence_notes(columns, order, residuals, first.X, first.Y)
+            # Neighbouring rows show small groups, and the sample shows large ones.
+            for some in (head[self._names], pieces.sample[self._names]):
+                found = screening.dependence_notes(some, order, residuals, first.X, first.Y)
+                notes += [note for note in found if note not in notes]
 
     def _members(self) -> tuple[str | None, Effort | None]:
         """For rows in pieces: the linear model, and the effort of any kernels."""

@@ -19,8 +19,8 @@ Clip = Video | ImageFolder
 
 def is_clip(path: Path) -> bool:
     """Whether a path is for `open_clip`, and not a table."""
-    if path.expanduser().is_dir():
-        return not parquet_parts(path.expanduser())
+    if (folder := path.expanduser()).is_dir():
+        return any(map(is_image, folder.iterdir())) or not parquet_parts(folder)
     return path.suffix.lower() in SUFFIXES or is_image(path)
 
 

@@ -66,7 +66,8 @@ def read_parquet(data: bytes) -> Body:
 
 def parquet_body(frame: pd.DataFrame, first_row: int) -> Body:
     """A named pandas index becomes a column."""
-    frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
+    named = any(name and name != "__null_dask_index__" for name in frame.index.names)
+    frame = frame.reset_index(drop=not named, allow_duplicates=True)
     if frame.empty:
         raise InputError("The table has no rows. Export it again.")
     labels = {j: tidy(str(label)) for j, label in enumerate(frame.columns)}

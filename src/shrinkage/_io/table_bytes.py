@@ -38,8 +38,14 @@ def opened(path: Path) -> Iterator[IO[bytes]]:
 
 def parquet_parts(folder: Path) -> list[Path]:
     """The files of a table that was saved in parts, with part.2 before part.10."""
-    parts = [part for part in folder.glob("*.parquet") if not part.name.startswith((".", "_"))]
-    return sorted(parts, key=lambda part: re.sub(r"\d+", lambda n: n[0].zfill(20), part.name))
+    parts = [
+        part
+        for part in folder.rglob("*")
+        if part.suffix.lower() in (".parquet", ".parq", ".pq")
+        and part.is_file()
+        and not any(name.startswith((".", "_")) for name in part.relative_to(folder).parts)
+    ]
+    return sorted(parts, key=lambda part: re.sub(r"\d+", lambda n: n[0].zfill(20), str(part)))
 
 
 def read_bytes(path: Path) -> bytes:

@@ -13,7 +13,8 @@ from shrinkage._cells.spelling import Hints
 from shrinkage._core.cluster import OnCluster
 from shrinkage._core.pieces import Pieces, Streamed
 from shrinkage._errors import InputError
-from shrinkage._io.table_binary import PARQUET_START, WORKBOOK_STARTS, parquet_body, parquet_file
+from shrinkage._io.parquet_cuts import Run, body_of, runs_of
+from shrinkage._io.table_binary import PARQUET_START, WORKBOOK_STARTS, parquet_file
 from shrinkage._io.table_body import Body, whole_body
 from shrinkage._io.table_bytes import GZIP_START, opened, parquet_parts
 from shrinkage._io.table_delimited import Layout, decode
@@ -23,8 +24,10 @@ from shrinkage._io.text_cuts import ANY_SEPARATOR, Cut, Span, spans_on_cluster, 
 
 PART_BYTES = 2**24
 _GZIP_RATIO = 4
+_MOST_FEATURE_CELLS = 2**22
 
 KeepsText = Callable[[str], bool]
+Read = Callable[[KeepsText, Any], Body | None]
 
 
 @dataclass(frozen=True)
@@ -33,13 +36,21 @@ class TableParts:
 
     first: Body
     raw: Pieces
-    read: Callable[[KeepsText, Any], Body | None]
+    read: Read
     most_rows: int | None
     flags: Hints
+    reopen: Callable[[Hints, bool, float], "TableParts"]
 
     @property
     def names(self) -> list[str]:
         return name_columns(self.first.labels)[0]
+
+    def for_features(self, width: int) -> "TableParts":
+        """Cut finer if need be, since a cell of text can become hundreds of features."""
+        share = _MOST_FEATURE_CELLS / (len(self.first.rows) * width)
+        return (
+            self if share >= 1 else self.reopen(self.flags, isinstance(self.raw, OnCluster), share)
+        )
 
     def tables(self, reader: Reader) -> Pieces:
         bodies = self.raw.map(partial(self.read, reader.keeps_text))
@@ -64,17 +75,19 @@ def whole_size(path: Path) -> float | None:
     return path.stat().st_size * (_GZIP_RATIO if zipped else 1)
 
 
-def open_parts(path: Path, flags: Hints, on_cluster: bool) -> TableParts:
-    path = path.absolute()
-    if path.is_dir():
-        return _parquet(parquet_parts(path), flags, on_cluster)
-    with opened(path) as stream:
-        is_parquet = stream.read(4) == PARQUET_START
-    return _parquet([path], flags, on_cluster) if is_parquet else _text(path, flags, on_cluster)
+def open_parts(path: Path, flags: Hints, on_cluster: bool, share: float = 1.0) -> TableParts:
+    """Parts have this `share` of their usual size."""
+    path, size = path.absolute(), int(share * PART_BYTES)
+    if not (is_parquet := path.is_dir()):
+        with opened(path) as stream:
+            is_parquet = stream.read(4) == PARQUET_START
+    cutter = _parquet if is_parquet else partial(_text, flags)
+    return TableParts(*cutter(path, size, on_cluster), flags, partial(open_parts, path))
 
 
-def _text(path: Path, flags: Hints, on_cluster: bool) -> TableParts:
-    size = PART_BYTES
+def _text(
+    flags: Hints, path: Path, size: int, on_cluster: bool
+) -> tuple[Body, Pieces, Read, int | None]:
     with closing(streamed_cuts(path, size, ANY_SEPARATOR)) as cuts:
         cut = next(cuts)
     layout = Layout.of(content := decode(cut.data), flags.decimal)
@@ -82,11 +95,9 @@ def _text(path: Path, flags: Hints, on_cluster: bool) -> TableParts:
     read = partial(_read_cut, layout, first.labels)
     openers = layout.separator.encode() + b" " * layout.padded
     if not on_cluster:
-        return TableParts(
-            first, Streamed(partial(streamed_cuts, path, size, openers)), read, None, flags
-        )
+        return first, Streamed(partial(streamed_cuts, path, size, openers)), read, None
     spans, lines = spans_on_cluster(path, size, openers)
-    return TableParts(first, OnCluster.of(spans).map(Span.cut), read, lines, flags)
+    return first, OnCluster.of(spans).map(Span.cut), read, lines
 
 
 def _read_cut(
@@ -115,52 +126,15 @@ def _read_cut(
     )
 
 
-@dataclass(frozen=True)
-class _Groups:
-    """Some row groups of a Parquet file, which hold the table's rows from `row` on."""
+def _parquet(path: Path, size: int, on_cluster: bool) -> tuple[Body, Pieces, Read, int | None]:
+    runs, rows = runs_of(path, size)
 
-    path: Path
-    numbers: list[int]
-    row: int
-
-    def batches(self, rows: int) -> Iterator[tuple[Any, int]]:
-        row = self.row
-        with parquet_file(self.path) as file:
-            for batch in file.iter_batches(rows, self.numbers, use_threads=False):
-                yield batch, row
-                row += batch.num_rows
-
-    def whole(self) -> tuple[Any, int]:
-        with parquet_file(self.path) as file:
-            return file.read_row_groups(self.numbers, use_threads=False), self.row
-
-
-def _parquet(paths: list[Path], flags: Hints, on_cluster: bool) -> TableParts:
-    runs, row, names = list[_Groups](), 1, None
-    for path in paths:
-        with parquet_file(path) as file:
-            if (names := names or file.schema_arrow.names) != file.schema_arrow.names:
-                raise InputError(f"{path.name} has other columns than {paths[0].name}.")
-            size = max(PART_BYTES // (8 * len(names) or 1), 1)
-            for number in range(file.num_row_groups):
-                if count := file.metadata.row_group(number).num_rows:
-                    if not runs or runs[-1].path != path or row + count - runs[-1].row > size:
-                        runs.append(_Groups(path, [], row))
-                    runs[-1].numbers.append(number)
-                    row += count
-    if not runs:
-        raise InputError("The table has no rows. Export it again.")
-
-    def batches() -> Iterator[tuple[Any, int]]:
+    def batches() -> Iterator[tuple[Any, Run]]:
         for run in runs:
-            yield from run.batches(size)
+            yield from run.batches(rows)
 
-    raw = OnCluster.of(runs).map(_Groups.whole) if on_cluster else Streamed(batches)
-    return TableParts(_read_batch(None, next(batches())), raw, _read_batch, row - 1, flags)
-
-
-def _read_batch(keeps_text: KeepsText | None, batch: tuple[Any, int]) -> Body:
-    frame = batch[0].to_pandas()
-    # An index that the file only describes would be there in some parts and not in others.
-    stored = set(frame.index.names) <= set(batch[0].schema.names)
-    return parquet_body(frame if stored else frame.reset_index(drop=True), batch[1])
+    raw: Pieces = Streamed(batches)
+    if on_cluster:
+        raw = OnCluster.of([cut for run in runs for cut in run.cuts(rows)]).map(Run.whole)
+    count = sum(run.count for run in runs)
+    return body_of(*next(batches())), raw, lambda keeps_text, batch: body_of(*batch), count
