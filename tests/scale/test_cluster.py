@@ -5,13 +5,14 @@ import os
 import pickle
 import signal
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
 from dask.callbacks import Callback
-from distributed import Client, WorkerPlugin
+from distributed import Client, WorkerPlugin, get_worker
 from distributed.sizeof import safe_sizeof
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
@@ -165,6 +166,16 @@ def test_labels_in_a_frame(data):
         sh.RidgeClassifier().fit(uneven(X), dd.from_pandas(words, 3))
 
 
+def test_deviations_from_a_sample_are_warned_of(data):
+    X, y = data[0], data[1][:, 0]
+    model = sh.KernelRidge(1.0, solver="landmarks", bandwidth=5.0, n_landmarks=10)
+    with pytest.warns(sh.DataWarning, match="only a sample"):
+        clone(model).fit(uneven(X), y).predict(X[:5], return_std=True)
+    model.set_params(n_landmarks=len(X) // 4)  # The sample is then all the rows.
+    deviations = clone(model).fit(uneven(X), y).predict(X[:5], return_std=True)[1]
+    assert_same(deviations, model.fit(X, y).predict(X[:5], return_std=True)[1], 1e-6)
+
+
 def test_very_many_folds_are_joined_with_a_warning(data):
     X, Y, _ = data
     with pytest.warns(sh.DataWarning, match="these 100 were joined into 50"):
@@ -255,6 +266,47 @@ def test_a_pass_reads_each_chunk_once_in_one_task(data, rng, model, passes):
     with Callback(pretask=lambda key, *_: keys.append(str(key))):
         clone(model).fit(X, data[1])
     assert len(reads) == sum("visit" in key for key in keys) == 4 * passes
+
+
+@pytest.mark.parametrize("source", ["files", "frame", "handle"])
+def test_chunks_are_loaded_by_the_task_that_visits_them(data, source, tmp_path):
+    X, y = data[0], data[1][:, 0]
+    if source == "frame":
+        pd.DataFrame(X).add_prefix("x").assign(y=y).to_parquet(tmp_path / "t", row_group_size=100)
+        frame = dd.read_parquet(tmp_path / "t", split_row_groups=True)
+        arrays = [frame.drop(columns="y").to_dask_array([100] * 4), frame["y"]]
+    elif source == "handle":  # As of HDF5 or Zarr: one node that every chunk needs.
+        arrays = [da.from_array(part, 100, lock=True) for part in (X, y)]
+    else:
+        for name, part in ("X", X), ("y", y):
+            da.to_npy_stack(tmp_path / name, da.from_array(part, 100))
+        arrays = [da.from_npy_stack(tmp_path / name) for name in "Xy"]
+    results = []
+    with Callback(posttask=lambda key, result, *_: results.append(result)):
+        model = sh.Ridge().fit(*arrays)
+    assert results
+    assert not any(np.shape(getattr(result, "T", 0)) == (8, 100) for result in results)
+    assert_same(model.coef_, sh.Ridge().fit(X, y).coef_)
+
+
+def test_chunks_that_the_cluster_must_make_itself(client, data):
+    X, y = data[0], da.from_array(data[1][:, 0], 100)
+    expected = sh.Ridge().fit(X, data[1][:, 0]).coef_
+    divided = da.from_array(X, (400, 1)).rechunk((100, 8), method="p2p")
+    shuffled = da.from_array(X, (250, 1)).rechunk((100, 8), method="p2p")
+    scattered = [da.from_delayed(f, (100, 8), float) for f in client.scatter(np.split(X, 4))]
+    owner = min(client.nthreads())
+
+    def private(chunk):
+        if get_worker().address != owner:
+            raise FileNotFoundError
+        return chunk
+
+    with dask.annotate(workers=[owner]):
+        pinned = da.from_array(X, (100, 8)).map_blocks(private, meta=X[:0])
+    reduced = (y[:, None] - y.mean()) * 0 + X
+    for rows in divided, shuffled, da.concatenate(scattered) * 1, pinned, reduced:
+        assert_same(sh.Ridge().fit(rows, y).coef_, expected)
 
 
 def test_workers_know_the_size_of_what_they_hold(data):

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from shrinkage._core.arrays import Array, on_cluster, spans
+from shrinkage._core.chunk_recipes import with_recipes
 from shrinkage._core.pieces import Function, Merge, Pieces, Whole, applied, merged
 
 _MERGED_AT_ONCE = 4
@@ -35,6 +36,7 @@ def _shared(function: Any) -> Any:
 
 
 def _each(name: str, function: Any, arguments: Sequence[Sequence[Any]]) -> list[Any]:
+    """No argument may be a list of tasks: Dask optimises those apart, and can mix up their keys."""
     from dask import delayed
 
     task, key = delayed(function), f"{name}-{uuid.uuid4().hex}"
@@ -57,7 +59,7 @@ def _same(item: Any) -> Any:
 
 
 def _then(first: Any, count: int, second: Any, *inputs: Any) -> Any:
-    return second(first(*inputs[:count]), *inputs[count:])
+    return second(first(*inputs[count:]), *inputs[:count])
 
 
 def _merge_all(merge: Merge, *results: Any) -> Any:
@@ -67,10 +69,6 @@ def _merge_all(merge: Merge, *results: Any) -> Any:
 def _changed(function: Function, item: Any) -> tuple[Any, Any]:
     item = item.copy()
     return item, function(item)
-
-
-def _together(*parts: Any) -> tuple[Any, ...]:
-    return parts
 
 
 @dataclass
@@ -96,8 +94,8 @@ class OnCluster(Pieces):
 
     def zipped(self, function: Any, *others: Sequence[Any]) -> "OnCluster":
         """`map` by a function that also takes the piece's own entry in each of the `others`."""
-        inputs = [(*own, *more) for own, *more in zip(self.inputs, *others, strict=True)]
-        make = partial(_then, self.make, len(self.inputs[0]), function)
+        inputs = [(*more, *own) for own, *more in zip(self.inputs, *others, strict=True)]
+        make = partial(_then, self.make, len(others), function)
         return OnCluster(inputs, make, self.counts)
 
     def map(self, function: Function) -> "OnCluster":
@@ -206,5 +204,5 @@ def pieces_of(first: Array, *others: Array | None) -> Pieces:
         return list(in_chunks(array, counts).to_delayed(optimize_graph=False).ravel())
 
     starts = np.cumsum([0, *counts[:-1]]).tolist()
-    inputs = list(zip(starts, *map(chunks, (first, *others)), strict=True))
-    return OnCluster(inputs, _together, counts)
+    pieces = with_recipes(list(zip(starts, *map(chunks, (first, *others)), strict=True)))
+    return OnCluster([(_Opaque(recipe), *needs) for recipe, *needs in pieces], _run, counts)

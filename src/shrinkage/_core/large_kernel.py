@@ -83,11 +83,15 @@ class Corrected:
 
 @dataclass(frozen=True)
 class LocalPosterior:
-    """The expected error of a prediction, under the exact posterior of its row's neighbourhood."""
+    """The expected error of a prediction, under the exact posterior of its row's neighbourhood.
+
+    The problem may hold only a `share` of the training rows.
+    """
 
     problem: KernelProblem
     partition: Partition
     alpha: Host
+    share: float = 1.0
 
     def deviation(self, X: Array, predictions: Array) -> Array:
         kernel = self.problem.anchors.kernel
@@ -191,7 +195,10 @@ def fit_scattered(
     problem = KernelProblem.of(basis.sampled, kernel)
     neighbourhood = Plan.for_shape(size, rows.width, "landmarks").neighbourhood
     tree = partition(problem.anchors.points, neighbourhood, rng)[0]
-    model, posterior = trend.expansion, LocalPosterior(problem, tree, choice.alpha)
+    model, posterior = (
+        trend.expansion,
+        LocalPosterior(problem, tree, choice.alpha, size / len(rows)),
+    )
     fit = LargeFit(model, model, basis.positions, choice, trend.certificate, posterior)
     residuals = FoldFits(trend.fold_models, rows.folding)
     return fit, Outcome(choice, rows, residuals, residuals)

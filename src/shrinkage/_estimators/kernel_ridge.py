@@ -1,5 +1,6 @@
 """Kernel ridge regression and classification."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -28,7 +29,7 @@ from shrinkage._core.rows import Rows
 from shrinkage._core.scattered import AnyRows, Piece
 from shrinkage._core.scattered_folds import Outcome
 from shrinkage._core.selection import Choice, Request
-from shrinkage._errors import InputError
+from shrinkage._errors import DataWarning, InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.cluster_rows import ClusterRows
 from shrinkage._estimators.kernel_settings import KernelSettings, dense
@@ -144,6 +145,13 @@ class KernelModel(KernelSettings, LeastSquares):
                 "give. Use predict_interval, or pass the kernel as a callable."
             )
         if isinstance(self._posterior, LocalPosterior):
+            if self._posterior.share < 1:
+                warnings.warn(
+                    "The rows were on a cluster, so return_std knows only a sample of them and "
+                    "tends to be too wide. Use predict_interval.",
+                    DataWarning,
+                    stacklevel=4,
+                )
             return self._posterior.deviation(dense(X), self._scores(X))
         return self._posterior.deviation(dense(X))
 
