@@ -3,6 +3,7 @@
 import logging
 import os
 import tempfile
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -127,6 +128,15 @@ def traffic(client: Client, folder: Path) -> None:
         row(name, *cells)
 
 
+def overhead() -> None:
+    """This process is both the client and the scheduler, whose work more workers do not share."""
+    X = da.random.default_rng(0).standard_normal((200_000, WIDTH), chunks=(100, WIDTH))
+    before = time.process_time()
+    Ridge().fit(X, X[:, 0] + 1)
+    seconds = (time.process_time() - before) / (2 * X.npartitions)
+    print(f"\nThe client and the scheduler spend {1e3 * seconds:.1f} ms on a chunk in each pass.")
+
+
 def run() -> None:
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -145,3 +155,4 @@ def run() -> None:
         write_chunks(Path(folder))
         race(client, Path(folder))
         traffic(client, Path(folder))
+        overhead()
