@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import dask
 import dask.array as da
@@ -81,20 +82,29 @@ def race(client: Client, folder: Path) -> None:
         race_row(name, runs[name][1], peer, theirs, 3)
 
 
-def traffic(client: Client, folder: Path) -> None:
-    """Bytes are all that crossed loopback, where each message counts at every hop."""
-    reduce, passes = OnCluster.reduce, [0]
+def passes_to_fit(model: Any, X: Any, y: Any) -> int:
+    reduce, passes = OnCluster.reduce, 0
 
     def counted(*arguments: Any) -> Any:
-        passes[0] += 1
+        nonlocal passes
+        passes += 1
         return reduce(*arguments)
+
+    with patch.object(OnCluster, "reduce", counted):
+        model.fit(X, y)
+    return passes
+
+
+def traffic(client: Client, folder: Path) -> None:
+    """Bytes are all that crossed loopback, where each message counts at every hop."""
 
     def cost(model: Any, chunks: int) -> tuple[int, float, float]:
         X, Y = from_files(folder, chunks)
-        y, passes[0] = Y if isinstance(model, LowRankRegression) else Y[:, 0], 0
+        y = Y if isinstance(model, LowRankRegression) else Y[:, 0]
         before = psutil.net_io_counters(pernic=True)["lo"].bytes_sent
-        seconds = once(partial(model.fit, X, y)).seconds
-        return passes[0], psutil.net_io_counters(pernic=True)["lo"].bytes_sent - before, seconds
+        fit = once(partial(passes_to_fit, model, X, y))
+        moved = psutil.net_io_counters(pernic=True)["lo"].bytes_sent - before
+        return fit.result, moved, fit.seconds
 
     columns = (
         "Method",
@@ -108,7 +118,6 @@ def traffic(client: Client, folder: Path) -> None:
         "Time",
     )
     heading("What travels, for 100 columns in chunks of 80 MB", *columns)
-    OnCluster.reduce = counted
     for name, model, sizes in (
         ("`Ridge`", Ridge(), (10, 100)),
         ("`PCA`", PCA(), (10, 100)),
@@ -132,8 +141,8 @@ def overhead() -> None:
     """This process is both the client and the scheduler, whose work more workers do not share."""
     X = da.random.default_rng(0).standard_normal((200_000, WIDTH), chunks=(100, WIDTH))
     before = time.process_time()
-    Ridge().fit(X, X[:, 0] + 1)
-    seconds = (time.process_time() - before) / (2 * X.npartitions)
+    passes = passes_to_fit(Ridge(), X, X[:, 0] + 1)
+    seconds = (time.process_time() - before) / (passes * X.npartitions)
     print(f"\nThe client and the scheduler spend {1e3 * seconds:.1f} ms on a chunk in each pass.")
 
 
