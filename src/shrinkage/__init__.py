@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from shrinkage._app.report import report
+    from shrinkage._app.reports.model_report import report
     from shrinkage._errors import DataWarning, InputError
     from shrinkage._estimators.autoencoder import Autoencoder, ConvAutoencoder
     from shrinkage._estimators.component_regression import PrincipalComponentRegression
@@ -91,7 +91,7 @@ _HOMES = {
     "load": "_io.model_file",
     "rank_features": "_estimators.ranking",
     "read_table": "_io.tables",
-    "report": "_app.report",
+    "report": "_app.reports.model_report",
     "save": "_io.model_file",
 }
 

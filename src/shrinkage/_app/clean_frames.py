@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from shrinkage._app.console import Outcome, noting
-from shrinkage._app.frames_report import Findings, facts, page, sentences
-from shrinkage._app.page import write_page
+from shrinkage._app.reports.frames_report import Findings, facts, page, sentences
+from shrinkage._app.reports.page import write_page
 from shrinkage._app.source import Source, check_destination
 from shrinkage._core.frames import evenly
 from shrinkage._errors import InputError

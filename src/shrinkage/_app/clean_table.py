@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from shrinkage._app import clean_report
 from shrinkage._app.console import Outcome
 from shrinkage._app.measurements import choose_measurements, measures_of
-from shrinkage._app.page import write_page
 from shrinkage._app.repairs import Repairs
+from shrinkage._app.reports import clean_report
+from shrinkage._app.reports.page import write_page
 from shrinkage._app.roles import read_ignoring
 from shrinkage._app.source import Source
 from shrinkage._estimators.intake import Intake

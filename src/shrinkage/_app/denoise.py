@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from shrinkage._app import denoise_report
 from shrinkage._app.clean_frames import check_clip_destination
 from shrinkage._app.console import Outcome, noting
 from shrinkage._app.measurements import named_inputs
-from shrinkage._app.page import write_page
+from shrinkage._app.reports import denoise_report
+from shrinkage._app.reports.page import write_page
 from shrinkage._app.roles import read_ignoring
 from shrinkage._app.signals import DenoisedTable, bridged, choose_signals
 from shrinkage._app.source import Source, check_destination, require_present

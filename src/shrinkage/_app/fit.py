@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 
 from shrinkage._app.console import Outcome
-from shrinkage._app.page import write_page
 from shrinkage._app.parts import Surveyed
-from shrinkage._app.report import describe
+from shrinkage._app.reports.model_report import describe
+from shrinkage._app.reports.page import write_page
+from shrinkage._app.reports.verdict import facts, sentences
 from shrinkage._app.roles import Roles, class_labels, expand, guess_task, read_ignoring
 from shrinkage._app.source import Source
-from shrinkage._app.verdict import facts, sentences
 from shrinkage._cells.headers import Headers
 from shrinkage._errors import InputError
 from shrinkage._estimators.refitted import CLASSIFIERS, MACHINES
@@ -80,11 +80,11 @@ def fit_file(
                     data = None
                 elif not linear and source.scheduler is None:
                     raise InputError("A folder of so many rows needs --model ridge or --scheduler.")
-            model = _fit_table(table, replace(roles, ignored=ignored), wishes, data)
+            model, X, y = _fit_table(table, replace(roles, ignored=ignored), wishes, data)
     announcer()("Writing the report")
     writers = (
         partial(write_model, model),
-        partial(write_page, describe(model, source.path.name)),
+        partial(write_page, describe(model, X, y, source.path.name)),
         partial(write_csv, _columns(model)),
     )
     files = write_folder(folder, dict(zip(_FILES, writers, strict=True)))
@@ -148,8 +148,10 @@ def _options(model_name: str, flags: dict[str, str | None]) -> dict[str, Any]:
     return options
 
 
-def _fit_table(table: Table, roles: Roles, wishes: _Wishes, data: Surveyed | None) -> TableModel:
-    """With `data`, the table is its sample."""
+def _fit_table(
+    table: Table, roles: Roles, wishes: _Wishes, data: Surveyed | None
+) -> tuple[TableModel, pd.DataFrame, Any]:
+    """The model, its inputs and its targets. With `data`, the table is its sample."""
     task, options = wishes.task, wishes.options
     frame, headers = table.frame, Headers(table.frame.columns)
     targets = expand(roles.targets, frame.columns, "--target")
@@ -187,10 +189,11 @@ def _fit_table(table: Table, roles: Roles, wishes: _Wishes, data: Surveyed | Non
         head = numbered(data.reader(names).table(data.parts.first)).frame[:_HEAD_ROWS]
         about = data.survey.count, table.notes, targets, group, moment
         pieces = TablePieces(data.frames(names), head, frame, *about)
-    model._fit(inputs.astype(texts), y, None, frame.get(group), frame.get(moment), pieces)
+    inputs = inputs.astype(texts)
+    model._fit(inputs, y, None, frame.get(group), frame.get(moment), pieces)
     model._encoder = model._encoder.respelt(table.spellings)
     model.notes_ = list(dict.fromkeys([*(() if data else table.notes), *notes, *model.notes_]))
-    return model
+    return model, inputs, y
 
 
 def _columns(model: TableModel) -> pd.DataFrame:

@@ -9,7 +9,6 @@ from typing import Any
 
 import pandas as pd
 
-from shrinkage._app import clean_report, denoise_report
 from shrinkage._app.clean_frames import predict_clip
 from shrinkage._app.codes import codes_of
 from shrinkage._app.console import Outcome
@@ -18,6 +17,7 @@ from shrinkage._app.measurements import model_inputs, named_inputs, require_comp
 from shrinkage._app.parts import Result, write_parts
 from shrinkage._app.predictions import predictions, summary
 from shrinkage._app.repairs import Repairs
+from shrinkage._app.reports import clean_report, denoise_report
 from shrinkage._app.roles import expand, with_kept
 from shrinkage._app.signals import DenoisedTable, bridged
 from shrinkage._app.source import Source, check_destination, require_present

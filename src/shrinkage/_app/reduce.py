@@ -10,12 +10,13 @@ from typing import Any, BinaryIO
 import numpy as np
 import pandas as pd
 
-from shrinkage._app import reduce_parts, reduce_report
+from shrinkage._app import reduce_parts
 from shrinkage._app.codes import Reconstruction, codes_of, gap_filler
 from shrinkage._app.console import Outcome
 from shrinkage._app.measurements import choose_measurements, measures_of, stem
-from shrinkage._app.page import write_page
 from shrinkage._app.parts import Surveyed
+from shrinkage._app.reports import reduce_report
+from shrinkage._app.reports.page import write_page
 from shrinkage._app.roles import Roles, expand, read_ignoring, with_kept
 from shrinkage._app.source import Source
 from shrinkage._cells.headers import counted

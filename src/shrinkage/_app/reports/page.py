@@ -49,7 +49,7 @@ def _picture(section: Section) -> str:
 
 
 def write_page(page: Page, stream: BinaryIO) -> None:
-    templates = Environment(loader=PackageLoader("shrinkage._app", "."), autoescape=True)
+    templates = Environment(loader=PackageLoader("shrinkage._app.reports", "."), autoescape=True)
     text = templates.get_template("page.html").render(
         page=page, picture=_picture, version=__version__
     )

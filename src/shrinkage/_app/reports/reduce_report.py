@@ -7,9 +7,9 @@ import numpy as np
 
 from shrinkage import plot
 from shrinkage._app.codes import Reconstruction
-from shrinkage._app.page import Page, Section
-from shrinkage._app.report import component_sections, proof, training_section
-from shrinkage._app.verdict import amount, percent
+from shrinkage._app.reports.model_report import component_sections, proof, training_section
+from shrinkage._app.reports.page import Page, Section
+from shrinkage._app.reports.verdict import amount, percent
 from shrinkage._cells.headers import counted
 from shrinkage._estimators.trained import NetworkModel
 

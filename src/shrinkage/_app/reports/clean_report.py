@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from shrinkage import plot
-from shrinkage._app.page import Page, Section
 from shrinkage._app.repairs import Repairs
-from shrinkage._app.report import proof
-from shrinkage._app.verdict import figure, percent
+from shrinkage._app.reports.model_report import proof
+from shrinkage._app.reports.page import Page, Section
+from shrinkage._app.reports.verdict import figure, percent
 from shrinkage._cells.headers import counted, listed
 from shrinkage._estimators.robust_pca import RobustPCA
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from shrinkage._app.page import Page, Section
-from shrinkage._app.report import proof
+from shrinkage._app.reports.model_report import proof
+from shrinkage._app.reports.page import Page, Section
 from shrinkage._cells.headers import counted
 from shrinkage._core.arrays import TINY, Host
 from shrinkage._estimators.background import BackgroundModel, Layers

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from shrinkage import plot
-from shrinkage._app.page import Page, Section
-from shrinkage._app.verdict import amount, percent, span
+from shrinkage._app.reports.page import Page, Section
+from shrinkage._app.reports.verdict import amount, percent, span
 from shrinkage._core.arrays import Host
 from shrinkage._core.frames import evenly
 from shrinkage._estimators.denoiser import Denoiser

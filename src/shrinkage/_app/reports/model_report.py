@@ -10,9 +10,9 @@ from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from shrinkage import plot
-from shrinkage._app.denoise_report import model_sections
-from shrinkage._app.page import Page, Section, write_page
-from shrinkage._app.verdict import facts, figure, percent, sentences, span
+from shrinkage._app.reports.denoise_report import model_sections
+from shrinkage._app.reports.page import Page, Section, write_page
+from shrinkage._app.reports.verdict import facts, figure, percent, sentences, span
 from shrinkage._cells.headers import counted
 from shrinkage._core.certificate import Certificate
 from shrinkage._errors import InputError
@@ -40,7 +40,7 @@ def report(model: Any, path: str | os.PathLike[str]) -> None:
     write_files({Path(path).expanduser(): partial(write_page, describe(model))})
 
 
-def describe(model: Any, data_name: str | None = None) -> Page:
+def describe(model: Any, X: Any = None, y: Any = None, data_name: str | None = None) -> Page:
     if isinstance(model, TableModel):
         return _table_page(model, data_name)
     return _estimator_page(at_home(model))

@@ -1,0 +1,1 @@
+"""What the summaries and the HTML reports say."""
