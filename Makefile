@@ -1,7 +1,7 @@
 # Each target makes its own virtual environment on first use. PYTHON must be 3.11 or later.
 PYTHON ?= python3
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs bench
 
 demo: .venv-demo/ready
 	.venv-demo/bin/shrinkage demo
@@ -17,6 +17,9 @@ lint: .venv-dev/ready
 	.venv-dev/bin/ruff format --check .
 	.venv-dev/bin/mypy
 	.venv-dev/bin/lint-imports
+
+docs: .venv-dev/ready
+	.venv-dev/bin/mkdocs build --strict
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks $(SUITES)
