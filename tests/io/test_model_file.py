@@ -1,5 +1,6 @@
 import json
 import pickle
+import tracemalloc
 import zipfile
 
 import numpy as np
@@ -7,31 +8,16 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
-from sklearn.base import clone, is_classifier
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import KFold
 
 import shrinkage
 from shrinkage import InputError, KernelRidge, Ridge, load, save
+from shrinkage._core import resources
 
-MODELS = [
-    Ridge(cv=KFold(3)),
-    shrinkage.RidgeClassifier(class_weight={"low": 2.0}),
-    shrinkage.PolynomialRegression(),
-    KernelRidge(bandwidth="per_feature"),
-    shrinkage.KernelRidgeClassifier(kernel="polynomial"),
-    shrinkage.MarginClassifier(),
-    shrinkage.MarginClassifier("logistic", kernel="gaussian", max_features=1, scale=True),
-    shrinkage.MarginClassifier("exponential", kernel="matern", solver="neighbourhoods"),
-    shrinkage.MarginClassifier("square", solver="gradient"),
-    shrinkage.Perceptron(kernel="potential"),
-    shrinkage.Minover(kernel="gaussian", bandwidth=0.5),
-    shrinkage.LMS(),
-    shrinkage.ConvexNetworkRegressor(n_patterns=4, cv=2),
-    shrinkage.TableRegressor("quick"),
-    shrinkage.TableClassifier("quick"),
-]
+from ..results import answers, assert_same
+from . import damage
 
 
 @pytest.fixture
@@ -50,25 +36,17 @@ def rewrite(path, change):
     header = json.loads(arrays["header"].item())
     change(header, arrays)
     np.savez(path, **arrays | {"header": np.array(json.dumps(header))})
+    path.write_bytes(damage.forged(path.read_bytes()))
 
 
-@pytest.mark.parametrize("model", MODELS, ids=lambda model: type(model).__name__)
-def test_a_model_comes_back_whole(model, path, rng):
+def test_names_and_settings_come_back_but_not_splitters(path, rng):
     X = pd.DataFrame(rng.standard_normal((40, 2)), columns=["größe", "b"])
-    y = np.sin(X["b"]) + 0.1 * rng.standard_normal(40)
-    model = clone(model).fit(X, np.where(y > 0, "high", "low") if is_classifier(model) else y)
-    save(model, path)
+    model = shrinkage.RidgeClassifier(cv=KFold(3), class_weight={"low": 2.0}, alphas=(1, 10))
+    save(model.fit(X, np.where(X["b"] > 0, "high", "low")), path)
     loaded = load(path)
-    assert type(loaded) is type(model)
-    assert vars(loaded).keys() == vars(model).keys()
-    if not isinstance(model, shrinkage.Perceptron):
-        assert loaded.certificate_ == model.certificate_
-    for method in ("predict", "decision_function", "predict_proba", "predict_interval", "unusual"):
-        if hasattr(model, method):
-            assert_array_equal(getattr(loaded, method)(X), getattr(model, method)(X))
-    first = path.read_bytes()
-    save(loaded, path)
-    assert path.read_bytes() == first
+    assert loaded.get_params() == model.get_params() | {"cv": None}
+    assert loaded.feature_names_in_.tolist() == ["größe", "b"]
+    assert_same(answers(loaded, X), answers(model, X))
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
@@ -139,6 +117,66 @@ def test_a_newer_format_is_refused(saved):
 def test_a_file_holds_only_data(saved, change):
     rewrite(saved, change)
     with pytest.raises(InputError, match="damaged"):
+        load(saved)
+
+
+@pytest.fixture(scope="module")
+def intact(tmp_path_factory):
+    """A file with sparse and object arrays, nested classes, and an array too long for one read."""
+    rng, path = np.random.default_rng(0), tmp_path_factory.mktemp("intact") / "model.npz"
+    X = sparse.random_array((8, 600), density=0.05, rng=rng)
+    save(shrinkage.RidgeClassifier().fit(X, np.array(list("abababab"), object)), path)
+    return path.read_bytes()
+
+
+@pytest.mark.parametrize("spoil", damage.DAMAGE, ids=lambda spoil: spoil.__name__)
+def test_damage_is_refused_by_name_or_leaves_the_model_as_it_was(intact, spoil, path, rng):
+    refused = 0
+    for _ in range(40):
+        path.write_bytes(spoil(intact, rng))
+        if (model := opened(path)) is None:
+            refused += 1
+        else:
+            save(model, path)
+            assert path.read_bytes() == intact
+    assert refused >= 20
+
+
+@pytest.mark.parametrize("edit", damage.EDITS, ids=lambda edit: edit.__name__)
+def test_a_forged_checksum_gives_a_refusal_or_a_model(intact, edit, path, rng):
+    outcomes = set()
+    for _ in range(40):
+        path.write_bytes(damage.forged(edit(intact, rng)))
+        outcomes.add(type(opened(path)))
+    assert outcomes == {type(None), shrinkage.RidgeClassifier}
+
+
+def opened(path):
+    """None for a refusal. Either way it must take little memory."""
+    model, message = None, str(path)
+    tracemalloc.start()
+    try:
+        model = load(path)
+    except InputError as error:
+        message = str(error)
+    finally:
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert message.startswith(str(path))
+    assert peak < 2**25
+    return model
+
+
+def test_a_shortened_shape_is_noticed_though_the_rest_is_never_read(path, rng):
+    save(Ridge(1.0).fit(rng.random((3000, 2)), rng.random(3000)), path)
+    path.write_bytes(path.read_bytes().replace(b"(3000,)", b"(1000,)", 1))
+    with pytest.raises(InputError, match="damaged"):
+        load(path)
+
+
+def test_a_model_too_large_for_memory_is_refused_with_its_size(saved, monkeypatch):
+    monkeypatch.setattr(resources, "spare_numbers", lambda: 10)
+    with pytest.raises(InputError, match=r"model\.npz: The model needs .* GB"):
         load(saved)
 
 

@@ -16,17 +16,26 @@ from sklearn.utils.validation import check_is_fitted
 from shrinkage import __version__
 from shrinkage._errors import InputError
 from shrinkage._io.atomic import write_files
+from shrinkage._io.model_archive import HEADER, checksum, read_array, require_room, write_array
 from shrinkage._io.model_tree import Packer, unpack
 from shrinkage._io.model_types import is_storable
 
 FORMAT_VERSION = 1
 _FORMAT = "shrinkage model"
+_FOREIGN = "This is not a shrinkage model file. `shrinkage fit` writes model.npz."
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
-    """Write a fitted model. If writing fails, an earlier file at `path` is left whole.
+    """Write a fitted model to a file. If writing fails, an earlier file there is left whole.
 
     Splitters are not stored, nor is a callable kernel: hand that back to `load`.
+
+    Parameters
+    ----------
+    model : estimator
+        Any fitted estimator of this package.
+    path : str or path
+        The file to write, by convention ending in `.npz`.
     """
     write_files({Path(path).expanduser(): partial(write_model, model)})
 
@@ -36,21 +45,34 @@ def write_model(model: Any, stream: BinaryIO) -> None:
         raise InputError(f"save takes one of shrinkage's models, not a {type(model).__name__}.")
     check_is_fitted(model)
     packer = Packer()
-    header = {"format": _FORMAT, "format_version": FORMAT_VERSION, "written_by": __version__}
-    text = json.dumps(header | {"model": packer.pack(model)})
+    tree = packer.pack(model)
     with zipfile.ZipFile(stream, "w") as archive:
-        for name, array in {"header": np.array(text), **packer.arrays}.items():
-            entry = zipfile.ZipInfo(f"{name}.npy")  # Undated, so equal models give equal files.
-            if array.dtype.kind != "f":  # Deflating measurements is slow and gains little.
-                entry.compress_type = zipfile.ZIP_DEFLATED
-            with archive.open(entry, "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, allow_pickle=False)
+        for name, array in packer.arrays.items():
+            write_array(archive, name, array)
+        header = {"format": _FORMAT, "format_version": FORMAT_VERSION, "written_by": __version__}
+        header |= {"checksum": checksum(archive, tree), "model": tree}
+        write_array(archive, HEADER, np.array(json.dumps(header)))
 
 
 def load(path: str | os.PathLike[str], kernel: Callable[..., Any] | None = None) -> Any:
     """Read a model that `save` or a command wrote. Loading runs no code from the file.
 
-    `kernel` is the function of a model that was fitted with a callable kernel.
+    Parameters
+    ----------
+    path : str or path
+        The model file.
+    kernel : callable, optional
+        The function of a model that was fitted with a callable kernel.
+
+    Returns
+    -------
+    estimator
+        The fitted model.
+
+    Raises
+    ------
+    InputError
+        If the file is missing, damaged, foreign, or from a newer release.
     """
     try:
         with Path(path).expanduser().open("rb") as stream:
@@ -70,19 +92,13 @@ def _read_model(stream: BinaryIO, kernel: Callable[..., Any] | None) -> Any:
             )
         return kernel
 
-    foreign = InputError("This is not a shrinkage model file. `shrinkage fit` writes model.npz.")
     if stream.read(2) not in (b"PK", b"P", b""):
-        raise foreign
+        raise InputError(_FOREIGN)
     try:
-        stream.seek(0)
-        with np.load(stream, allow_pickle=False) as archive:
-            if "header" not in archive:
-                raise foreign
-            header = json.loads(archive["header"].item())
-            if header.get("format") != _FORMAT:
-                raise foreign
-            _check_version(header)
-            model = unpack(header["model"], cache(archive.__getitem__), the_kernel)
+        file_bytes = stream.seek(0, os.SEEK_END)
+        with zipfile.ZipFile(stream) as archive:
+            tree = _read_tree(archive, file_bytes)
+            model = unpack(tree, cache(partial(read_array, archive)), the_kernel)
         if not isinstance(model, BaseEstimator):
             raise NotFittedError
         check_is_fitted(model)
@@ -95,9 +111,18 @@ def _read_model(stream: BinaryIO, kernel: Callable[..., Any] | None) -> Any:
     return model
 
 
-def _check_version(header: dict[str, Any]) -> None:
-    if header["format_version"] > FORMAT_VERSION:
+def _read_tree(archive: zipfile.ZipFile, file_bytes: int) -> Any:
+    if f"{HEADER}.npy" not in archive.namelist():
+        raise InputError(_FOREIGN)
+    require_room(archive, file_bytes)
+    header = json.loads(read_array(archive, HEADER).item())
+    if header.get("format") != _FORMAT:
+        raise InputError(_FOREIGN)
+    if (version := header["format_version"]) > FORMAT_VERSION:
         raise InputError(
-            f"This model file has format version {header['format_version']}, from a newer "
+            f"This model file has format version {version}, from a newer "
             f"shrinkage. This one ({__version__}) reads up to version {FORMAT_VERSION}: upgrade it."
         )
+    if version != FORMAT_VERSION or header["checksum"] != checksum(archive, header["model"]):
+        raise ValueError("The file is not as it was written.")
+    return header["model"]

@@ -83,29 +83,28 @@ def unpack(node: Any, array: Callable[[str], np.ndarray], kernel: Callable[[str]
         if not isinstance(node, dict):
             return node
         ((tag, content),) = node.items()
-        match tag:
-            case "object":
-                return _build(content[0], {name: of(item) for name, item in content[1].items()})
-            case "array":
-                return array(content)
-            case "scalar":
-                return array(content)[()]
-            case "float":
-                return float(content)
-            case "tuple":
-                return tuple(of(content))
-            case "dict":
-                return dict(of(content))
-            case "objects":
-                items, shape = of(content)
-                return np.fromiter(items, object, len(items)).reshape(shape)
-            case "sparse":
-                *parts, shape = of(content)
-                matrix = sparse.csr_array(tuple(parts), shape=shape)
+        # The patterns keep a forged file from passing a size where there should be contents.
+        match tag, content:
+            case "object", [name, fields]:
+                return _build(name, {field: of(item) for field, item in fields.items()})
+            case "array", name:
+                return array(name)
+            case "scalar", name:
+                return array(name)[()]
+            case "float", text:
+                return float(text)
+            case "tuple", list(items):
+                return tuple(of(items))
+            case "dict", list(pairs):
+                return {of(key): of(item) for key, item in pairs}
+            case "objects", [list(items), shape]:
+                return np.fromiter(of(items), object, len(items)).reshape(of(shape))
+            case "sparse", [data, indices, starts, shape]:
+                matrix = sparse.csr_array((of(data), of(indices), of(starts)), shape=of(shape))
                 matrix.check_format()  # SciPy's compiled loops trust the indices.
                 return matrix
-            case "kernel":
-                return kernel(content)
+            case "kernel", name:
+                return kernel(name)
         raise KeyError(tag)
 
     return of(node)
