@@ -8,6 +8,7 @@ from shrinkage._core.arrays import EPS, Host, row_squares
 from shrinkage._core.cones import ConeProblem, Design
 from shrinkage._core.convex_network_descent import descend, pulling, random_gates
 from shrinkage._core.lengths import minimise
+from shrinkage._core.linalg import svd
 from shrinkage._core.patterns import distinct
 
 
@@ -56,8 +57,8 @@ class Program:
         self.X, self.Y, self.weights, self.patterns = X, Y, weights, patterns
         # On its principal axes Z has no more columns than rows, and large offsets share one axis.
         Z = np.column_stack([X, np.ones(len(X))])
-        _, values, axes = np.linalg.svd(Z, full_matrices=False)
-        self.axes = axes[values > 8 * EPS * values[0]]
+        _, values, axes = svd(Z)
+        self.axes = axes.T[values > 8 * EPS * values[0]]
         self.design = Design(Z @ self.axes.T, np.sqrt(weights), intercept)
         self.targets = self.design.centred((Y - intercept * Y[0]).T * self.design.roots)
         self.listed = [] if isinstance(patterns, Sample) else self._problems(patterns)

@@ -23,6 +23,7 @@ from shrinkage._core.arrays import (
     to_host,
 )
 from shrinkage._core.bases import Basis, Block
+from shrinkage._core.linalg import svd
 from shrinkage._core.resources import parallel_map, parallel_reduce
 from shrinkage._core.rows import Rows
 from shrinkage._core.spectrum import Spectrum
@@ -52,8 +53,8 @@ class _Bands:
         for band in spans(len(factors), 256):
             weighted = factors[band] * stakes[band]
             norms = np.maximum(weighted.max(axis=0), TINY)
-            _, values, mixes = np.linalg.svd(weighted / norms, full_matrices=False)
-            mixes = mixes[values >= digits * values[0]]
+            _, values, mixes = svd(weighted / norms)
+            mixes = mixes.T[values >= digits * values[0]]
             shape = like(mixes @ (factors[band] / norms).T, removed)
             shapes.append((band, as_type_of(shape, projected)))
             mixing.append(mixes * norms)

@@ -1,5 +1,7 @@
 """Dense factorisations, guarded against the ways in which LAPACK lets us down."""
 
+from functools import partial
+
 import numpy as np
 import scipy.linalg
 
@@ -61,15 +63,16 @@ def eigh(matrix: Array) -> tuple[Array, Array]:
     return values, vectors
 
 
-def svd(matrix: Array) -> tuple[Array, Array, Array]:
-    """The thin U, σ and V (not transposed), σ descending."""
+def svd(matrix: Array, complete: bool = False) -> tuple[Array, Array, Array]:
+    """U, σ descending and V (not transposed) of a matrix or a stack: thin, unless `complete`."""
     try:
-        left, values, right = namespace(matrix).linalg.svd(matrix, full_matrices=False)
+        left, values, right = namespace(matrix).linalg.svd(matrix, full_matrices=complete)
     except np.linalg.LinAlgError:
         # Divide and conquer can fail to converge where the slower QR iteration does not.
-        parts = scipy.linalg.svd(to_host(matrix), full_matrices=False, lapack_driver="gesvd")
+        slower = partial(scipy.linalg.svd, full_matrices=complete, lapack_driver="gesvd")
+        parts = np.vectorize(slower, signature="(m,n)->(m,i),(k),(j,n)")(to_host(matrix))
         left, values, right = (like(part, matrix) for part in parts)
-    return left, values, right.T
+    return left, values, right.mT
 
 
 def graded_svd(matrix: Array) -> tuple[Array, Array, Array]:

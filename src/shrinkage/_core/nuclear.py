@@ -180,8 +180,8 @@ class NuclearProblem:
         # Solving for the change keeps its digits when it is small.
         pull = hidden.T @ point.residual @ point.basis.T - alpha * decoder
         decoder = decoder + xp.linalg.solve(gram(hidden) + alpha * identity(rank, hidden), pull)
-        _, values, right = xp.linalg.svd(triangular_factor(encoder) @ decoder)
-        return right.T, np.r_[to_host(values), np.zeros(len(point.lengths) - rank)]
+        _, values, right = svd(triangular_factor(encoder) @ decoder, complete=True)
+        return right, np.r_[to_host(values), np.zeros(len(point.lengths) - rank)]
 
     def _dual(self, alpha: float, point: _Point) -> Array:
         """The residual, shrunk along just those directions in which ΣR exceeds α."""

@@ -6,6 +6,7 @@ from math import comb
 import numpy as np
 
 from shrinkage._core.arrays import Host, spans
+from shrinkage._core.linalg import svd
 
 # A row this close to a hyperplane, in whitened units, lies on it.
 _FLAT = 1e-10
@@ -18,7 +19,7 @@ def most_patterns(count: int, rank: int) -> int:
 
 def whitened(Z: Host) -> Host:
     """Rows of length 1 with the same patterns as Z's, in as many columns as its rank."""
-    left, values, _ = np.linalg.svd(Z, full_matrices=False)
+    left, values, _ = svd(Z)
     left = left[:, values > _FLAT * values[0]]
     return left / np.linalg.norm(left, axis=1, keepdims=True)
 
@@ -46,8 +47,8 @@ def every_pattern(Z: Host) -> Host:
             return np.array([points[:, 0] > 0, points[:, 0] < 0])
         subsets, found = np.array(list(combinations(range(count), rank - 1))), []
         for part in spans(len(subsets), max(2**24 // (count << rank), 1)):
-            _, values, axes = np.linalg.svd(points[subsets[part]])
-            axes = axes[values[:, -1] > _FLAT]
+            _, values, axes = svd(points[subsets[part]], complete=True)
+            axes = axes.mT[values[:, -1] > _FLAT]
             heights = axes[:, -1] @ points.T
             on, above = np.abs(heights) <= _FLAT, heights > 0
             plain = on.sum(axis=1) == rank - 1
