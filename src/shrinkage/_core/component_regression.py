@@ -25,6 +25,11 @@ class ComponentFit:
     certificate: Certificate
     path: SizedPath | None
 
+    @property
+    def alpha(self) -> float | None:
+        """Where on the path the components were cut."""
+        return None if self.path is None else float(self.path.alphas[self.count])
+
 
 def fit_components(
     rows: Rows, count: int | None, folds: Sequence[Fold], scale: bool = False

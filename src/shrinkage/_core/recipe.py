@@ -61,6 +61,7 @@ class Candidate:
 
     Residuals outside the task's parts are not to be used. `sketch` is a cheaper stand-in for the
     model, good enough to weigh the columns with. `notes` say why a fit fell short.
+    `alpha` is the strength that was chosen on the `path`.
     """
 
     name: str
@@ -70,6 +71,7 @@ class Candidate:
     path: Path | SizedPath | MarginPath | None = None
     sketch: Predictor | None = None
     notes: tuple[str, ...] = ()
+    alpha: float | None = None
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,13 @@ def residuals_of(fit: RidgeFit) -> Host:
     return fit.choice.held_out.residuals
 
 
+def of_ridge(name: str, member: Predictor, residuals: Host, fit: RidgeFit) -> Candidate:
+    choice = fit.choice
+    return Candidate(
+        name, member, residuals, fit.certificate, choice.path, alpha=float(choice.alpha[0])
+    )
+
+
 def constant(task: Task) -> Candidate:
     rows = task.rows
     fit = fit_ridge(replace(rows, X=np.zeros((len(rows), 1))), Request(folds=task.folds))
@@ -130,11 +139,8 @@ def linear(task: Task) -> Candidate:
         alpha = fitted(Request(folds=part.outside)).choice.alpha
         return residuals_of(fitted(Request(alpha, folds=part.inside)))
 
-    member, residuals = (
-        LinearMember(fit.coef, fit.intercept),
-        judged(task, residuals_of(fit), of_part),
-    )
-    return Candidate("ridge", member, residuals, fit.certificate, fit.choice.path)
+    member = LinearMember(fit.coef, fit.intercept)
+    return of_ridge("ridge", member, judged(task, residuals_of(fit), of_part), fit)
 
 
 def polynomial(task: Task) -> Candidate:
@@ -149,8 +155,5 @@ def polynomial(task: Task) -> Candidate:
         return residuals_of(fit_polynomial(task.rows, request, int(terms.powers.max()))[1])
 
     member = PolynomialMember(basis, LinearMember(fit.coef, fit.intercept))
-    name, residuals = (
-        f"polynomial of degree {basis.powers.max()}",
-        judged(task, residuals_of(fit), of_part),
-    )
-    return Candidate(name, member, residuals, fit.certificate, fit.choice.path)
+    name = f"polynomial of degree {basis.powers.max()}"
+    return of_ridge(name, member, judged(task, residuals_of(fit), of_part), fit)

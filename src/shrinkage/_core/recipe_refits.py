@@ -77,5 +77,5 @@ def _candidate(
             return residuals
         return held_out(tune(few_folds(part.outside)), few_folds(part.inside)).residuals
 
-    member = LinearMember(fit.coef, fit.intercept)
-    return Candidate(name, member, judged(task, residuals, of_part), fit.certificate, fit.path)
+    member, honest = LinearMember(fit.coef, fit.intercept), judged(task, residuals, of_part)
+    return Candidate(name, member, honest, fit.certificate, fit.path, alpha=fit.alpha)

@@ -11,7 +11,7 @@ from shrinkage._core.arrays import Host
 from shrinkage._core.cross_fit import every_third
 from shrinkage._core.members import LinearMember, Mapped
 from shrinkage._core.metric import Metric
-from shrinkage._core.recipe import Candidate, Contest, Task
+from shrinkage._core.recipe import Candidate, Contest, Task, of_ridge
 from shrinkage._core.recipe_kernels import Effort, kernel_for, learn_metrics
 from shrinkage._core.recipe_refits import penalty_named
 from shrinkage._core.rows import Rows
@@ -38,8 +38,7 @@ def contest(
         task.announce("Fitting ridge regression")
         fit, outcome = scattered_ridge.fit_scattered(rows, Request(), scale)
         member, sample = LinearMember(fit.coef, fit.intercept), outcome.judged
-        candidate = Candidate("ridge", member, _NOT_YET, fit.certificate, fit.choice.path)
-        entries.append((candidate, outcome.held_out))
+        entries.append((of_ridge("ridge", member, _NOT_YET, fit), outcome.held_out))
     elif linear:
         entries.append(_penalised(task, rows, linear, scale))
     candidates, functions = zip(*entries, strict=True)
@@ -69,7 +68,7 @@ def _penalised(task: Task, rows: Scattered, name: str, scale: Host) -> Entry:
     task.announce(f"Fitting {name}")
     fit = penalised.fit_penalised(rows, penalty, Settings(), scale=scale)
     member = LinearMember(fit.coef, fit.intercept)
-    candidate = Candidate(name, member, _NOT_YET, fit.certificate, fit.path)
+    candidate = Candidate(name, member, _NOT_YET, fit.certificate, fit.path, alpha=fit.alpha)
     return candidate, penalised.fold_fits(rows, penalty, fit)
 
 

@@ -95,4 +95,5 @@ def _through(view: View, candidate: Candidate) -> Candidate:
         predictor=Mapped(view, candidate.predictor),
         sketch=candidate.sketch and Mapped(view, candidate.sketch),
         path=None,
+        alpha=None,
     )
