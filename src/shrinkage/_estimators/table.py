@@ -56,6 +56,7 @@ class TableModel(BaseEstimator):
     """A subclass says what the targets are (`_read_targets`) and what to make of the scores."""
 
     _target_names: list[str]
+    _record: Record
 
     def __init__(
         self, effort: str = "normal", *, cv: Any = None, device: str = "cpu", random_state: Any = 0
@@ -143,6 +144,9 @@ class TableModel(BaseEstimator):
                 task.positions[task.judged],
                 self._blend_members(task, contest, method, notes),
             )
+            worst_rows = kept[judged[self._record.worst(classes)]]
+            labels = tuple(map(str, frame.index[worst_rows]))
+            self._record = replace(self._record, worst_labels=labels)
             if folds is None:
                 values = {name: column.values for name, column in columns.items()}
                 notes += screening.dependence_notes(values, judged, residuals, rows.X, Y)
@@ -194,7 +198,8 @@ class TableModel(BaseEstimator):
         by_name = {item.name: s for item, s in zip(self._encoder.inputs, shares, strict=True)}
         self.feature_importances_ = np.array([by_name.get(name, 0.0) for name in self._names])
         self._novelty = Novelty.of(rows.X, task.local & ~self._encoder.dates(), rng)
-        self._path = next((c.path for c in candidates if c.path), None)
+        searched = next((c for c in candidates if c.path), candidates[0])
+        self._path, self._alpha = searched.path, searched.alpha
         proofs = [_named(c.certificate, c.name) for c in candidates if c.certificate]
         self.certificate_ = worst(proofs) if proofs else None
         if shortfalls := [note for c in candidates for note in c.notes]:
@@ -284,6 +289,10 @@ class TableModel(BaseEstimator):
         """Predictions, and their bounds or probabilities."""
         raise NotImplementedError
 
+    def _expected(self, matrix: Host) -> Host:
+        """For encoded rows, the targets' values or the classes' probabilities."""
+        raise NotImplementedError
+
     def _read_targets(self, y: Any, index: pd.Index, notes: list[str]) -> pd.DataFrame:
         raise NotImplementedError
 
@@ -311,8 +320,9 @@ def _group_codes(groups: Any, count: int, kept: Host) -> Host | None:
 
 
 def _named(certificate: Certificate, name: str) -> Certificate:
-    detail = "" if certificate.problem == "exact" else f": {certificate.problem}"
-    return replace(certificate, problem=name + detail)
+    if certificate.problem == "exact":
+        return certificate
+    return replace(certificate, problem=f"{name}: {certificate.problem}")
 
 
 def _warn(notes: list[str]) -> None:

@@ -22,11 +22,21 @@ from shrinkage._estimators.table_pieces import Targets, class_indicators
 class TableClassifier(ClassifierMixin, TableModel):
     """Predicts a class from a raw table, with probabilities calibrated on held-out rows.
 
-    It has the parameters and attributes of `TableRegressor`, and `classes_`. A member's loss is
-    its mean squared held-out error on the class indicators.
+    Parameters
+    ----------
+    effort, cv, device, random_state
+        As in `TableRegressor`.
+
+    Attributes
+    ----------
+    classes_ : array
+        The labels, sorted.
+    members_, feature_importances_, notes_, certificate_
+        As in `TableRegressor`. A member's loss is its mean squared error on the class indicators.
     """
 
     def predict(self, X: Any) -> Host:
+        """The most probable class of each row of X."""
         best = self._scores(X).argmax(axis=1)
         return self.classes_[best]
 
@@ -37,6 +47,9 @@ class TableClassifier(ClassifierMixin, TableModel):
 
     def _answers(self, scores: Host, coverage: float) -> tuple[Host, Any]:
         return self.classes_[scores.argmax(axis=1)], self._link.probabilities(scores)
+
+    def _expected(self, matrix: Host) -> Host:
+        return self._link.probabilities(self._blend.predict(matrix))
 
     def _read_targets(self, y: Any, index: pd.Index, notes: list[str]) -> pd.DataFrame:
         targets, flat = target_frame(y, index)

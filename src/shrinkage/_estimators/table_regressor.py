@@ -49,6 +49,7 @@ class TableRegressor(MultiOutputMixin, RegressorMixin, TableModel):
     """
 
     def predict(self, X: Any) -> Host:
+        """A prediction for each row of X, with a column for each target if y had columns."""
         return self._shaped(self._restore(self._scores(X)), X)
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Host, Host]:
@@ -60,6 +61,9 @@ class TableRegressor(MultiOutputMixin, RegressorMixin, TableModel):
         predictions = self._restore(scores)
         half = self._intervals.half_widths(predictions, coverage)
         return predictions, (predictions - half, predictions + half)
+
+    def _expected(self, matrix: Host) -> Host:
+        return self._restore(self._blend.predict(matrix))
 
     def _shaped(self, columns: Host, X: Any) -> Host:
         return (columns[:, 0] if self._flat else columns).astype(output_dtype(X), copy=False)

@@ -8,13 +8,13 @@ import pandas as pd
 
 from shrinkage import plot
 from shrinkage._app.repairs import Repairs
-from shrinkage._app.reports.model_report import proof
-from shrinkage._app.reports.page import Page, Section
-from shrinkage._app.reports.verdict import figure, percent
+from shrinkage._app.reports.page import HALF, THIRD, Figure, Page, Section
+from shrinkage._app.reports.proof import proof
+from shrinkage._app.reports.words import figure, percent
 from shrinkage._cells.headers import counted, listed
 from shrinkage._estimators.robust_pca import RobustPCA
 
-_MOST_ROWS = 15
+_MOST_ROWS, _MOST_COLUMNS = 15, 6
 
 
 def facts(repairs: Repairs) -> dict[str, Any]:
@@ -63,32 +63,59 @@ def notes(repairs: Repairs) -> list[str]:
     return [f"These rows have no measurement to predict from, and are left as they were: {rows}."]
 
 
+def map_section(model: RobustPCA, X: Any) -> Section:
+    caption = "A run down one column suggests a failing sensor, and a line across a bad record."
+    marks = Figure(caption, partial(plot.flagged_cells, model, X), (HALF[0], 4.2))
+    return Section("Where the bad cells are", figures=[marks])
+
+
 def page(
     model: RobustPCA, repairs: Repairs, flags: pd.DataFrame, name: str, notes: list[str]
 ) -> Page:
-    sections = []
-    if repairs.bad.any():
-        worst = flags.nlargest(_MOST_ROWS, "score").itertuples(index=False)
-        cases = [(f"{r}", c, value, f"{e:.12g}", figure(s)) for r, c, value, e, s in worst]
-        sections += [
-            Section(
-                "Where the bad cells are",
-                "A run down one column suggests a failing sensor, and a line across a bad record.",
-                partial(plot.flagged_cells, model),
-            ),
-            Section(
-                "The worst cells",
-                "The expected value is predicted from the rest of the row. The score is the "
-                "distance from it in deviations, and above 4 is flagged. flags.csv lists them all.",
-                table=[("Row", "Column", "Value", "Expected", "Score"), *cases],
-            ),
-        ]
-    bad, gaps = repairs.bad.sum(axis=0), repairs.gaps.sum(axis=0)
+    bad, gaps, sections = repairs.bad.sum(axis=0), repairs.gaps.sum(axis=0), []
     if (changes := bad + gaps).any():
+        sections.append(map_section(model, repairs.inputs))
+    if bad.any():
+        sections.append(_worst_cells(model, repairs, flags))
+    if repairs.unusual.any():
+        sections.append(_unusual_rows(repairs))
+    if changes.any():
         order = np.argsort(-changes, kind="stable")[: min(_MOST_ROWS, np.count_nonzero(changes))]
         counts = [(repairs.inputs.columns[j], f"{bad[j]:,}", f"{gaps[j]:,}") for j in order]
         header = ("Column", "Bad cells", "Gaps filled")
         text = "Every other cell of cleaned.csv is as it was in the file."
         sections.append(Section("The columns changed most", text, table=[header, *counts]))
     sections.append(proof(model.certificate_, "The first stage, which splits off gross errors,"))
-    return Page(f"Cleaning {name}", sentences(repairs), notes, sections)
+    checked, *found = sentences(repairs)
+    return Page(f"Cleaning {name}", [" ".join(found[:2]), checked, *found[2:]], notes, sections)
+
+
+def _worst_cells(model: RobustPCA, repairs: Repairs, flags: pd.DataFrame) -> Section:
+    worst = flags.nlargest(_MOST_ROWS, "score")
+    cases = [
+        (str(row), str(column), value[:60], f"{expected:.12g}", figure(score))
+        for row, column, value, expected, score in worst.itertuples(index=False)
+    ]
+    peaks = np.where(repairs.bad, repairs.scores, 0).max(axis=0)
+    columns = np.argsort(-peaks, kind="stable")[: min(_MOST_COLUMNS, np.count_nonzero(peaks))]
+    figures = [Figure("", partial(plot.repairs, model, repairs.inputs, j), THIRD) for j in columns]
+    text = (
+        "A cell's expected value is predicted from the rest of its row, so a bad cell need not be "
+        "extreme. Its score is how far off it is, where about 1 is usual and above 4 is flagged. "
+        "The figures show the columns around their worst cells. flags.csv lists every cell."
+    )
+    header = ("Row", "Column", "Value", "Expected", "Score")
+    return Section("The worst cells", text, figures, [header, *cases])
+
+
+def _unusual_rows(repairs: Repairs) -> Section:
+    order = np.argsort(-repairs.row_scores, kind="stable")
+    rows = [
+        (str(repairs.inputs.index[i]), figure(repairs.row_scores[i]), f"{repairs.bad[i].sum():,}")
+        for i in order[repairs.unusual[order]][:_MOST_ROWS]
+    ]
+    text = (
+        "These are unlike the others as a whole, which replacing a few cells does not cure. None "
+        "was removed. rows.csv scores every row."
+    )
+    return Section("The oddest rows", text, table=[("Row", "Score", "Bad cells"), *rows])

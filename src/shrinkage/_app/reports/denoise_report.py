@@ -1,18 +1,29 @@
 """What the summary and the report say of signals or pictures whose noise was removed."""
 
+import warnings
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from shrinkage import plot
-from shrinkage._app.reports.page import Page, Section
-from shrinkage._app.reports.verdict import amount, percent, span
+from shrinkage._app.reports.page import HALF, Figure, Page, Section
+from shrinkage._app.reports.reduce_report import pattern_sections, pictures_section
+from shrinkage._app.reports.words import amount, percent, span
+from shrinkage._cells.headers import counted
+from shrinkage._core import patches
 from shrinkage._core.arrays import Host
 from shrinkage._core.frames import evenly
 from shrinkage._estimators.denoiser import Denoiser
+from shrinkage._estimators.pca import PCA
+from shrinkage.plot._canvas import column_names
+from shrinkage.plot._sample import some_rows
 
-_PICTURES, _SIGNALS, _LONGEST_SHOWN, _WIDEST_SHOWN = 6, 3, 1500, 400
+_PICTURES, _SIGNALS, _LONGEST_SHOWN, _WIDEST_SHOWN = 6, 3, 600, 400
+# A long signal or a large picture is cut into pieces of this many cells to show its patterns.
+_PIECE, _MOST_WHOLE = 64, 1024
 _READINGS = {
     "rows": "Each row was taken as a signal (--along columns if each column is one).",
     "columns": "Each column was taken as a signal down the rows (--along rows if it is not).",
@@ -58,38 +69,76 @@ def model_sections(model: Denoiser) -> list[Section]:
     text = "The loss as it went over the examples again and again. The best weights were kept."
     if model.gain_ is None:
         text += " Its targets were noisy too, so the loss stays far above zero."
-    return sections + [
-        Section(f"How the {name} learned", text, partial(plot.history, model, member=name))
+    curves = [
+        Figure(f"How the {name} learned.", partial(plot.history, model, member=name))
         for name in model.curves_
     ]
+    return sections + [Section("Training", text, curves)] * bool(curves)
 
 
 def page(
     model: Denoiser, before: Host, after: Host, name: str, said: list[str], notes: list[str]
 ) -> Page:
-    sections = [_samples(model.layout, before, after), *model_sections(model)]
+    sections = [_samples(model, before, after), *_patterns(model, before), *model_sections(model)]
     return Page(f"Denoising {name}", said, notes, sections)
 
 
-def _samples(layout: str, before: Host, after: Host) -> Section:
-    if layout == "pictures":
+def _samples(model: Denoiser, before: Host, after: Host) -> Section:
+    if model.layout == "pictures":
         height, width = before.shape[1:3]
         top, left = (max(side - _WIDEST_SHOWN, 0) // 2 for side in (height, width))
-        shown = evenly(len(before), int(np.clip(1000 // width, 2, _PICTURES)))
+        shown = evenly(len(before), _PICTURES)
         crop = shown, slice(top, top + _WIDEST_SHOWN), slice(left, left + _WIDEST_SHOWN)
-        text = (
-            "Some of the pictures" + " (their middles)" * bool(top or left) + ", above the results."
-        )
-        draw = partial(plot.before_and_after, before[crop], after[crop])
-        return Section("Before and after", text, draw, size=(7.0, 2.8 if len(shown) > 3 else 5.5))
-    text = f"Some of the {'rows' if layout == 'rows' else 'columns'}, in grey, and the results."
-    if layout != "rows":
-        before, after = before.T, after.T
-    shown = evenly(len(before), _SIGNALS)
-    before, after = (part[shown, :_LONGEST_SHOWN] for part in (before, after))
-    if layout == "cells":
-        order, text = after.argsort(axis=1), f"{text} Each is sorted by its result."
-        before, after = (np.take_along_axis(part, order, axis=1) for part in (before, after))
-    return Section(
-        "Before and after", text, partial(plot.before_and_after, before, after), size=(7.0, 4.2)
+        text = "Some of the pictures" + " (their middles)" * bool(top or left)
+        return pictures_section(f"{text}, above the results.", before[crop], after[crop])
+    names = column_names(model)
+    if model.layout == "rows":
+        shown = evenly(len(before), _SIGNALS)
+        draw = partial(plot.before_and_after, before[shown], after[shown], columns=names)
+        return Section("Before and after", "Some of the rows.", [Figure("", draw, (HALF[0], 4.0))])
+    text, figures = f"Some of the columns, for up to {_LONGEST_SHOWN} rows.", []
+    for at in evenly(len(names), _SIGNALS + 1):
+        pair = np.array([before[:_LONGEST_SHOWN, at], after[:_LONGEST_SHOWN, at]])
+        pair = pair[:, pair[1].argsort()] if model.layout == "cells" else pair
+        figures.append(Figure(names[at], partial(plot.before_and_after, *pair), (HALF[0], 2.2)))
+    text += " Each is sorted by its result." * (model.layout == "cells")
+    return Section("Before and after", text, figures)
+
+
+def _examples(model: Denoiser, noisy: Host) -> tuple[Any, tuple[int, ...] | None, str]:
+    """Rows for PCA, the shape of one if it is a picture, and what they are."""
+    if model.layout == "pictures":
+        if noisy[0].size <= _MOST_WHOLE and len(noisy) > _PIECE:
+            return noisy.reshape(len(noisy), -1), noisy.shape[1:], "the pictures"
+        grey = noisy[evenly(len(noisy), _PICTURES)]
+        grey = grey.reshape(*grey.shape[:3], -1).mean(axis=3, keepdims=True)
+        size = patches.fitting(grey.shape[1], grey.shape[2], _PIECE)
+        return patches.sample(grey, size), size, f"pieces of {size[1]} × {size[0]} pixels"
+    if model.layout == "cells" or (model.layout == "rows" and len(noisy) > 2 * _SIGNALS):
+        return pd.DataFrame(noisy, columns=column_names(model)), None, "the rows"
+    signals = noisy if model.layout == "rows" else ((noisy - noisy.mean(0)) / _spread(noisy)).T
+    length = max(min(_PIECE, signals.shape[1] // 2), 1)
+    stretches = patches.sample(signals[:, None, :, None], (1, length))
+    return stretches, None, f"stretches of {counted(length, 'sample')}"
+
+
+def _spread(columns: Host) -> Host:
+    return np.where(np.ptp(columns, axis=0), columns.std(axis=0), 1)
+
+
+def _patterns(model: Denoiser, noisy: Host) -> list[Section]:
+    examples, shape, what = _examples(model, noisy)
+    examples = pd.DataFrame(examples).dropna()
+    if min(examples.shape) < 2:
+        return []
+    examples = some_rows(examples)[0]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # This PCA is only looked at.
+        pca = PCA(scale=model.layout == "cells").fit(examples)
+    (section,) = pattern_sections(pca, examples, pca.transform(examples), shape=shape)
+    text = (
+        f"In {what}, {counted(pca.rank_, 'pattern')} can be told from the noise, which spreads "
+        "evenly over all of them. This shows how much room there is to denoise. The model itself "
+        "fades weak patterns gradually."
     )
+    return [replace(section, heading="Signal and noise", text=text)]

@@ -13,38 +13,48 @@ from shrinkage import __version__
 
 # Text stays text in the SVG, so that the browser's fonts cover every script.
 _STYLE: Any = {"svg.fonttype": "none", "svg.hashsalt": "shrinkage", "font.size": 10}
+# In inches. Two or three share a wide window, and one is still legible on a phone.
+HALF, THIRD = (4.5, 3.3), (2.9, 2.4)
+
+
+@dataclass(frozen=True)
+class Figure:
+    """`draw` takes Matplotlib axes of `size` inches."""
+
+    caption: str
+    draw: Callable[..., Any]
+    size: tuple[float, float] = HALF
 
 
 @dataclass(frozen=True)
 class Section:
-    """`draw` takes Matplotlib axes of `size` inches. The first row of `table` is its header."""
+    """The first row of `table` is its header."""
 
     heading: str
-    text: str
-    draw: Callable[..., Any] | None = None
+    text: str = ""
+    figures: Sequence[Figure] = ()
     table: Sequence[Sequence[str]] = ()
-    size: tuple[float, float] = (6.0, 3.8)
 
 
 @dataclass(frozen=True)
 class Page:
+    """The first sentence of the `verdict` is the answer, and stands out."""
+
     title: str
     verdict: Sequence[str]
     notes: Sequence[str]
     sections: Sequence[Section]
 
 
-def _picture(section: Section) -> str:
-    from matplotlib import style
-    from matplotlib.figure import Figure
+def _picture(shown: Figure) -> str:
+    from matplotlib import figure, style
 
-    assert section.draw is not None
     with style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Of glyphs that Matplotlib's own font lacks.
-        figure = Figure(figsize=section.size, layout="constrained")
-        section.draw(ax=figure.subplots())
+        canvas = figure.Figure(figsize=shown.size, layout="constrained")
+        shown.draw(ax=canvas.subplots())
         nothing = dict.fromkeys(["Date", "Creator", "Format", "Type"])
-        figure.savefig(svg := io.BytesIO(), format="svg", dpi=150, metadata=nothing)
+        canvas.savefig(svg := io.BytesIO(), format="svg", dpi=150, metadata=nothing)
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
 
 

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
+from shrinkage._app.reports.words import figure, percent
 from shrinkage._cells.headers import counted, listed
 from shrinkage._core.arrays import TINY
-from shrinkage._estimators.record import Record
+from shrinkage._estimators.record import Record, plausible_shares
 from shrinkage._estimators.table import TableModel
 
 _METHODS = {
@@ -21,30 +22,6 @@ _MOST_TARGETS = 5
 _MOST_COLUMNS = 5
 # A smaller gain over the constant guess may be the luck of tuning.
 _REAL_GAIN = 0.02
-
-
-def figure(value: float) -> str:
-    """Three significant digits, without an exponent where that is readable."""
-    return f"{value:,.0f}" if 999.5 <= abs(value) < 1e12 else f"{value:.3g}"
-
-
-def span(values: Any) -> str:
-    """The least to the greatest, or one figure if they look the same."""
-    return " to ".join(dict.fromkeys(figure(end) for end in (np.min(values), np.max(values))))
-
-
-def amount(count: int, shape: tuple[int, ...]) -> str:
-    """So many rows or pictures, each of this shape."""
-    if len(shape) > 1:
-        return f"{counted(count, 'picture')} of {shape[1]} × {shape[0]} pixels"
-    return f"{counted(count, 'row')} of {counted(shape[0], 'column')}"
-
-
-def percent(share: float) -> str:
-    """Never rounded to all or nothing."""
-    if 0.9995 <= share < 1 or 0 < share < 0.0005:
-        return "over 99.9%" if share > 0.5 else "under 0.1%"
-    return f"{share:.0%}" if 0.1 <= share < 0.99 or share in (0, 1) else f"{share:.1%}"
 
 
 def _regression_errors(record: Record, targets: list[str]) -> list[dict[str, Any]]:
@@ -123,6 +100,38 @@ def _regression_words(errors: list[dict[str, Any]]) -> list[str]:
     ]
 
 
+def _is_useful(errors: list[dict[str, Any]]) -> bool:
+    if "r2" in (first := errors[0]):
+        return bool(max(error["r2"] for error in errors) > _REAL_GAIN)
+    surer = first["log_loss"] < (1 - _REAL_GAIN) * first["constant_log_loss"]
+    return bool(surer or first["error_rate"] < first["constant_error_rate"] / 2)
+
+
+def headline(model: TableModel) -> str:
+    """The answer in one breath, with no term of statistics."""
+    errors, record = facts(model)["errors"], model._record
+    first, name = errors[0], errors[0]["target"] if len(errors) == 1 else "the targets"
+    if not _is_useful(errors):
+        return f"These columns cannot predict {name}: the model does no better than a fixed guess."
+    if is_classifier(model):
+        right, count = 1 - first["error_rate"], record.weights.sum() ** 2 / sum(record.weights**2)
+        low, high = (percent(round(end, 9)) for end in plausible_shares(right, count))
+        return (
+            f"The model named the right {name} for {percent(right)} of the rows held out. On new "
+            f"rows like them, expect {' to '.join(dict.fromkeys((low, high)))}."
+        )
+    if len(errors) > 1:
+        shares = sorted(max(1 - error["r2"], 0) ** 0.5 for error in errors)
+        share = " to ".join(dict.fromkeys(map(percent, (shares[0], shares[-1]))))
+        return f"The model's errors are {share} of those of always guessing the mean."
+    misses = np.abs(record.truth - np.hstack([record.predicted, record.constant]))
+    own, base = np.quantile(misses, 0.9, axis=0, weights=record.weights, method="inverted_cdf")
+    return (
+        f"Nine predictions of {name} in ten are within {figure(own)} of the truth, against "
+        f"{figure(base)} for always guessing the mean."
+    )
+
+
 def sentences(model: TableModel) -> list[str]:
     known = facts(model)
     errors, first = known["errors"], known["errors"][0]
@@ -136,17 +145,14 @@ def sentences(model: TableModel) -> list[str]:
             f"Expected error on new rows: {percent(first['error_rate'])} get the wrong class, "
             f"against {percent(first['constant_error_rate'])} for always guessing the commonest."
         )
-        useful = first["log_loss"] < (1 - _REAL_GAIN) * first["constant_log_loss"]
-        useful |= first["error_rate"] < first["constant_error_rate"] / 2
     else:
         lines += _regression_words(errors)
-        useful = max(error["r2"] for error in errors) > _REAL_GAIN
     lines.append(_METHODS[known["held_out"]])
     if (judged := len(model._record.truth)) < known["rows"]:
         lines[-1] += f" The error is that of {counted(judged, 'row')}."
     if 0 < (chosen := len(known.get("selected", ()))) < known["columns"]:
         lines.append(f"It uses {counted(chosen, 'top-ranked column')}, ranked afresh in each fold.")
-    if not useful:
+    if not _is_useful(errors):
         return [*lines, "That is no real gain: these columns say little or nothing of the target."]
     leading = list(known["importances"].items())[:_MOST_COLUMNS]
     shares = [

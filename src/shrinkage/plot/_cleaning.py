@@ -1,0 +1,89 @@
+"""What a cleaner found in a table."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from shrinkage._core.arrays import Host, to_host
+from shrinkage._errors import InputError
+from shrinkage.plot._canvas import (
+    BLUE,
+    GREY,
+    ORANGE,
+    along_columns,
+    axes,
+    column_names,
+    label,
+    legend,
+    position_of,
+    result,
+)
+from shrinkage.plot._sample import numbers_for
+
+_WANTED = "a RobustPCA that keeps its cells"
+# Marks closer than one part in this many of a side would cover each other.
+_RESOLUTION = 300
+_MOST_ROWS = 400
+
+
+def _training_rows(model: Any, X: Any, count: int) -> tuple[Host, Host]:
+    """X as a matrix, and its rows' numbers: a frame's own if they count up."""
+    matrix = numbers_for(model, X if hasattr(X, "columns") else to_host(X))
+    if len(matrix) != count:
+        raise InputError(f"X must be the {count:,} rows that the model was fitted to.")
+    own = np.asarray(getattr(X, "index", ()))
+    counts_up = own.dtype.kind in "iu" and (np.diff(own) > 0).all()
+    return matrix, own if counts_up else np.arange(count)
+
+
+def flagged_cells(model: Any, X: Any = None, ax: Axes | None = None) -> Axes:
+    """Where in its table a `RobustPCA` found bad cells. With `X`, also where the gaps are."""
+    flagged, ax = result(model, "outliers_", _WANTED), axes(ax)
+    kinds, numbers = {"Bad cell": (flagged, ORANGE)}, np.arange(len(flagged))
+    if X is not None:
+        matrix, numbers = _training_rows(model, X, len(flagged))
+        if (gaps := np.isnan(matrix)).any():
+            kinds["Gap"] = gaps, BLUE
+    places, handles = along_columns(column_names(model), ax), []
+    width = float(np.clip(230 / len(places), 2.5, 30))
+    for depth, (marks, colour) in enumerate(kinds.values()):
+        rows, columns = np.nonzero(marks)
+        cells = [
+            _RESOLUTION * at // side for at, side in zip((rows, columns), marks.shape, strict=True)
+        ]
+        first = np.unique(cells[0] * _RESOLUTION + cells[1], return_index=True)[1]
+        x, y = places[columns[first]], numbers[rows[first]]
+        style: dict[str, Any] = {"color": colour, "marker": "_", "linewidths": 2}
+        ax.scatter(x, y, width**2, rasterized=len(x) > 300, zorder=3 - depth, **style)
+        handles.append(ax.scatter([], [], 100, **style))
+    margin, spare = np.ptp(places) / max(2 * len(places) - 2, 1) or 0.5, 0.5 + np.ptp(numbers) / 100
+    ax.set_xlim(places.min() - margin, places.max() + margin)
+    ax.set(ylabel="Row", ylim=(numbers[-1] + spare, numbers[0] - spare))
+    ax.locator_params(axis="y", integer=True)
+    legend(handles, list(kinds), ax)
+    return ax
+
+
+def repairs(model: Any, X: Any, column: str | int, ax: Axes | None = None) -> Axes:
+    """One column down the rows, with the cells that a `RobustPCA` replaced and their replacements.
+
+    Of a long table, it shows the 400 rows around the column's worst cell.
+    """
+    scores, names, ax = result(model, "cell_scores_", _WANTED), column_names(model), axes(ax)
+    at, (matrix, numbers) = position_of(column, names), _training_rows(model, X, len(scores))
+    worst = int(np.nan_to_num(scores[:, at]).argmax())
+    start = max(min(worst - _MOST_ROWS // 2, len(scores) - _MOST_ROWS), 0)
+    shown = slice(start, start + _MOST_ROWS)
+    rows, given = numbers[shown], matrix[shown, at]
+    cleaned, bad = (result(model, name, _WANTED)[shown, at] for name in ("cleaned_", "outliers_"))
+    changed = bad | np.isnan(given)
+    ax.plot(rows[~changed], given[~changed], ".", color=GREY, markersize=3, alpha=0.6)
+    ax.vlines(rows[bad], given[bad], cleaned[bad], color=ORANGE, linewidth=0.7)
+    marks = ax.plot(rows[bad], given[bad], "x", color=ORANGE)
+    marks += ax.plot(rows[changed], cleaned[changed], "o", color=BLUE, markersize=4)
+    ax.locator_params(axis="x", nbins=4, integer=True)
+    ax.ticklabel_format(axis="x", style="plain", useOffset=False)
+    ax.set(xlabel="Row", ylabel=label(names[at], 22))
+    legend(marks, ["Bad cell", "New value"], ax)
+    return ax

@@ -1,0 +1,132 @@
+"""Which columns matter to a table model, and what each does."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from sklearn.base import is_classifier
+
+from shrinkage._cells.columns import interpret
+from shrinkage._core.arrays import Host
+from shrinkage._errors import InputError
+from shrinkage._estimators.encoder import Input
+from shrinkage._estimators.features import Quantity, Words
+from shrinkage.plot._canvas import (
+    BLUE,
+    COLOURS,
+    MOST_BARS,
+    along_columns,
+    axes,
+    label,
+    legend,
+    position_of,
+    result,
+)
+from shrinkage.plot._sample import Sample
+
+_STEPS, _MOST_LEVELS, _ROWS, _MOST_CURVES = 20, 10, 40, 4
+_CELLS = 2**14
+# Quantiles past which a stray value would flatten the rest of the curve.
+_RANGE = 0.02, 0.98
+
+
+def importances(model: Any, ax: Axes | None = None, *, in_order: bool = False) -> Axes:
+    """The 15 columns that matter most to a table model, or all that it uses `in_order`."""
+    shares, ax = 100 * result(model, "feature_importances_", "a fitted table model"), axes(ax)
+    if in_order:
+        used = [item.name for item in model._encoder.inputs]
+        ax.vlines(along_columns(used, ax), 0, pd.Series(shares, model._names)[used], color=BLUE)
+        ax.set(ylabel="Importance (%)", ylim=(0, None))
+        return ax
+    order = np.argsort(-shares, kind="stable")[: min(np.count_nonzero(shares), MOST_BARS)][::-1]
+    ax.barh(range(len(order)), shares[order], color=BLUE)
+    ax.set_yticks(range(len(order)), [label(model._names[j], 24) for j in order])
+    ax.set(xlabel="Importance (%)")
+    return ax
+
+
+def effect(
+    model: Any, X: Any, column: str | int, ax: Axes | None = None, *, target: str | int = 0
+) -> Axes:
+    """A table model's mean prediction as one column changes and the others stay as they are.
+
+    This is the partial dependence. For classes it shows the probabilities that change most. Of
+    several targets, `target` names one or gives its position.
+    """
+    result(model, "feature_importances_", "a fitted table model")
+    name, encoder = model._names[position_of(column, model._names)], model._encoder
+    used = [item.name for item in encoder.inputs]
+    if name not in used:
+        raise InputError(f"The model left out the column {name!r}, so it has no effect.")
+    at, sample, ax = used.index(name), Sample.of(X, model=model), axes(ax)
+    item, group = encoder.inputs[at], encoder.groups()[at]
+    values = interpret(name, sample.rows[name], known=item.spelling).values
+    settings, names = _settings(item, values)
+    features = (item.encoding.features(settings) - encoder.centres[group]) / encoder.scales[group]
+    means = _mean_predictions(model, sample.matrix, group, features)
+    if is_classifier(model):
+        moving = np.argsort(-np.ptp(means, axis=0), kind="stable")[:_MOST_CURVES]
+        shown = np.sort(moving) if means.shape[1] > 2 else np.array([1])[: means.shape[1] - 1]
+        means, series = 100 * means[:, shown], list(model.classes_[shown])
+        what = f"Chance of {label(series[0], 14)} (%)" if len(series) == 1 else "Chance (%)"
+    else:
+        which = position_of(target, model._target_names, "target")
+        means, series, what = means[:, [which]], [], label(model._target_names[which], 22)
+    pairs = list(zip(means.T, COLOURS, strict=False))
+    if names is None:
+        marker = "o" if len(settings) < _STEPS / 2 else None
+        lines = [ax.plot(settings, mean, color=c, marker=marker)[0] for mean, c in pairs]
+        ax.set(xlabel=label(name), ylabel=what)
+        ax.locator_params(axis="y", nbins=5)
+        _few_ticks(settings, ax)
+    else:
+        lines = [ax.plot(mean, range(len(names)), "o", color=c)[0] for mean, c in pairs]
+        ax.set_yticks(range(len(names)), [label(level, 14) for level in names])
+        ax.set(xlabel=what, ylabel=label(name, 22), ylim=(len(names) - 0.5, -0.5))
+        ax.grid(axis="y", alpha=0.3)
+        ax.locator_params(axis="x", nbins=4)
+    if len(series) > 1:
+        legend(lines, series, ax, room=34)
+    return ax
+
+
+def _settings(item: Input, values: pd.Series) -> tuple[pd.Series, list[str] | None]:
+    """The values to try and, unless they lie on a scale, their names."""
+    if isinstance(item.encoding, Words):
+        words = ["", *item.encoding.words[: _MOST_LEVELS - 1]]
+        return pd.Series(words), ["(none of these)", *words[1:]]
+    if not isinstance(item.encoding, Quantity):
+        levels = sorted(values.fillna("").value_counts().index[:_MOST_LEVELS])
+        return pd.Series(levels), [level or "(missing)" for level in levels]
+    distinct = values.dropna().drop_duplicates().sort_values(ignore_index=True)
+    if len(distinct) <= _STEPS:
+        return (distinct if len(distinct) else values[:1]), None
+    low, high = values.quantile(list(_RANGE))
+    low, high = (low, high) if low < high else distinct.iloc[[0, -1]]
+    if item.encoding.cycles:  # Steps of whole days or weeks keep a cycle from passing for noise.
+        unit = pd.Timedelta(days=7 if "week" in item.encoding.cycles else 1)
+        if steps := (high - low) // unit // (_STEPS - 1):
+            high = low + unit * steps * (_STEPS - 1)
+    return pd.Series([low + (high - low) * k / (_STEPS - 1) for k in range(_STEPS)]), None
+
+
+def _mean_predictions(model: Any, matrix: Host, group: Host, features: Host) -> Host:
+    """With the `group` of the same few rows set to each row of `features`, settings × t."""
+    count = int(np.clip(_CELLS // matrix.shape[1], 1, _ROWS))
+    rows = matrix[np.random.default_rng(0).permutation(len(matrix))[:count]]
+    if matrix.shape[1] > len(matrix):  # The model knows such rows by heart, whatever one cell says.
+        rows = matrix.mean(axis=0, keepdims=True)
+    copies = np.tile(rows, (len(features), 1, 1))
+    copies[:, :, group] = features[:, None]
+    answers = model._expected(copies.reshape(-1, rows.shape[1]))
+    return answers.reshape(len(features), len(rows), -1).mean(axis=1)
+
+
+def _few_ticks(settings: pd.Series, ax: Axes) -> None:
+    if settings.dtype.kind == "M":
+        ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=5))
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+    else:
+        ax.locator_params(axis="x", nbins=4, integer=not (settings % 1).any())
