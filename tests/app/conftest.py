@@ -10,12 +10,13 @@ def rendering():
 
 
 @pytest.fixture(autouse=True)
-def _figures_drawn_but_not_rendered(request, monkeypatch):
-    """Rendering takes most of a small command's time, and few tests look at its result."""
+def _every_figure_must_draw(request, monkeypatch):
+    """Rendering takes most of a small command's time, so it is left to the tests that ask."""
 
-    def picture(shown):
+    def attempt(shown):
+        if "rendering" in request.fixturenames:
+            return page._picture(shown), ""
         shown.draw(ax=Figure(figsize=shown.size).subplots())
-        return "data:,"
+        return "data:,", ""
 
-    if "rendering" not in request.fixturenames:
-        monkeypatch.setattr(page, "_picture", picture)
+    monkeypatch.setattr(page, "_attempt", attempt)

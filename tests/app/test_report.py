@@ -8,6 +8,7 @@ import pytest
 from sklearn.base import clone, is_classifier
 
 import shrinkage
+from shrinkage._app.reports.page import _attempt
 from shrinkage._app.reports.proof import proof
 from shrinkage._core.certificate import Certificate
 
@@ -68,6 +69,15 @@ def test_the_worst_rows_are_the_planted_mistakes_by_their_lines(cli, rng):
     classes.to_csv("classes.csv", index=False)
     cli("fit classes.csv --target y --model ridge --out run")
     assert section_table(read(), "The worst rows")[1][:3] == [str(top + 2), "low", "high"]
+
+
+def test_a_figure_that_fails_says_so_and_the_model_is_kept(cli, rng, monkeypatch):
+    monkeypatch.setattr("shrinkage._app.reports.page._attempt", _attempt)
+    monkeypatch.setattr("shrinkage.plot.components", lambda *_, **__: 1 / 0)
+    pd.DataFrame(rng.random((20, 3)), columns=list("abc")).to_csv("data.csv", index=False)
+    cli("reduce data.csv --out run")
+    assert "could not be drawn here (ZeroDivisionError" in read()
+    assert shrinkage.load("run/model.npz").n_features_in_ == 3
 
 
 def test_the_verdict_comes_first_and_owns_up_to_noise(cli, rng):

@@ -29,7 +29,9 @@ _STRENGTH = "Strength of the penalty (alpha)"
 
 
 def chosen_strength(model: Any) -> Any:
-    return model._alpha if isinstance(model, TableModel) else getattr(model, "alpha_", None)
+    if isinstance(model, TableModel) and model._alpha is not None:
+        return model._alpha
+    return getattr(getattr(model, "_machine", None) or model, "alpha_", None)
 
 
 def linear_part(model: Any) -> Any:
@@ -173,7 +175,7 @@ def shrinking_factors(model: Any, X: Any, ax: Axes | None = None) -> Axes:
         alpha = float(np.ravel(chosen_strength(model))[0])
         kept = round(float(np.sum(values / (values + alpha))))
     else:
-        cuts = model._path.alphas > model._alpha if isinstance(model, TableModel) else None
+        cuts = searched_path(model).alphas > model._alpha if isinstance(model, TableModel) else None
         kept = min(model.n_components_ if cuts is None else int(cuts.sum()), len(values))
         alpha = spectrum.alpha_for_freedom(kept) if kept else np.inf
     values = values[: max(_MOST_COMPONENTS, 3 * kept)]

@@ -58,9 +58,17 @@ def _picture(shown: Figure) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
 
 
+def _attempt(shown: Figure) -> tuple[str, str]:
+    """The picture, or why there is none: a long fit must not be lost for the sake of a figure."""
+    try:
+        return _picture(shown), ""
+    except Exception as error:
+        return "", f"A figure could not be drawn here ({type(error).__name__}: {error})."
+
+
 def write_page(page: Page, stream: BinaryIO) -> None:
     templates = Environment(loader=PackageLoader("shrinkage._app.reports", "."), autoescape=True)
     text = templates.get_template("page.html").render(
-        page=page, picture=_picture, version=__version__
+        page=page, attempt=_attempt, version=__version__
     )
     stream.write(text.encode(errors="replace"))
