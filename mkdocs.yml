@@ -14,6 +14,7 @@ nav:
   - Start:
       - Overview: index.md
       - choosing.md
+      - examples.md
       - from-scikit-learn.md
   - The command line:
       - commands.md
