@@ -21,6 +21,7 @@ nav:
       - files.md
       - denoise.md
       - video.md
+      - reports.md
   - Methods:
       - tables.md
       - ridge.md
