@@ -112,12 +112,20 @@ def _settings(item: Input, values: pd.Series) -> tuple[pd.Series, list[str] | No
     return pd.Series([low + (high - low) * k / (_STEPS - 1) for k in range(_STEPS)]), None
 
 
+def _typical_rows(model: Any, matrix: Host) -> Host:
+    """A few rows whose predictions are spread like those of them all."""
+    if matrix.shape[1] > len(matrix):  # The model knows such rows by heart, whatever one cell says.
+        return matrix.mean(axis=0, keepdims=True)
+    count = int(np.clip(_CELLS // matrix.shape[1], 1, _ROWS))
+    rows = matrix[np.random.default_rng(0).permutation(len(matrix))[: 10 * count]]
+    answers = model._expected(rows)
+    order = np.argsort(answers.argmax(axis=1) if is_classifier(model) else answers[:, 0])
+    return rows[[part[len(part) // 2] for part in np.array_split(order, min(count, len(rows)))]]
+
+
 def _mean_predictions(model: Any, matrix: Host, group: Host, features: Host) -> Host:
     """With the `group` of the same few rows set to each row of `features`, settings × t."""
-    count = int(np.clip(_CELLS // matrix.shape[1], 1, _ROWS))
-    rows = matrix[np.random.default_rng(0).permutation(len(matrix))[:count]]
-    if matrix.shape[1] > len(matrix):  # The model knows such rows by heart, whatever one cell says.
-        rows = matrix.mean(axis=0, keepdims=True)
+    rows = _typical_rows(model, matrix)
     copies = np.tile(rows, (len(features), 1, 1))
     copies[:, :, group] = features[:, None]
     answers = model._expected(copies.reshape(-1, rows.shape[1]))
