@@ -49,6 +49,14 @@ def test_a_model_gets_a_page_and_its_rows_add_figures(model, figures, rng, tmp_p
     assert bare.count("<img") < full.count("<img") == full.count('src="data:') == figures
 
 
+@pytest.mark.parametrize("shape", [(8,), (4, 4), (4, 4, 2)])
+def test_a_convolutional_autoencoders_page_shows_what_it_rebuilds(shape, rng, tmp_path):
+    X = rng.random((8, *shape))
+    model = shrinkage.ConvAutoencoder(None, hidden=(2,), alpha=1, epochs=1).fit(X)
+    shrinkage.report(model, tmp_path / "page.html", X)
+    assert "Before and after" in read(tmp_path / "page.html")
+
+
 def test_the_worst_rows_are_the_planted_mistakes_by_their_lines(cli, rng):
     table = pd.DataFrame({"x": rng.uniform(0, 10, 80).round(3), "other": rng.random(80)})
     table["y"] = (3 * table["x"] + 0.1 * rng.standard_normal(80)).round(2)

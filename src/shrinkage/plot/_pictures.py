@@ -35,7 +35,8 @@ def _in_colour(pictures: Host, like: Host) -> Host:
     # Deeper images seldom fill their type's range.
     low, high = (0, 255) if like.dtype == np.uint8 else map(float, (like.min(), like.max()))
     shades = pictures if pictures.dtype == bool else (pictures - 1.0 * low) / (high - low or 1.0)
-    return np.clip(shades, 0.0, 1.0).reshape(*pictures.shape[:3], -1)[..., :3] * np.ones(3)
+    shades = np.clip(shades, 0.0, 1.0).reshape(*pictures.shape[:3], -1)
+    return shades[..., : 3 if shades.shape[3] >= 3 else 1] * np.ones(3)
 
 
 def before_and_after(

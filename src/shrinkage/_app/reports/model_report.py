@@ -20,7 +20,9 @@ from shrinkage._app.reports.page import Figure, Page, Section, write_page
 from shrinkage._app.reports.proof import proof
 from shrinkage._app.reports.words import figure, span
 from shrinkage._cells.headers import counted
+from shrinkage._core.frames import evenly
 from shrinkage._errors import InputError
+from shrinkage._estimators.autoencoder import ConvAutoencoder
 from shrinkage._estimators.denoiser import Denoiser
 from shrinkage._estimators.placement import at_home
 from shrinkage._estimators.table import TableModel
@@ -29,7 +31,7 @@ from shrinkage._io.model_types import is_storable
 from shrinkage.plot._canvas import column_names
 from shrinkage.plot._sample import Sample, some_rows
 
-_MOST_ROWS = 30
+_MOST_ROWS, _SAMPLES = 30, 6
 _CHOICES = {
     "alpha_": "strength",
     "bandwidth_": "bandwidth",
@@ -71,14 +73,25 @@ def describe(model: Any, X: Any = None, y: Any = None, data_name: str | None = N
         if np.any(getattr(model, "outliers_", False)):
             sections.append(clean_report.map_section(model, X))
         if hasattr(model, "inverse_transform"):
-            rows = None if X is None else some_rows(X)[0]
-            codes = None if X is None else np.asarray(model.transform(rows))
-            sections += reduce_report.pattern_sections(model, rows, codes)
+            sections += _compression(model, X)
         sections += strength_sections(model, None)
     sections += machine_sections(model)
     if hasattr(model, "certificate_"):
         sections.append(proof(model.certificate_))
     return Page(type(model).__name__, _verdict(model), getattr(model, "notes_", []), sections)
+
+
+def _compression(model: Any, X: Any) -> list[Section]:
+    if X is None:
+        return reduce_report.pattern_sections(model, None, None)
+    if not isinstance(model, ConvAutoencoder):
+        rows = some_rows(X)[0]
+        return reduce_report.pattern_sections(model, rows, np.asarray(model.transform(rows)))
+    some = np.asarray(X)[evenly(len(X), _SAMPLES)]
+    pair, text = (some, model.denoise(some)), "Some of the examples, and what the network rebuilds."
+    if some.ndim > 2:
+        return [reduce_report.pictures_section(text, *pair)]
+    return [Section("Before and after", text, [Figure("", partial(plot.before_and_after, *pair))])]
 
 
 def _left_out_residuals(model: Any) -> Any:
