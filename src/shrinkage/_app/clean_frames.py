@@ -1,7 +1,6 @@
 """`shrinkage clean` and `shrinkage predict` for a video file or a folder of images."""
 
 import math
-import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from functools import partial
@@ -53,7 +52,7 @@ def check_clip_destination(target: Path, clip: Clip, other_inputs: Iterable[Path
 def _separate(
     model: BackgroundModel, path: Path, out: Path | None, command: str, extras: Mapping[str, Writer]
 ) -> Outcome:
-    started, learning = time.perf_counter(), command == "clean"
+    learning = command == "clean"
     clip = open_clip(path)
     source = Source(clip.path)
     folder = source.folder(out, command, [*extras, "report.html"])
@@ -73,8 +72,7 @@ def _separate(
         announcer()("Writing the report")
         report = partial(write_page, page(found, source.name, notes))
         names += [file.name for file in write_folder(drafts, {**extras, "report.html": report})]
-    seconds = {"seconds": round(time.perf_counter() - started, 2)}
-    return Outcome(sentences(found), facts(found) | seconds, notes, [folder / n for n in names])
+    return Outcome(sentences(found), facts(found), notes, [folder / n for n in names])
 
 
 def _write(

@@ -1,6 +1,5 @@
 """`shrinkage clean` for a table."""
 
-import time
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -24,10 +23,9 @@ _FILES = ("cleaned.csv", "flags.csv", "rows.csv", "model.npz", "report.html")
 
 
 def clean_table(source: Source, ignored: Sequence[str], out: Path | None, device: str) -> Outcome:
-    started = time.perf_counter()
     folder = source.folder(out, "clean", _FILES)
     table, ignored = read_ignoring(source, ignored)
-    with source.blamed():
+    with source.blamed(table):
         inputs, passed = choose_measurements(table, ignored, "Copied without checking")
         model = RobustPCA(scale=True)
         model = model.fit(inputs) if device == "cpu" else fitted_on(device, model, inputs)
@@ -35,15 +33,14 @@ def clean_table(source: Source, ignored: Sequence[str], out: Path | None, device
     repairs = Repairs.of(model, table, inputs)
     notes = [*model.notes_, *table.notes, *passed, *clean_report.notes(repairs)]
     announcer()("Writing the results")
-    flags = repairs.flags()
+    flags, shown = repairs.flags(), list(map(table.worded, notes))
     writers = (
         partial(write_csv, repairs.cleaned(), copy_of=table),
-        partial(write_csv, flags),
+        partial(write_csv, repairs.located(flags)),
         partial(write_csv, repairs.rows()),
         partial(write_model, model),
-        partial(write_page, clean_report.page(model, repairs, flags, source.path.name, notes)),
+        partial(write_page, clean_report.page(model, repairs, flags, source.path.name, shown)),
     )
     files = write_folder(folder, dict(zip(_FILES, writers, strict=True)))
     facts = clean_report.facts(repairs) | {"rank": model.rank_, "gap": model.certificate_.gap}
-    facts["seconds"] = round(time.perf_counter() - started, 2)
-    return Outcome(clean_report.sentences(repairs), facts, notes, files)
+    return Outcome(clean_report.sentences(repairs), facts, notes, files, about=table)

@@ -31,6 +31,12 @@ Decimal = Annotated[
 Dates = Annotated[
     Literal["dmy", "mdy"] | None, Option(help="Day or month first, if 01/02/2024 is ambiguous.")
 ]
+Transpose = Annotated[
+    bool, Option("--transpose", help="Each column is a sample, and each row a variable.")
+]
+Labels = Annotated[
+    Path | None, Option(metavar="FILE", help="A second table on the same samples, for --keep.")
+]
 Ignore = Annotated[list[str] | None, Option(metavar="COL", help="A column to leave out.")]
 Keep = Annotated[list[str] | None, Option(metavar="COL", help="A column to copy to the output.")]
 Folder = Annotated[
@@ -69,7 +75,14 @@ def _shrinkage(
 @app.command()
 def fit(
     data: Data,
-    target: Annotated[list[str], Option(metavar="COL", help="The column to predict.")],
+    target: Annotated[
+        list[str] | None,
+        Option(metavar="COL", help="The column to predict. [default: the only one of --labels]"),
+    ] = None,
+    labels: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="A second table, for --target, --group and --time."),
+    ] = None,
     out: Folder = None,
     model: Annotated[
         str,
@@ -126,6 +139,7 @@ def fit(
     effort: Effort = "normal",
     device: Device = None,
     scheduler: Scheduler = None,
+    transpose: Transpose = False,
     sheet: Sheet = None,
     decimal: Decimal = None,
     dates: Dates = None,
@@ -137,12 +151,13 @@ def fit(
     lists (a,b) and patterns ('y_*').
     """
     from shrinkage._app.fit import fit_file
+    from shrinkage._app.fit_choice import Choice
     from shrinkage._app.roles import Roles
 
-    source = Source(data, sheet, decimal, dates, scheduler)
-    roles = Roles(target, ignore or [], group, time)
+    source = Source(data, sheet, decimal, dates, scheduler, transpose, labels)
+    roles = Roles(target or [], ignore or [], group, time)
     flags = {"loss": loss, "kernel": kernel, "max_features": max_features, "device": device}
-    run(lambda: fit_file(source, roles, out, model, task, effort, flags), json)
+    run(lambda: fit_file(source, roles, Choice.of(model, task, effort, flags), out), json)
 
 
 @app.command()
@@ -154,6 +169,7 @@ def predict(
         Option(metavar="FILE", help="A folder, for pictures. [default: standard output]"),
     ] = None,
     keep: Keep = None,
+    labels: Labels = None,
     coverage: Annotated[
         float, Option(metavar="SHARE", help="The share of true values between lower and upper.")
     ] = 0.9,
@@ -161,6 +177,7 @@ def predict(
         Path | None, Option(metavar="FILE", help="Where a cleaner lists the cells it replaced.")
     ] = None,
     scheduler: Scheduler = None,
+    transpose: Transpose = False,
     sheet: Sheet = None,
     decimal: Decimal = None,
     dates: Dates = None,
@@ -169,7 +186,7 @@ def predict(
     """Apply a saved model to new data."""
     from shrinkage._app.predict import predict_file
 
-    source = Source(data, sheet, decimal, dates, scheduler)
+    source = Source(data, sheet, decimal, dates, scheduler, transpose, labels)
     run(lambda: predict_file(model, source, out, keep or [], coverage, flags, json), json)
 
 
@@ -181,6 +198,7 @@ def clean(
         list[str] | None, Option(metavar="COL", help="A column to copy without checking.")
     ] = None,
     device: Device = None,
+    transpose: Transpose = False,
     sheet: Sheet = None,
     decimal: Decimal = None,
     dates: Dates = None,
@@ -196,7 +214,7 @@ def clean(
     from shrinkage._app.clean_table import clean_table
     from shrinkage._io.clips import is_clip
 
-    source = Source(data, sheet, decimal, dates)
+    source = Source(data, sheet, decimal, dates, transpose=transpose)
 
     def job() -> Outcome:
         source.check_device(device or "cpu")
@@ -226,8 +244,10 @@ def reduce(
     ] = None,
     ignore: Ignore = None,
     keep: Keep = None,
+    labels: Labels = None,
     device: Device = None,
     scheduler: Scheduler = None,
+    transpose: Transpose = False,
     sheet: Sheet = None,
     decimal: Decimal = None,
     dates: Dates = None,
@@ -239,7 +259,7 @@ def reduce(
     """
     from shrinkage._app.reduce import Method, reduce_file
 
-    source = Source(data, sheet, decimal, dates, scheduler)
+    source = Source(data, sheet, decimal, dates, scheduler, transpose, labels)
     method = Method(model, components, scale, device)
     run(lambda: reduce_file(source, method, ignore or [], keep or [], out), json)
 
@@ -266,6 +286,7 @@ def denoise(
     ] = None,
     effort: Effort = "normal",
     device: Device = None,
+    transpose: Transpose = False,
     sheet: Sheet = None,
     decimal: Decimal = None,
     dates: Dates = None,
@@ -277,10 +298,8 @@ def denoise(
     """
     from shrinkage._app.denoise import Wishes, denoise_file
 
-    source, wishes = (
-        Source(data, sheet, decimal, dates),
-        Wishes(train, noise, along, effort, device),
-    )
+    source = Source(data, sheet, decimal, dates, transpose=transpose)
+    wishes = Wishes(train, noise, along, effort, device)
     run(lambda: denoise_file(source, wishes, ignore or [], out), json)
 
 

@@ -3,10 +3,11 @@
 import json
 import re
 import sys
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
@@ -26,6 +27,7 @@ class Outcome:
     """`sentences` are for people and `facts` for scripts. `table` goes to standard output.
 
     `copy_of` is the input, if `table` repeats its cells. `printed`: a table has gone there already.
+    `about` is the input table, whose orientation decides the words for its rows and columns.
     """
 
     sentences: list[str]
@@ -35,6 +37,7 @@ class Outcome:
     table: "pd.DataFrame | None" = None
     copy_of: "Table | None" = None
     printed: bool = False
+    about: "Table | None" = None
 
 
 def _printable(text: str) -> str:
@@ -78,10 +81,15 @@ def _fail(message: str) -> NoReturn:
 
 def run(job: Callable[[], Outcome], as_json: bool) -> None:
     try:
-        warned: list[str] = []
+        started, warned = time.perf_counter(), list[str]()
         with _progress(), noting(warned):
             outcome = job()
+        outcome.facts["seconds"] = round(time.perf_counter() - started, 2)
         notes = list(dict.fromkeys([*outcome.notes, *warned]))
+        if outcome.about:
+            worded = outcome.about.worded
+            notes = list(map(worded, notes))
+            outcome = replace(outcome, sentences=list(map(worded, outcome.sentences)))
         (_print_json if as_json else _print_words)(outcome, notes)
         sys.stdout.flush()
     except InputError as error:

@@ -9,6 +9,7 @@ from sklearn.datasets import load_wine
 
 from shrinkage._app.console import Outcome
 from shrinkage._app.fit import fit_file
+from shrinkage._app.fit_choice import Choice
 from shrinkage._app.predict import predict_file
 from shrinkage._app.roles import Roles
 from shrinkage._app.source import Source, check_destination
@@ -34,7 +35,7 @@ def run_demo(out: Path) -> Outcome:
     _write_example(known, table[table.index % 4 > 0])
     _write_example(new, table[table.index % 4 == 0])
 
-    fitted = fit_file(Source(known), Roles([_TARGET]), out, "auto", "auto", "normal", {})
+    fitted = fit_file(Source(known), Roles([_TARGET]), Choice("auto", "auto", "normal", {}), out)
     model = out / "model.npz"
     predicted = predict_file(model, Source(new), answers, [_TARGET], 0.9)
     results = pd.read_csv(answers)

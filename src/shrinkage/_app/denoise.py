@@ -1,7 +1,6 @@
 """`shrinkage denoise`, and `shrinkage predict` with its model on pictures."""
 
 import math
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -63,30 +62,26 @@ class Wishes:
 def denoise_file(
     source: Source, wishes: Wishes, ignored: Sequence[str], out: Path | None
 ) -> Outcome:
-    started = time.perf_counter()
     wishes.check(source)
     folder = source.folder(out, "denoise", _FILES)
     for name in _FILES:
         check_destination(folder / name, filter(None, [wishes.train]))
     if is_clip(source.path):
         source.refuse_table_flags(ignore=ignored, along=wishes.along)
-        outcome = _denoise_pictures(source, wishes, folder)
-    else:
-        outcome = _denoise_table(source, wishes, ignored, folder)
-    seconds = {"seconds": round(time.perf_counter() - started, 2)}
-    return replace(outcome, facts=outcome.facts | seconds)
+        return _denoise_pictures(source, wishes, folder)
+    return _denoise_table(source, wishes, ignored, folder)
 
 
 def _denoise_table(source: Source, wishes: Wishes, ignored: Sequence[str], folder: Path) -> Outcome:
     table, ignored = read_ignoring(source, ignored)
-    with source.blamed():
+    with source.blamed(table):
         inputs, layout, notes = choose_signals(table, ignored, wishes.along)
         noisy = bridged(inputs, layout)
     clean = None
     if wishes.train:
         clean = _clean_rows(replace(source, path=wishes.train, sheet=None), table, inputs, layout)
     notes = [*table.notes, *notes]
-    with source.blamed(), noting(notes):
+    with source.blamed(table), noting(notes):
         model = wishes.model(layout).fit(noisy, clean)
         result = DenoisedTable.of(model, table, inputs, noisy)
     model._intake = Intake("denoise", result.measures)
@@ -94,21 +89,21 @@ def _denoise_table(source: Source, wishes: Wishes, ignored: Sequence[str], folde
     announcer()("Writing the results")
     sentences, facts = denoise_report.learnt(model, inputs.shape)
     shown = result.before.to_numpy(), result.after.to_numpy()
+    said = (list(map(table.worded, texts)) for texts in (sentences, notes))
     writers = (
         partial(write_csv, result.cells(), copy_of=table),
         partial(write_model, model),
-        partial(write_page, denoise_report.page(model, *shown, source.name, sentences, notes)),
+        partial(write_page, denoise_report.page(model, *shown, source.name, *said)),
     )
-    return Outcome(
-        sentences, facts, notes, write_folder(folder, dict(zip(_FILES, writers, strict=True)))
-    )
+    files = write_folder(folder, dict(zip(_FILES, writers, strict=True)))
+    return Outcome(sentences, facts, notes, files, about=table)
 
 
 def _clean_rows(source: Source, noisy: Table, inputs: pd.DataFrame, layout: str) -> pd.DataFrame:
     names = Headers(inputs.columns)
     known = {name: noisy.spellings[name] for name in inputs.columns}
     table = source.read(known=known, wanted=lambda name: bool(names.matches(name)))
-    with source.blamed():
+    with source.blamed(table):
         return bridged(named_inputs(list(inputs.columns), table.frame), layout)
 
 

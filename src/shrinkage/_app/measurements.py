@@ -1,13 +1,12 @@
 """The columns of a table that the unsupervised commands work on, as a matrix with NaN for gaps."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from shrinkage._cells.headers import Headers, counted, listed
+from shrinkage._cells.headers import Headers, counted, listed, stem
 from shrinkage._cells.spelling import Spelling
 from shrinkage._core.arrays import Host
 from shrinkage._errors import InputError
@@ -16,11 +15,6 @@ from shrinkage._estimators.intake import Measure
 from shrinkage._io.tables import Table
 
 _FEWEST_ROWS = 3
-
-
-def stem(name: str) -> str:
-    """What the numbered channels of one instrument, such as wavelengths, have in common."""
-    return re.sub(r"[\d.,]+", "", name).casefold()
 
 
 def measured(

@@ -7,10 +7,13 @@ from typing import Any, BinaryIO, NamedTuple
 
 import pandas as pd
 
-from shrinkage._app.roles import Roles, expand
+from shrinkage._app.orientation import SAMPLES_IN_COLUMNS, TARGETS_ELSEWHERE
+from shrinkage._app.roles import Roles, expand, read_ignoring
+from shrinkage._app.source import Source
 from shrinkage._cells.headers import Headers
 from shrinkage._cells.remarks import Remarks
 from shrinkage._core.pieces import Pieces
+from shrinkage._errors import InputError
 from shrinkage._estimators.features import MOST_CATEGORIES
 from shrinkage._io.csv_output import Style
 from shrinkage._io.table_parts import TableParts
@@ -31,7 +34,10 @@ class Surveyed:
     def of(cls, parts: TableParts, roles: Roles) -> "Surveyed":
         names, headers = expand(roles.ignored, parts.names, "--ignore"), Headers(parts.names)
         skipped = set(names) - {match for name in roles.needed for match in headers.matches(name)}
-        targets = expand(roles.targets, parts.names, "--target")
+        try:
+            targets = expand(roles.targets, parts.names, "--target")
+        except InputError as error:
+            raise InputError(f"{error} {TARGETS_ELSEWHERE} {SAMPLES_IN_COLUMNS}") from None
         announcer()("Surveying the columns")
         reader = Reader(parts.flags, {}, lambda name: name not in skipped)
         return cls(parts, survey(parts, reader, targets), names)
@@ -50,6 +56,17 @@ class Surveyed:
     def notes(self, remarks: Remarks) -> list[str]:
         """The sample's notes, except where a pass over all the rows had its own to make."""
         return remarks.over(self.survey.sample.notes)
+
+
+def read_or_survey(
+    source: Source, parts: TableParts | None, roles: Roles
+) -> tuple[Table, list[str], Surveyed | None]:
+    """The whole table, or a sample of its `parts`, and the ignored columns."""
+    if parts is None:
+        return *read_ignoring(source, roles.ignored, roles.needed), None
+    with source.blamed():
+        data = Surveyed.of(parts, roles)
+    return data.survey.sample, data.ignored, data
 
 
 def remarks_on(table: Table, others: Sequence[str] = ()) -> Remarks:

@@ -13,12 +13,14 @@ from shrinkage._app.clean_frames import predict_clip
 from shrinkage._app.codes import codes_of
 from shrinkage._app.console import Outcome
 from shrinkage._app.denoise import predict_pictures
+from shrinkage._app.kept import Kept
 from shrinkage._app.measurements import model_inputs, named_inputs, require_complete
+from shrinkage._app.orientation import crosswise_advice
 from shrinkage._app.parts import Result, write_parts
 from shrinkage._app.predictions import predictions, summary
 from shrinkage._app.repairs import Repairs
 from shrinkage._app.reports import clean_report, denoise_report
-from shrinkage._app.roles import expand, with_kept
+from shrinkage._app.roles import expand
 from shrinkage._app.signals import DenoisedTable, bridged
 from shrinkage._app.source import Source, check_destination, require_present
 from shrinkage._cells.headers import Headers, counted
@@ -53,7 +55,7 @@ def predict_file(
     out, flags = (path and path.expanduser() for path in (out, flags))
     for path in filter(None, (out, flags)):
         if not (path.is_dir() and is_clip(source.path)):  # A clip's layers go into a folder.
-            check_destination(path, [model_path, source.path])
+            check_destination(path, [model_path, *source.files])
     if out and flags and out.resolve() == flags.resolve():
         raise InputError("--out and --flags name the same file. Give each its own.")
     model = load(model_path)
@@ -143,34 +145,43 @@ def _apply_to_table(
     """The result and, from a cleaner, the flagged cells."""
     known = _spellings(model)
     table = source.read(known=known, wanted=_wanted(known))
+    _check_orientation(source, table, known)
+    kept = Kept.of(source, table, keep)
+    table = table.noting(kept.notes)
     notes = list(table.notes)
-    with source.blamed():
-        kept = expand(keep, table.frame.columns, "--keep")
+    with source.blamed(table):
         announcer()("Applying the model")
         if job == "clean":
-            repairs = Repairs.of(model, table, model_inputs(model, table.frame))
+            repairs = Repairs.of(model, table, model_inputs(model, table.variables))
             said = clean_report.sentences(repairs), clean_report.facts(repairs)
             notes += clean_report.notes(repairs)
-            return Outcome(*said, notes, table=repairs.cleaned(), copy_of=table), repairs.flags()
+            outcome = Outcome(*said, notes, table=repairs.cleaned(), copy_of=table, about=table)
+            return outcome, repairs.located(repairs.flags())
         if job == "denoise":
-            numbers = model_inputs(model, table.frame)
+            numbers = model_inputs(model, table.variables)
             before = bridged(numbers, getattr(model, "layout", "rows"))
             result = DenoisedTable.of(model, table, numbers, before)
             said, notes = denoise_report.applied(result.inputs.shape), notes + result.notes()
-            return Outcome(*said, notes, table=result.cells(), copy_of=table), None
+            return Outcome(*said, notes, table=result.cells(), copy_of=table, about=table), None
         (results,), sums, more = _apply_to_rows(model, job, kept, coverage, table)
-    return Outcome(*_said(model, job, sums, coverage), [*notes, *more], table=results), None
+    said = _said(model, job, sums, coverage)
+    return Outcome(*said, [*notes, *more], table=results, about=table), None
 
 
-def _apply_to_rows(
-    model: Any, job: str, kept: Sequence[str], coverage: float, table: Table
-) -> Result:
+def _check_orientation(source: Source, table: Table, known: Mapping[str, Spelling]) -> None:
+    headers = Headers(table.frame.columns)
+    missing = [name for name in known if not headers.matches(name)]
+    if 2 * len(missing) > len(known) and (advice := crosswise_advice(table, missing)):
+        raise InputError(f"{source.path}: The model's inputs were not found. {advice}")
+
+
+def _apply_to_rows(model: Any, job: str, kept: Kept, coverage: float, table: Table) -> Result:
     """The jobs that treat each row alone, and so can take a table in parts."""
     if job == "predict":
-        results, notes = predictions(model, table.frame, coverage)
+        results, notes = predictions(model, table.variables, coverage)
         unusual = {"unusual": int(results["unusual"].sum())} if "unusual" in results else {}
-        return Result([with_kept(results, table, kept)], {"rows": len(results)} | unusual, notes)
-    numbers = model_inputs(model, table.frame)
+        return Result([kept.before(results, table)], {"rows": len(results)} | unusual, notes)
+    numbers = model_inputs(model, table.variables)
     if job == "clean":
         repairs = Repairs.of(model, table, numbers)
         frames = repairs.cleaned(), repairs.flags()
@@ -178,7 +189,7 @@ def _apply_to_rows(
     if not _intake(model):
         require_complete(model, numbers, "reduce")
     codes = codes_of(model, numbers.to_numpy())
-    return Result([with_kept(codes, table, kept)], {"rows": len(codes), "codes": codes.size})
+    return Result([kept.before(codes, table)], {"rows": len(codes), "codes": codes.size})
 
 
 def _said(
@@ -200,10 +211,11 @@ def _apply_to_parts(
     paths: Sequence[Path | None],
 ) -> Outcome:
     """`paths` are for the results, with None for standard output, and for any flags."""
-    job, known, kept = _job(model), _spellings(model), expand(keep, parts.names, "--keep")
-    reader = Reader(parts.flags, known, _wanted(known), None if job == "clean" else kept)
+    job, known, kept = _job(model), _spellings(model), Kept(expand(keep, parts.names, "--keep"))
+    reader = Reader(parts.flags, known, _wanted(known), None if job == "clean" else kept.names)
     first = replace(reader, copied=None).table(parts.first) if job == "clean" else None
-    if missing := [name for name in known if not Headers(parts.names).matches(name)]:
+    headers = Headers(parts.names)
+    if missing := [name for name in known if not headers.matches(name)]:
         named_inputs(missing, pd.DataFrame(columns=parts.names))
     reader = with_day_orders(parts, reader)
     if isinstance(model, TableModel):

@@ -1,8 +1,7 @@
 """`shrinkage reduce`."""
 
-import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -13,13 +12,14 @@ import pandas as pd
 from shrinkage._app import reduce_parts
 from shrinkage._app.codes import Reconstruction, codes_of, gap_filler
 from shrinkage._app.console import Outcome
-from shrinkage._app.measurements import choose_measurements, measures_of, stem
-from shrinkage._app.parts import Surveyed
+from shrinkage._app.kept import Kept
+from shrinkage._app.measurements import choose_measurements, measures_of
+from shrinkage._app.parts import Surveyed, read_or_survey
 from shrinkage._app.reports import reduce_report
 from shrinkage._app.reports.page import write_page
-from shrinkage._app.roles import Roles, expand, read_ignoring, with_kept
+from shrinkage._app.roles import Roles
 from shrinkage._app.source import Source
-from shrinkage._cells.headers import counted
+from shrinkage._cells.headers import counted, stem
 from shrinkage._errors import InputError
 from shrinkage._estimators.autoencoder import Autoencoder
 from shrinkage._estimators.imputer import LowRankImputer
@@ -95,23 +95,18 @@ class Method:
 def reduce_file(
     source: Source, method: Method, ignored: Sequence[str], keep: Sequence[str], out: Path | None
 ) -> Outcome:
-    started = time.perf_counter()
     method.check(source)
     folder = source.folder(out, "reduce", _FILES)
     if is_clip(source.path):
         source.refuse_table_flags(ignore=ignored, keep=keep)
-        outcome = _write(_reduce_pictures(source, method), source, folder)
-    else:
-        with source.parts(streams=method.model == "pca" and not method.on_gpu) as parts:
-            if parts is None:
-                data, (table, ignored) = None, read_ignoring(source, ignored)
-            with source.blamed():
-                if parts is not None:
-                    data = Surveyed.of(parts, Roles((), ignored))
-                    table, ignored = data.survey.sample, data.ignored
-                outcome = _write(_reduce_table(table, method, ignored, keep, data), source, folder)
-    seconds = {"seconds": round(time.perf_counter() - started, 2)}
-    return replace(outcome, facts=outcome.facts | seconds)
+        return _write(_reduce_pictures(source, method), source, folder)
+    with source.parts(streams=method.model == "pca" and not method.on_gpu) as parts:
+        table, ignored, data = read_or_survey(source, parts, Roles((), ignored))
+        kept = Kept.of(source, table, keep)
+        table = table.noting(kept.notes)
+        with source.blamed(table):
+            reduced = _reduce_table(table, method, ignored, kept, data)
+            return _write(reduced, source, folder, table)
 
 
 @dataclass
@@ -124,18 +119,21 @@ class _Reduced:
     write_codes: Writer
 
 
-def _write(reduced: _Reduced, source: Source, folder: Path) -> Outcome:
+def _write(reduced: _Reduced, source: Source, folder: Path, table: Table | None = None) -> Outcome:
     model = reduced.model
 
     def write_report(stream: BinaryIO) -> None:
         announcer()("Writing the report")
         reduced.notes += reduce_report.notes(model)
-        write_page(reduce_report.page(model, reduced.rebuilt, source.name, reduced.notes), stream)
+        notes = list(map(table.worded, reduced.notes)) if table else reduced.notes
+        write_page(reduce_report.page(model, reduced.rebuilt, source.name, notes), stream)
 
     writers = reduced.write_codes, partial(write_model, model), write_report
     files = write_folder(folder, dict(zip(_FILES, writers, strict=True)))
     facts = reduce_report.facts(model, reduced.rebuilt)
-    return Outcome(reduce_report.sentences(model, reduced.rebuilt), facts, reduced.notes, files)
+    return Outcome(
+        reduce_report.sentences(model, reduced.rebuilt), facts, reduced.notes, files, about=table
+    )
 
 
 def _reduce_pictures(source: Source, method: Method) -> _Reduced:
@@ -157,10 +155,9 @@ def _gap_notes(gaps: int) -> list[str]:
 
 
 def _reduce_table(
-    table: Table, method: Method, ignored: Sequence[str], keep: Sequence[str], data: Surveyed | None
+    table: Table, method: Method, ignored: Sequence[str], kept: Kept, data: Surveyed | None
 ) -> _Reduced:
     """With `data`, the table is its sample."""
-    kept = expand(keep, table.frame.columns, "--keep")
     inputs, notes = choose_measurements(table, ignored, "Left out")
     weights = data.survey.weights if data else np.ones(len(inputs))
     shape = round(weights.sum()), inputs.shape[1]
@@ -183,7 +180,7 @@ def _reduce_table(
     codes = codes_of(model, X)
     rebuilt = Reconstruction.of(model, X, codes.to_numpy())
     if not data:
-        write = partial(write_csv, with_kept(codes, table, kept))
+        write = partial(write_csv, kept.before(codes, table))
         return _Reduced(model, rebuilt, [*table.notes, *notes, *_gap_notes(gaps)], write)
 
     def write_in_parts(stream: BinaryIO) -> None:

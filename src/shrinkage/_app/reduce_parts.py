@@ -1,6 +1,5 @@
 """`shrinkage reduce` on a table that is read in parts."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, BinaryIO
@@ -10,9 +9,9 @@ import pandas as pd
 from sklearn.utils.validation import validate_data
 
 from shrinkage._app.codes import Reconstruction, codes_of, kept_share, tally
+from shrinkage._app.kept import Kept
 from shrinkage._app.measurements import as_fitted, as_floats
 from shrinkage._app.parts import Result, Surveyed, write_parts
-from shrinkage._app.roles import with_kept
 from shrinkage._core.arrays import Host
 from shrinkage._core.cluster import OnCluster
 from shrinkage._core.principal_axes import unlabelled
@@ -57,20 +56,23 @@ def _piece(imputer: LowRankImputer | None, medians: Host, X: Host) -> Piece:
 
 
 def write_codes(
-    model: Any, data: Surveyed, kept: Sequence[str], sample: Reconstruction, stream: BinaryIO
+    model: Any, data: Surveyed, kept: Kept, sample: Reconstruction, stream: BinaryIO
 ) -> tuple[Reconstruction, int, list[str]]:
     """Returns the sample's reconstruction with the whole table's figures, its gaps, and notes."""
     names = list(model.feature_names_in_)
     origin = data.survey.sample.frame[names].median().to_numpy(float)
-    tables, job = data.parts.tables(data.reader(names, kept)), partial(_codes, model, kept, origin)
+    tables, job = (
+        data.parts.tables(data.reader(names, kept.names)),
+        partial(_codes, model, kept, origin),
+    )
     sums, remarks = write_parts(tables, job, [(Style(), stream)])
     count, share = data.survey.count, kept_share(sums["tally"], model.scale)
     gaps = int(count * len(names) - sums["tally"][0].sum())
     return replace(sample, count=count, share=share), gaps, data.notes(remarks)
 
 
-def _codes(model: Any, kept: Sequence[str], origin: Host, table: Table) -> Result:
+def _codes(model: Any, kept: Kept, origin: Host, table: Table) -> Result:
     X = _matrix(list(model.feature_names_in_), table)
     codes = codes_of(model, X)
     sums = {"tally": tally(model, X, codes.to_numpy(), origin)}
-    return Result([with_kept(codes, table, kept)], sums)
+    return Result([kept.before(codes, table)], sums)

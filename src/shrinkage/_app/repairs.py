@@ -99,10 +99,18 @@ class Repairs:
             }
         )
 
+    def located(self, flags: pd.DataFrame) -> pd.DataFrame:
+        """The `flags` by the rows and columns of the file itself, if the table was turned."""
+        if (turn := self.table.turn) is None:
+            return flags
+        lines = turn.lines[self.table.frame.columns.get_indexer(flags["column"])]
+        located = flags.assign(row=lines, column=flags["row"], variable=flags["column"])
+        return located.sort_values("row", kind="stable")
+
     def rows(self) -> pd.DataFrame:
         return pd.DataFrame(
             {
-                "row": self.table.rows,
+                "column" if self.table.turn else "row": self.table.rows,
                 "score": self.row_scores.round(3),
                 "unusual": self.unusual,
                 "bad_cells": self.bad.sum(axis=1),

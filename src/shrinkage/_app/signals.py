@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from shrinkage._app.measurements import as_fitted, as_floats, measured, measures_of, notes_on, stem
-from shrinkage._cells.headers import counted
+from shrinkage._app.measurements import as_fitted, as_floats, measured, measures_of, notes_on
+from shrinkage._cells.headers import counted, stem
 from shrinkage._cells.numbers import spell_like
 from shrinkage._core.arrays import Host
 from shrinkage._errors import InputError
@@ -29,6 +29,8 @@ def choose_signals(
 ) -> tuple[pd.DataFrame, str, list[str]]:
     """The columns to denoise, their layout as `Denoiser` names it, and notes on the rest."""
     count = len(table.frame)
+    if table.turn and along:  # The flag speaks of the file.
+        along = "rows" if along == "columns" else "columns"
     names, notes = measured(table, ignored, _VERB, screen=count >= _FEWEST_TO_SCREEN)
     if not names:
         raise InputError(" ".join(["There is no column of measurements to denoise.", *notes]))
@@ -53,7 +55,8 @@ def choose_signals(
     if layout == "cells" and (inputs.shape[1] < _FEWEST_CELLS or count < _FEWEST_UNORDERED_ROWS):
         raise InputError(
             f"{counted(count, 'row')} of {counted(inputs.shape[1], 'measurement')} are too few to "
-            "tell noise from signal. If each column is a signal in time, give --along columns."
+            "tell noise from signal. If each column is a signal in time, give "
+            f"--along {'rows' if table.turn else 'columns'}."
         )
     return inputs, layout, notes
 

@@ -12,6 +12,8 @@ from shrinkage._errors import InputError
 from shrinkage._progress import announcer
 
 if TYPE_CHECKING:
+    from shrinkage._cells.spelling import Hints
+    from shrinkage._io.table_labels import Labels
     from shrinkage._io.table_parts import TableParts
     from shrinkage._io.tables import Table
 
@@ -28,20 +30,26 @@ class Source:
     decimal: str | None = None
     dates: str | None = None
     scheduler: str | None = None
+    transpose: bool = False
+    labels: Path | None = None
 
     @property
     def name(self) -> str:
         """Even if the path is "."."""
         return Path(os.path.abspath(self.path.expanduser())).name
 
+    @property
+    def files(self) -> list[Path]:
+        return [self.path, *filter(None, [self.labels])]
+
+    @property
+    def hints(self) -> "Hints":
+        from shrinkage._cells.spelling import Hints
+
+        return Hints(self.decimal, self.dates)
+
     def refuse_table_flags(self, **others: object) -> None:
-        flags: dict[str, object] = {
-            "sheet": self.sheet,
-            "decimal": self.decimal,
-            "dates": self.dates,
-        }
-        flags |= {"scheduler": self.scheduler} | others
-        if given := [flag for flag, value in flags.items() if value]:
+        if given := [flag for flag, on in (vars(self) | others).items() if on and flag != "path"]:
             raise InputError(f"--{given[0]} is for tables, and {self.path} holds pictures.")
 
     def check_device(self, name: str) -> None:
@@ -56,8 +64,27 @@ class Source:
         from shrinkage._io.tables import load_table, numbered
 
         announcer()(f"Reading {self.path.name}")
-        flags: dict[str, Any] = {"sheet": self.sheet, "decimal": self.decimal, "dates": self.dates}
-        return numbered(load_table(self.path, **flags, **options))
+        options |= {"sheet": self.sheet, "decimal": self.decimal, "dates": self.dates}
+        return numbered(load_table(self.path, transpose=self.transpose, **options))
+
+    def labels_of(self, table: "Table", name: str = "label") -> "Labels | None":
+        """The second file, if there is one. It may be another sheet of the same workbook.
+
+        Labels without a heading get this `name`.
+        """
+        from shrinkage._io.table_bytes import blaming
+        from shrinkage._io.table_labels import match_labels
+        from shrinkage._io.tables import read_grid
+
+        if self.labels is None:
+            return None
+        path = self.labels.expanduser()
+        same = path.exists() and path.samefile(self.path.expanduser())
+        if same and not self.sheet:
+            raise InputError(f"--labels names {self.path} itself. Give the file of the targets.")
+        with blaming(self.labels):
+            grid = read_grid(path, None, self.decimal, besides=self.sheet if same else "")
+            return match_labels(self.labels, grid, table, name)
 
     @contextmanager
     def parts(self, streams: bool = True, can: bool = True) -> Iterator["TableParts | None"]:
@@ -66,11 +93,15 @@ class Source:
         A job that `can` take parts but that `streams` poorly gets them only if it must.
         """
         from shrinkage._app.scheduler import connected
-        from shrinkage._cells.spelling import Hints
         from shrinkage._io import table_bytes
         from shrinkage._io.table_parts import open_parts, whole_size
 
         path, remote = self.path.expanduser(), self.scheduler is not None
+        if self.transpose or self.labels:
+            if remote:
+                raise InputError("--scheduler takes one table, with a sample in each row.")
+            yield None
+            return
         if remote:
             require_present(self.path)
         with self.blamed():
@@ -83,23 +114,24 @@ class Source:
             return
         with connected(self.scheduler, path):
             with self.blamed():
-                parts = open_parts(path, Hints(self.decimal, self.dates), remote)
+                parts = open_parts(path, self.hints, remote)
             yield parts if must or len(parts.names) <= _MOST_STREAMED_COLUMNS else None
 
     @contextmanager
-    def blamed(self) -> Iterator[None]:
-        """Name the file in any message about its contents."""
+    def blamed(self, table: "Table | None" = None) -> Iterator[None]:
+        """Name the file in any message about its contents, in words that suit the `table`."""
         try:
             yield
         except InputError as error:
-            raise InputError(f"{self.path}: {error}") from None
+            message = table.worded(str(error)) if table else error
+            raise InputError(f"{self.path}: {message}") from None
 
     def folder(self, out: Path | None, command: str, names: Iterable[str]) -> Path:
         """The folder in which the files `names` can be written."""
         stem = Path(self.name.removesuffix(".gz")).stem
         folder = out.expanduser() if out else Path(f"{stem}_{command}")
         for name in names:
-            check_destination(folder / name, [self.path])
+            check_destination(folder / name, self.files)
         return folder
 
 

@@ -81,7 +81,7 @@ def _read(cells: pd.Series | np.ndarray, rows: np.ndarray | pd.Index, hints: Hin
         naive = moments.tz_convert(None) if moments.tz else moments
         return Reading(naive.to_numpy().astype(DATE_TYPE), Spelling("date"), [])
     may_be_bare = isinstance(cells, np.ndarray) and kind == "O" and known in (None, "number")
-    if may_be_bare and (bare := as_bare_numbers(cells)):
+    if may_be_bare and (bare := as_bare_numbers(cells, hints.decimal)):
         return bare
     return infer(Distinct.of(cells, rows), hints)
 

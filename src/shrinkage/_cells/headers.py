@@ -7,7 +7,13 @@ from collections.abc import Callable, Iterable, Sequence
 from shrinkage._cells.text import fold
 from shrinkage._errors import InputError
 
-_KEYS: tuple[Callable[[str], str], ...] = (str, fold, lambda name: re.sub("[ _]", "", fold(name)))
+_NUMBER = re.compile(r"-?\d+([.,]\d*)?(e[-+]?\d+)?")
+
+
+def _squeezed(name: str) -> str:
+    """A wavelength is the same whether it is written 900.5, 900.50 or 900,5."""
+    key = fold(name).replace(" ", "").replace("_", "")
+    return repr(float(key.replace(",", "."))) if _NUMBER.fullmatch(fold(name)) else key
 
 
 class Headers:
@@ -15,14 +21,16 @@ class Headers:
 
     def __init__(self, names: Iterable[str]) -> None:
         self.names = list(names)
-        self._tiers: list[dict[str, list[str]]] = [{} for _ in _KEYS]
-        for name in self.names:
-            for key, tier in zip(_KEYS, self._tiers, strict=True):
-                tier.setdefault(key(name), []).append(name)
+        self._tiers: dict[Callable[[str], str], dict[str, list[str]]] = {}
 
     def matches(self, name: str) -> list[str]:
-        for key, tier in zip(_KEYS, self._tiers, strict=True):
-            if found := tier.get(key(name)):
+        for key in (str, fold, _squeezed) if self.names else ():
+            if key not in self._tiers:  # Only when needed: there may be 60,000 names.
+                tier = dict[str, list[str]]()
+                for header in self.names:
+                    tier.setdefault(key(header), []).append(header)
+                self._tiers[key] = tier
+            if found := self._tiers[key].get(key(name)):
                 return found
         return []
 
@@ -38,6 +46,11 @@ class Headers:
             f"Nearest names: {listed(nearest)}." if nearest else f"There are: {listed(self.names)}."
         )
         raise InputError(f"There is no column {name!r} ({asked_by}). {hint}")
+
+
+def stem(name: str) -> str:
+    """What the numbered channels of one instrument, such as wavelengths, have in common."""
+    return re.sub(r"[\d.,]+", "", name).casefold()
 
 
 def listed(items: Sequence[object], most: int = 8) -> str:

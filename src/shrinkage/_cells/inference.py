@@ -47,19 +47,22 @@ def infer(cells: Distinct, hints: Hints) -> Reading:
     return text._replace(remarks=mixture + text.remarks)
 
 
-def as_bare_numbers(cells: np.ndarray) -> Reading | None:
-    """A short cut for text cells that are all plain numbers or empty, and need no remark."""
+def as_bare_numbers(cells: np.ndarray, decimal: str | None) -> Reading | None:
+    """A short cut for text cells that are all plain numbers or gaps, and need no remark."""
     if pd.api.types.infer_dtype(cells, skipna=False) != "string":
         return None
-    filled = cells != ""
-    texts = cells[filled].tolist()
-    parsed = parse_bare(texts)
+    texts = cells.tolist()
+    filled = None if GAPS.isdisjoint(texts) else np.array([text not in GAPS for text in texts])
+    texts = texts if filled is None else cells[filled].tolist()
+    parsed = parse_bare(texts, decimal)
     if not parsed or _lost_digits(parsed.values):
         return None
     if not parsed.spelling.decimal and _LEADING_ZERO.search("\n".join(texts)):
         return None
-    values = np.full(len(cells), np.nan)
-    values[filled] = parsed.values
+    values = parsed.values
+    if filled is not None:
+        values = np.full(len(cells), np.nan)
+        values[filled] = parsed.values
     return Reading(whole_as_integers(values), parsed.spelling, [])
 
 

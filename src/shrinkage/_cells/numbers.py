@@ -28,7 +28,7 @@ _VALID = {
 }
 _DIGITS_ONLY = {".": str.maketrans("", "", ",' "), ",": str.maketrans(",", ".", ".' ")}
 _MOST_DECIMALS = 9
-_NOT_BARE = re.compile(r"[^-+0-9.eE\n]")
+_BARE = {mark: str.maketrans("", "", f"-+0123456789eE\n{mark}") for mark in ".,"}
 _INFINITE = re.compile(r"[-+]?(?:inf|infinity|∞)", re.IGNORECASE)
 
 
@@ -80,7 +80,7 @@ def shown_decimal_mark(texts: Iterable[str]) -> str | None:
 
 def parse_numbers(texts: Sequence[str], counts: np.ndarray, hints: Hints) -> Parsed:
     """Distinct tidy texts as floats, with NaN for those that are not numbers."""
-    if bare := parse_bare(texts):
+    if bare := parse_bare(texts, hints.decimal):
         return bare
     amounts = {i: amount for i, text in enumerate(texts) if (amount := split_amount(text))}
     unit = _commonest_unit(amounts, counts)
@@ -98,19 +98,20 @@ def parse_numbers(texts: Sequence[str], counts: np.ndarray, hints: Hints) -> Par
     return Parsed(values, Spelling("number", decimal=mark, unit=unit), remark, question)
 
 
-def parse_bare(texts: Sequence[str]) -> Parsed | None:
-    """The common case in one pass: numbers as a program prints them."""
-    joined = "\n".join(texts)
-    if _NOT_BARE.search(joined):
+def parse_bare(texts: Sequence[str], decimal: str | None) -> Parsed | None:
+    """The common case in one pass: numbers as a program prints them, with the table's mark."""
+    joined, mark = "\n".join(texts), decimal or "."
+    if joined.translate(_BARE[mark]):
         return None
-    has_point = "." in joined
-    if has_point and not re.search(r"(?m)\.(?![0-9]{3}$)|^-?0\.", joined):
+    has_mark = mark in joined
+    if has_mark and not decimal and not re.search(r"(?m)\.(?![0-9]{3}$)|^-?0\.", joined):
         return None  # every point could be a thousands separator
     try:
-        values = np.array(texts, dtype=object).astype(np.float64)
+        pointed = texts if mark == "." else [text.replace(",", ".") for text in texts]
+        values = np.fromiter(map(float, pointed), np.float64, len(texts))
     except ValueError:
         return None
-    return Parsed(values, Spelling("number", decimal="." if has_point else None))
+    return Parsed(values, Spelling("number", decimal=mark if has_mark else None))
 
 
 def spell_like(

@@ -1,18 +1,45 @@
-"""What reading the parts of one table had to say, told once."""
+"""What reading a table had to say: told once, and in the terms of its file."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from shrinkage._cells.headers import counted
 from shrinkage._cells.spelling import Spelling
 from shrinkage._errors import InputError
 
 _COLUMN = re.compile(r"""Column ('.*?'|".*?"):""")
 _PARTICULARS = re.compile(r"""\(.*\)|'.*'|".*"|\brows?\b|\band\b|\bmore\b|[\W\d]""")
+# Quoted text, a file's name and a flag's value stay as they are.
+_LINE_WORD = re.compile(
+    r"""(?<!\w)'.*?'(?!\w)|".*?"|--\w+ \w+|(?<![\w/.-])([Rr]ow|[Cc]olumn)(?=s?\b(?!\.\w))"""
+)
+_MOST_ALIKE = 10
 _FLAGS = {
     "dates": ("orders of day and month", "--dates"),
     "decimal": ("decimal marks", "--decimal"),
 }
+
+
+def reworded(message: str, row: str, column: str) -> str:
+    """With other words for "row" and "column"."""
+    words = {"row": row, "column": column, "Row": row.title(), "Column": column.title()}
+    return _LINE_WORD.sub(lambda match: words.get(match[1], match[0]), message)
+
+
+def abridged(notes: list[str]) -> list[str]:
+    """Where many columns draw the same note, the first few and a count."""
+    kinds = [_PARTICULARS.sub("", _COLUMN.sub("", note)) for note in notes]
+    totals, seen, kept = Counter(kinds), Counter[str](), []
+    for note, kind in zip(notes, kinds, strict=True):
+        seen[kind] += 1
+        if seen[kind] < _MOST_ALIKE or totals[kind] == _MOST_ALIKE:
+            kept.append(note)
+        elif seen[kind] == _MOST_ALIKE:
+            more = counted(totals[kind] - _MOST_ALIKE, "more column")
+            kept.append(f"{note} The like was found in {more}.")
+    return kept
 
 
 def _topic(note: str) -> str:

@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
 # Matched with their case, since "Na" is sodium and "Nan" is a name.
 GAPS = frozenset(
@@ -55,6 +56,14 @@ def cell_text(cell: object) -> str:
     if isinstance(cell, datetime.datetime):
         return str(cell).removesuffix(" 00:00:00")
     return str(cell)
+
+
+def original_text(cells: np.ndarray | pd.Series) -> np.ndarray:
+    """`cell_text` of a column, with "" for a gap."""
+    if cells.dtype == object and pd.api.types.infer_dtype(cells, skipna=False) == "string":
+        return np.asarray(cells)
+    pairs = zip(cells.tolist(), np.asarray(pd.isna(cells)).tolist(), strict=True)
+    return np.array(["" if gap else cell_text(cell) for cell, gap in pairs], dtype=object)
 
 
 def na_is_a_code(texts: Sequence[str]) -> bool:

@@ -13,7 +13,7 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, Shee
 
 from shrinkage._cells.text import fold, tidy
 from shrinkage._errors import InputError
-from shrinkage._io.table_body import Body, body_from_records
+from shrinkage._io.table_body import Body, Grid
 from shrinkage._io.table_bytes import check_size
 from shrinkage._io.table_header import Record, is_blank
 
@@ -22,14 +22,17 @@ WORKBOOK_STARTS = (_ZIP, b"\xd0\xcf\x11\xe0")
 PARQUET_START = b"PAR1"
 
 
-def read_workbook(data: bytes, sheet: str | None) -> Body:
-    """Read the named sheet of an xlsx, xls or ods file, or the only one that holds a table."""
+def workbook_grid(data: bytes, sheet: str | None, besides: str | None = None) -> Grid:
+    """The named sheet of an xlsx, xls or ods file, or the only one that holds a table.
+
+    For labels, `besides` is the sheet of the data in the same workbook, or "" if there is none.
+    """
     try:
         if data.startswith(_ZIP):
             with zipfile.ZipFile(io.BytesIO(data)) as archive:
                 check_size(sum(member.file_size for member in archive.infolist()))
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
-        name = _only_table(book) if sheet is None else _named_sheet(book, sheet)
+        name = _only_table(book, besides) if sheet is None else _named_sheet(book, sheet)
         grid = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
     except (CalamineError, zipfile.BadZipFile):
         raise InputError(
@@ -37,7 +40,7 @@ def read_workbook(data: bytes, sheet: str | None) -> Body:
             "password, or a zip archive. Unzip it, or save it again as xlsx or CSV."
         ) from None
     numbered = enumerate(grid, start=1)
-    return body_from_records([Record(n, row) for n, row in numbered if not all(map(is_blank, row))])
+    return Grid([Record(n, row) for n, row in numbered if not all(map(is_blank, row))])
 
 
 @contextmanager
@@ -64,6 +67,14 @@ def read_parquet(data: bytes) -> Body:
         return parquet_body(file.read().to_pandas(), 1)
 
 
+def parquet_grid(data: bytes) -> Grid:
+    """The column names are row 0."""
+    body = read_parquet(data)
+    frame = pd.DataFrame(body.columns)
+    rows = [list(body.labels.values()), *frame.astype(object).where(frame.notna(), "").to_numpy()]
+    return Grid([Record(n, list(cells)) for n, cells in enumerate(rows)])
+
+
 def parquet_body(frame: pd.DataFrame, first_row: int) -> Body:
     """A named pandas index becomes a column."""
     named = any(name and name != "__null_dask_index__" for name in frame.index.names)
@@ -83,18 +94,19 @@ def _named_sheet(book: CalamineWorkbook, sheet: str) -> str:
     raise InputError(f"There is no sheet {sheet!r}. Pass --sheet with one of {names}.")
 
 
-def _only_table(book: CalamineWorkbook) -> str:
+def _only_table(book: CalamineWorkbook, besides: str | None) -> str:
     sheets = [
         book.get_sheet_by_name(about.name)
         for about in book.sheets_metadata
         if about.typ == SheetTypeEnum.WorkSheet and about.visible == SheetVisibleEnum.Visible
     ]
-    filled = [sheet for sheet in sheets if sheet.height]
+    filled = [sheet for sheet in sheets if sheet.height and fold(sheet.name) != fold(besides or "")]
     if not filled:
         raise InputError("The workbook is empty. Export the table again.")
     # A sheet with a single row or column beside a wider one is a cover or a page of notes.
     tables = [sheet for sheet in filled if sheet.height > 1 and sheet.width > 1] or filled
     if len(tables) > 1:
         names = ", ".join(repr(sheet.name) for sheet in tables)
-        raise InputError(f"Several sheets hold a table. Pass --sheet with one of {names}.")
+        remedy = "Pass --sheet with" if besides is None else "Save the labels as a file, from"
+        raise InputError(f"Several sheets hold a table. {remedy} one of {names}.")
     return tables[0].name

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,26 @@ from shrinkage._io.table_header import HEAD_ROWS, Header, Record, cell_kind, fin
 
 _TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|totale|totaal)( \(.*\))? ?:?")
 _FOOTNOTE_ROWS = 10
+
+
+class Grid(NamedTuple):
+    """All the rows of a file that are not empty, with the marks that a text file shows."""
+
+    records: list[Record]
+    separator: str | None = None
+    decimal: str | None = None
+
+
+class Turn(NamedTuple):
+    """How a file with samples in columns lies: its `cells`, on these `lines`.
+
+    The columns at the positions `samples` are the samples. The first line has them `named`, or not.
+    """
+
+    cells: np.ndarray
+    lines: np.ndarray
+    samples: np.ndarray
+    named: bool
 
 
 @dataclass(frozen=True)
@@ -27,6 +48,7 @@ class Body:
     originals: Callable[[], dict[int, np.ndarray | pd.Series]] | None = None
     separator: str | None = None
     decimal: str | None = None  # the mark that the table as a whole shows
+    turn: Turn | None = None
 
 
 def body_from_records(records: Sequence[Record]) -> Body:

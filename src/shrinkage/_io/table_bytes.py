@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import os
 import re
 import zlib
 from collections.abc import Iterator
@@ -14,6 +15,15 @@ from shrinkage._errors import InputError
 MAX_BYTES = 2 * 2**30
 GZIP_START = b"\x1f\x8b"
 _CHUNK = 2**24
+
+
+@contextmanager
+def blaming(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Name the file in any message about its contents."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{os.fspath(path)}: {error}") from None
 
 
 @contextmanager

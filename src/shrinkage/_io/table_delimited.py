@@ -13,7 +13,7 @@ from charset_normalizer import from_bytes
 
 from shrinkage._cells.numbers import shown_decimal_mark
 from shrinkage._errors import InputError
-from shrinkage._io.table_body import Body, body_below, total_label_position, whole_body
+from shrinkage._io.table_body import Body, Grid, body_below, total_label_position, whole_body
 from shrinkage._io.table_header import HEAD_ROWS, Header, Record, cell_kind, find_header
 from shrinkage._io.table_regular import read_regular
 
@@ -73,14 +73,13 @@ class Layout:
         head = list(islice(text.records(), HEAD_ROWS))
         header = find_header(head)
         data = head[header.data_start :]
-        sample = (cell for record in data for cell in record.texts)
         return cls(
             text.separator,
             text.padded,
             header,
             next(islice(_LINE.finditer(content), header.row - 1, None))[0],
             data[0].row if data else content.count("\n") + 1,
-            decimal or shown_decimal_mark(islice(sample, _CELLS_SAMPLED)),
+            decimal or _decimal_mark(data),
             len(head) == HEAD_ROWS or len(head) * len(header.labels) > _CELLS_SAMPLED,
         )
 
@@ -114,14 +113,29 @@ def read_delimited(data: bytes, decimal: str | None, keeps_text: Callable[[str],
     return whole_body(layout.header, layout.read(content, 1, keeps_text))
 
 
+def delimited_grid(data: bytes, decimal: str | None) -> Grid:
+    text = _with_separator(decode(data))
+    records = _all_records(text)
+    return Grid(records, text.separator, decimal or _decimal_mark(records[1:] or records))
+
+
+def _decimal_mark(records: list[Record]) -> str | None:
+    cells = (cell for record in records for cell in record.texts)
+    return shown_decimal_mark(islice(cells, _CELLS_SAMPLED))
+
+
 def _read_by_record(text: _Text, header: Header, last: bool) -> Body | None:
+    return body_below(header, _all_records(text), last)
+
+
+def _all_records(text: _Text) -> list[Record]:
     needed = _BYTES_PER_CELL * (text.content.count(text.separator) + 2 * text.content.count("\n"))
     if needed > psutil.virtual_memory().available:
         raise InputError(
             f"Reading it needs about {needed / 2**30:.1f} GiB of memory, which is not free. "
             "Split the table, or save it as Parquet."
         )
-    return body_below(header, list(text.records()), last)
+    return list(text.records())
 
 
 def decode(data: bytes, start: bool = True) -> str:

@@ -65,21 +65,41 @@ def cell_kind(cell: object) -> str:
 
 def find_header(head: Sequence[Record]) -> Header:
     """Locate the header among a table's first records."""
-    if not head:
-        raise InputError("The file is empty. Export the table again.")
     position = _header_position(head)
-    header, below = head[position], head[position + 1 :]
-    if not below:
-        raise InputError(f"There are no rows below the header in row {header.row}. Add the data.")
+    header, below, notes = _split_at(head, position)
     if _is_data(header, below[:_ROWS_COMPARED]):
         raise InputError(
-            f"Row {header.row} holds values, not column names. Add a header row above it."
+            f"Row {header.row} holds values, not column names. Add a header row above it, or "
+            "--transpose if the names run down the first column."
         )
-    notes = [f"The header is in row {header.row}; the text above it was skipped."] * (position > 0)
     if has_units := _is_units(below[0], below[1:_ROWS_COMPARED]):
         notes.append(f"Row {below[0].row} was left out: it looks like units, not data.")
     labels = [""] * _lacks_index_label(header, below) + header.texts
     return Header(labels, header.row, position + 1 + has_units, notes)
+
+
+def find_first_row(records: Sequence[Record]) -> Header:
+    """Below any title, in a table whose first row need not be a header."""
+    head = records[:HEAD_ROWS]
+    position = _first_full([record.filled for record in head])
+    first, below, notes = _split_at(head, position)
+    short = all(len(record.cells) == len(first.cells) + 1 for record in below)
+    lacks_corner = short and not all(is_blank(record.cells[-1]) for record in below)
+    return Header([""] * lacks_corner + first.texts, first.row, position + 1, notes)
+
+
+def _split_at(head: Sequence[Record], position: int) -> tuple[Record, Sequence[Record], list[str]]:
+    header, below = head[position], head[position + 1 :]
+    if not below:
+        raise InputError(f"There are no rows below the header in row {header.row}. Add the data.")
+    notes = [f"The header is in row {header.row}; the text above it was skipped."] * (position > 0)
+    return header, below, notes
+
+
+def _first_full(filled: list[int]) -> int:
+    if not filled:
+        raise InputError("The file is empty. Export the table again.")
+    return next(i for i, n in enumerate(filled) if 2 * n > max(filled))
 
 
 def name_columns(labels: dict[int, str]) -> tuple[list[str], dict[str, str]]:
@@ -98,7 +118,7 @@ def name_columns(labels: dict[int, str]) -> tuple[list[str], dict[str, str]]:
 
 def _header_position(head: Sequence[Record]) -> int:
     filled = [record.filled for record in head]
-    first = next(i for i, n in enumerate(filled) if 2 * n > max(filled))
+    first = _first_full(filled)
     if first and max(filled) == 2 and head[first - 1].texts[0] == "" != head[first].texts[0]:
         return first - 1  # one column beside an index that has no name
     for i in range(first + 1, min(len(head) - 1, first + _ROWS_COMPARED)):

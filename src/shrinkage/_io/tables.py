@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,15 +12,24 @@ import numpy as np
 import pandas as pd
 
 from shrinkage._cells.columns import read_cells
+from shrinkage._cells.headers import Headers
 from shrinkage._cells.inference import Reading, whole_as_integers
+from shrinkage._cells.remarks import abridged, reworded
 from shrinkage._cells.spelling import Hints, Spelling
-from shrinkage._cells.text import cell_text, fold
+from shrinkage._cells.text import original_text
 from shrinkage._errors import DataWarning, InputError
-from shrinkage._io.table_binary import PARQUET_START, WORKBOOK_STARTS, read_parquet, read_workbook
-from shrinkage._io.table_body import Body
-from shrinkage._io.table_bytes import read_bytes
-from shrinkage._io.table_delimited import read_delimited
+from shrinkage._io.table_binary import (
+    PARQUET_START,
+    WORKBOOK_STARTS,
+    parquet_grid,
+    read_parquet,
+    workbook_grid,
+)
+from shrinkage._io.table_body import Body, Grid, Turn, body_from_records
+from shrinkage._io.table_bytes import blaming, read_bytes
+from shrinkage._io.table_delimited import delimited_grid, read_delimited
 from shrinkage._io.table_header import name_columns
+from shrinkage._io.table_turned import turned_body
 
 
 @dataclass(frozen=True)
@@ -28,22 +37,36 @@ class Table:
     """A file's typed columns, with what is needed to speak of its cells and to copy them."""
 
     frame: pd.DataFrame
-    rows: np.ndarray  # each row's line or sheet row number, from 1
+    rows: np.ndarray  # each row's line or sheet row number; if turned, its name or column number
     spellings: dict[str, Spelling]
     notes: tuple[str, ...]
     _body: Body = field(repr=False)
     stands_for: float = 1.0  # in a sample, the file's rows for each of these
 
     @property
-    def labels(self) -> list[str]:
-        """The header as it is in the file, where a name may be blank or repeated."""
+    def header(self) -> list[str]:
+        """As it is in the file, where a name may be blank or repeated."""
         return list(self._body.labels.values())
+
+    @property
+    def turn(self) -> Turn | None:
+        return self._body.turn
+
+    @property
+    def key(self) -> str | None:
+        """The column of the samples' names, in a file that has a sample in each column."""
+        return self.header[0] if self.turn and self.turn.named else None
+
+    @property
+    def variables(self) -> pd.DataFrame:
+        """The frame without its `key`."""
+        return self.frame.iloc[:, 1:] if self.key else self.frame
 
     @cached_property
     def text(self) -> pd.DataFrame:
         """Each cell as it is in the file, with "" for an empty one."""
         columns = self._body.originals() if self._body.originals else self._body.columns
-        texts = np.column_stack([_original_text(cells) for cells in columns.values()])
+        texts = np.column_stack([original_text(cells) for cells in columns.values()])
         return pd.DataFrame(texts, columns=name_columns(self._body.labels)[0], dtype=object)
 
     def text_of(self, names: list[str]) -> pd.DataFrame:
@@ -51,9 +74,18 @@ class Table:
         cells = dict(
             zip(name_columns(self._body.labels)[0], self._body.columns.values(), strict=True)
         )
-        if self._body.originals and any(cells[name].dtype != object for name in names):
+        if self._body.originals and any(cells[name].dtype.kind != "O" for name in names):
             return self.text[names]
-        return pd.DataFrame({name: _original_text(cells[name]) for name in names}, dtype=object)
+        return pd.DataFrame({name: original_text(cells[name]) for name in names}, dtype=object)
+
+    def noting(self, notes: Iterable[str]) -> "Table":
+        return replace(self, notes=(*self.notes, *notes))
+
+    def worded(self, message: str) -> str:
+        """A message on the frame's rows and columns, made true of a file that was turned."""
+        if not self.turn or message in self.notes:
+            return message
+        return reworded(message, "sample" if self.key else "column", "variable")
 
 
 def read_table(
@@ -62,6 +94,7 @@ def read_table(
     sheet: str | None = None,
     decimal: str | None = None,
     dates: str | None = None,
+    transpose: bool = False,
 ) -> pd.DataFrame:
     """Read a CSV, TSV, workbook or Parquet file into the frame that the commands see.
 
@@ -75,6 +108,9 @@ def read_table(
         The decimal mark, for columns in which every number is like 1,234.
     dates : {"dmy", "mdy"}, optional
         The order of day and month, for columns in which every date is like 01/02/2024.
+    transpose : bool, default=False
+        Whether the file has a sample in each column, and the variables' names down the first.
+        The frame still has a row for each sample. Their names, if any, are its index.
 
     Returns
     -------
@@ -82,10 +118,10 @@ def read_table(
         Columns of numbers, dates and text. Whatever was skipped or repaired on the way is
         reported as a `DataWarning`; a file that cannot be read raises `InputError`.
     """
-    table = load_table(path, sheet=sheet, decimal=decimal, dates=dates)
+    table = load_table(path, sheet=sheet, decimal=decimal, dates=dates, transpose=transpose)
     for note in table.notes:
         warnings.warn(note, DataWarning, stacklevel=2)
-    return table.frame
+    return table.frame.set_index(table.key) if table.key else table.frame
 
 
 def load_table(
@@ -94,15 +130,16 @@ def load_table(
     sheet: str | None = None,
     decimal: str | None = None,
     dates: str | None = None,
+    transpose: bool = False,
     known: Mapping[str, Spelling] | None = None,
     wanted: Callable[[str], bool] | None = None,
 ) -> Table:
     """Read a table file. `known` holds the spellings from a fit; columns not `wanted` stay text."""
-    reader = Reader(Hints(decimal, dates), known or {}, wanted)
-    try:
-        return reader.table(_read_body(Path(path).expanduser(), sheet, decimal, reader.keeps_text))
-    except InputError as error:
-        raise InputError(f"{os.fspath(path)}: {error}") from None
+    reader, file = Reader(Hints(decimal, dates), known or {}, wanted), Path(path).expanduser()
+    with blaming(path):
+        if transpose:
+            return reader.table(turned_body(read_grid(file, sheet, decimal)))
+        return reader.table(_read_body(file, sheet, decimal, reader.keeps_text))
 
 
 @dataclass(frozen=True)
@@ -115,12 +152,13 @@ class Reader:
     copied: Collection[str] | None = None
 
     @cached_property
-    def _folded(self) -> dict[str, Spelling]:
-        return {fold(name): spelling for name, spelling in self.known.items()}
+    def _headers(self) -> Headers:
+        return Headers(self.known)
 
     def known_as(self, name: str) -> Spelling | None:
         """An exact name wins, for tables that have both "t" and "T"."""
-        return self.known.get(name) or self._folded.get(fold(name))
+        found = self._headers.matches(name)
+        return self.known[found[0]] if found else None
 
     def wants(self, name: str) -> bool:
         return self.wanted is None or self.wanted(name)
@@ -134,44 +172,73 @@ class Reader:
         return (spelling := self.known_as(name)) is not None and spelling.kind != "number"
 
     def table(self, body: Body) -> Table:
-        decimal = body.decimal or self.flags.decimal
-        return _interpret(
-            body, replace(self.flags, decimal=decimal, separator=body.separator), self
+        hints = replace(
+            self.flags, decimal=body.decimal or self.flags.decimal, separator=body.separator
         )
+
+        def as_it_lies(message: str) -> str:
+            return reworded(message, "column", "row") if body.turn else message
+
+        try:
+            frame, spellings, notes = _interpret(body, hints, self)
+        except InputError as error:
+            raise InputError(as_it_lies(str(error))) from None
+        return Table(frame, body.rows, spellings, (*body.notes, *map(as_it_lies, notes)), body)
 
 
 def numbered(table: Table) -> Table:
-    """With the file's row numbers for the frame's labels, which messages quote."""
+    """With the file's row numbers, or its samples' names, for the labels that messages quote."""
     table.frame.index = table.rows
     return table
+
+
+def read_grid(
+    path: Path, sheet: str | None, decimal: str | None, besides: str | None = None
+) -> Grid:
+    """Every cell of a file, before its header is sought. `besides` is as for `workbook_grid`."""
+    data = _content(path, sheet)
+    if data.startswith(WORKBOOK_STARTS):
+        return workbook_grid(data, sheet, besides)
+    return parquet_grid(data) if _is_parquet(data) else delimited_grid(data, decimal)
 
 
 def _read_body(
     path: Path, sheet: str | None, decimal: str | None, keeps_text: Callable[[str], bool]
 ) -> Body:
-    data = read_bytes(path)
+    data = _content(path, sheet)
     if data.startswith(WORKBOOK_STARTS):
-        return read_workbook(data, sheet)
-    if sheet is not None:
+        return body_from_records(workbook_grid(data, sheet).records)
+    return read_parquet(data) if _is_parquet(data) else read_delimited(data, decimal, keeps_text)
+
+
+def _content(path: Path, sheet: str | None) -> bytes:
+    data = read_bytes(path)
+    if sheet is not None and not data.startswith(WORKBOOK_STARTS):
         raise InputError("This is not a workbook, so it has no sheets. Leave out --sheet.")
-    if data.startswith(PARQUET_START) and b"\x00" in data:
-        return read_parquet(data)
-    return read_delimited(data, decimal, keeps_text)
+    return data
 
 
-def _interpret(body: Body, hints: Hints, reader: Reader) -> Table:
+def _is_parquet(data: bytes) -> bool:
+    return data.startswith(PARQUET_START) and b"\x00" in data
+
+
+def _interpret(
+    body: Body, hints: Hints, reader: Reader
+) -> tuple[pd.DataFrame, dict[str, Spelling], list[str]]:
     names, renamings = name_columns(body.labels)
     cells = dict(zip(names, body.columns.values(), strict=True))
-    wanted, known_as = reader.wants, reader.known_as
-    names = [name for name in names if wanted(name) or reader.copies(name)]
+    key, known_as = names[0] if body.turn and body.turn.named else None, reader.known_as
+    wanted = {name for name in names if name != key and reader.wants(name)}
+    names = [name for name in names if name in wanted or reader.copies(name)]
     readings: dict[str, Reading] = {}
 
     def read(name: str, hints: Hints, known: Spelling | None) -> Reading:
-        if not wanted(name):
-            texts = _original_text(cells[name])
+        if name not in wanted:
+            texts = original_text(cells[name])
             values = pd.array(np.where(texts == "", np.nan, texts), dtype="str")
             return Reading(values, Spelling("text"), [])
-        return read_cells(name, cells[name], body.rows, replace(hints, known=known))
+        hints = replace(hints, known=known) if known else hints
+        return read_cells(name, cells[name], body.rows, hints)
 
     for name in names:
         known = known_as(name)
@@ -187,10 +254,10 @@ def _interpret(body: Body, hints: Hints, reader: Reader) -> Table:
         readings = {name: readings.get(name) or read(name, hints, known_as(name)) for name in names}
 
     frame = pd.DataFrame({name: whole_as_integers(r.values) for name, r in readings.items()})
-    notes = body.notes + [note for name, note in renamings.items() if wanted(name)]
+    notes = [note for name, note in renamings.items() if name in wanted]
     notes += [note for reading in readings.values() for note in reading.remarks]
     marked = {name: _with_mark(r.spelling, hints.decimal) for name, r in readings.items()}
-    return Table(frame, body.rows, marked, tuple(notes), body)
+    return frame, marked, abridged(notes)
 
 
 def _agreed(choices: set[str | None]) -> str | None:
@@ -202,8 +269,3 @@ def _with_mark(spelling: Spelling, decimal: str | None) -> Spelling:
     """Record the table's decimal mark for numbers that showed none, since later ones may."""
     unmarked = spelling.kind == "number" and spelling.decimal is None
     return replace(spelling, decimal=decimal) if unmarked else spelling
-
-
-def _original_text(cells: np.ndarray | pd.Series) -> np.ndarray:
-    pairs = zip(cells.tolist(), np.asarray(pd.isna(cells)).tolist(), strict=True)
-    return np.array(["" if gap else cell_text(cell) for cell, gap in pairs], dtype=object)

@@ -1,0 +1,116 @@
+"""A file with a sample in each column, turned so that each is a row, and turned back."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from shrinkage._cells.headers import listed, stem
+from shrinkage._cells.text import cell_text, fold, tidy
+from shrinkage._io.table_body import Body, Grid, Turn, body_below, whole_body
+from shrinkage._io.table_header import cell_kind, find_first_row, name_columns
+
+# Headings of a column that lists what was measured.
+_VARIABLE_WORDS = frozenset(
+    {"gene", "geneid", "symbol", "probe", "probeset", "transcript", "ensembl", "entrez", "otu"}
+    | {"protein", "peptide", "metabolite", "taxon", "feature", "variable", "analyte", "channel"}
+    | {"wavelength", "wavenumber", "wl", "lambda", "nm", "cm", "raman", "shift", "ppm", "mz"}
+)
+_SAMPLE_WORDS = frozenset({"sample", "specimen", "patient", "subject"})
+_NAME_WORDS = frozenset({"id", "name", "ref", "no", "number"})
+# Columns of numbers that describe the variables, and are not samples.
+_ANNOTATIONS = frozenset({"chr", "start", "end", "strand", "length", "total", "sum", "mean"})
+_ROWS_COMPARED, _COLUMNS_COMPARED = 100, 15
+
+
+def turned_body(grid: Grid) -> Body:
+    """The first column names the variables. The first row may name the samples."""
+    header = find_first_row(grid.records)
+    first, below = grid.records[header.data_start - 1], grid.records[header.data_start :]
+    lying = whole_body(header, body_below(header, below, last=True))
+    top = ["", *first.cells] if len(header.labels) > len(first.cells) else first.cells
+    cells = np.empty((1 + len(lying.rows), len(lying.labels)), dtype=object)
+    cells[0] = [top[j] for j in lying.labels]
+    cells[1:] = np.column_stack(list(lying.columns.values()))
+    lines, headings = np.append(first.row, lying.rows), list(lying.labels.values())
+
+    described = _annotations(cells, headings)
+    naming = int(1 in described and not headings[0] and _counts_rows(cells[1:, 0]))
+    samples = np.setdiff1d(np.arange(1, len(headings)), described)
+    labels = [tidy(cell_text(cell)) for cell in cells[:, naming]]
+    named = _names_samples(labels, [headings[j] for j in samples])
+    positions = np.array(list(lying.labels))[samples]
+    if named:
+        labels[0] = labels[0] if _words(labels[0]) & _SAMPLE_WORDS else "sample"
+        own = {position: lying.labels[position] for position in positions}
+        rows = np.array(name_columns(own)[0], dtype=object)
+    else:
+        rows = positions + 1
+    notes = lying.notes
+    if others := [headings[j] for j in described if j != naming]:
+        notes = [*notes, f"Not taken for samples, as they describe the rows: {listed(others)}."]
+    return replace(
+        lying,
+        labels={line - 1: name or f"row {line}" for line, name in zip(lines, labels, strict=True)},
+        columns=dict(zip(lines - 1, cells[:, samples], strict=True)),
+        rows=rows,
+        notes=notes,
+        separator=grid.separator,
+        decimal=grid.decimal,
+        turn=Turn(cells, lines, samples, named),
+    )
+
+
+def lists_variables(heading: str) -> bool:
+    """Whether a heading is like "Gene ID" or "Wavelength (nm)"."""
+    words = _words(heading)
+    return bool(words & _VARIABLE_WORDS) and words <= _VARIABLE_WORDS | _NAME_WORDS
+
+
+def is_identifier(heading: str) -> bool:
+    """Whether a heading is like "Sample" or "ID"."""
+    words = _words(heading)
+    return bool(words) and words <= _SAMPLE_WORDS | _NAME_WORDS
+
+
+def _words(heading: str) -> set[str]:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|[(\[].*", " ", heading.replace("/", ""))
+    return {word.removesuffix("s") for word in re.findall(r"[^\W\d_]+", fold(spaced))}
+
+
+def _names_samples(labels: list[str], first_row: list[str]) -> bool:
+    """Otherwise the first row is a variable like the others."""
+    corner = labels[0]
+    if not corner or (len(set(first_row)) == len(first_row) and _are_names(first_row)):
+        return True
+    one_of_a_series = stem(corner) == stem(labels[1])  # As in gene_1, gene_2.
+    return (lists_variables(corner) or is_identifier(corner)) and not one_of_a_series
+
+
+def _are_names(texts: list[str]) -> bool:
+    return 2 * sum(cell_kind(text) == "word" for text in texts) > len(texts)
+
+
+def _annotations(cells: np.ndarray, headings: list[str]) -> list[int]:
+    """The columns near either edge that hold words in rows of numbers, or are named as notes."""
+    others = range(1, len(headings))
+    edges = sorted({*others[:_COLUMNS_COMPARED], *others[-_COLUMNS_COMPARED:]})
+    compared = cells[1 :: len(cells) // _ROWS_COMPARED + 1, edges]
+    kinds = np.array([list(map(cell_kind, row)) for row in compared]).reshape(compared.shape)
+    numeric = kinds[3 * (kinds == "number").sum(axis=1) >= len(edges)]
+    words, numbers = (numeric == "word").sum(axis=0), (numeric == "number").sum(axis=0)
+    found = [
+        j
+        for j, wordy in zip(edges, words > np.maximum(numbers, 1), strict=True)
+        if wordy or fold(headings[j]) in _ANNOTATIONS or _is_lone_heading(headings[j])
+    ]
+    return found if len(found) < len(others) else []
+
+
+def _is_lone_heading(heading: str) -> bool:
+    """A sample may be called "protein 3"."""
+    return lists_variables(heading) and stem(heading) == heading.casefold() and len(heading) > 2
+
+
+def _counts_rows(cells: np.ndarray) -> bool:
+    return all(cell_text(cell).strip().isdigit() for cell in cells)
