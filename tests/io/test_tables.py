@@ -13,7 +13,7 @@ from pandas.testing import assert_frame_equal
 
 from shrinkage._cells.columns import Spelling
 from shrinkage._errors import DataWarning, InputError
-from shrinkage._io import table_bytes, table_delimited
+from shrinkage._io import limits, table_delimited
 from shrinkage._io.tables import load_table, read_table
 
 HEADER = "city,day,price,units\n"
@@ -234,7 +234,7 @@ def test_missing_file_and_folder(tmp_path):
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_size_limit(load, monkeypatch, pack):
-    monkeypatch.setattr(table_bytes, "MAX_BYTES", 1000)
+    monkeypatch.setattr(limits, "MAX_BYTES", 1000)
     with pytest.raises(InputError, match="over the limit"):
         load(pack((HEADER + ROWS * 40).encode()))
 

@@ -19,7 +19,7 @@ from shrinkage._cells.spelling import Hints
 from shrinkage._core import devices
 from shrinkage._core.large_kernel import Plan
 from shrinkage._core.recipe_kernels import EFFORTS, STEPPED, Effort
-from shrinkage._io import table_bytes, table_parts, table_sample
+from shrinkage._io import limits, table_parts, table_sample
 from shrinkage._io.table_parts import open_parts
 from shrinkage._io.tables import Reader, load_table
 
@@ -31,7 +31,7 @@ def in_parts(monkeypatch):
     """From its call on, a small file is over the limit and is read as a large one would be."""
 
     def begin(part_bytes=2**14):
-        monkeypatch.setattr(table_bytes, "MAX_BYTES", 100)
+        monkeypatch.setattr(limits, "MAX_BYTES", 100)
         monkeypatch.setattr(table_parts, "PART_BYTES", part_bytes)
         monkeypatch.setattr(table_sample, "MOST_ROWS", 300)
 

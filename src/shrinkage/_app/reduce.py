@@ -38,6 +38,7 @@ from shrinkage._progress import announcer
 
 _FILES = ("codes.csv", "model.npz", "report.html")
 _ALIKE_DEVIATIONS = 10
+_FEWEST_CHANNELS, _SMOOTH = 20, 0.9
 
 
 @dataclass(frozen=True)
@@ -192,10 +193,17 @@ def _reduce_table(
 
 
 def _share_a_unit(inputs: pd.DataFrame, weights: np.ndarray) -> bool:
-    """Channels of one instrument, such as wavelengths or pixels, are numbered and vary alike."""
+    """Channels of one instrument, such as wavelengths or pixels, are numbered and vary alike.
+
+    The peaks of a spectrum may vary far more than the rest, but each channel follows the last.
+    """
     if len(set(map(stem, inputs.columns))) > 1:
         return False
     X, totals = inputs.to_numpy(), weights @ inputs.notna().to_numpy()
-    squares = np.nan_to_num(X - weights @ np.nan_to_num(X) / totals, copy=False) ** 2
-    deviations = np.sqrt(weights @ squares / totals)
-    return bool(deviations.max() <= _ALIKE_DEVIATIONS * np.median(deviations))
+    offsets = np.nan_to_num(X - weights @ np.nan_to_num(X) / totals, copy=False)
+    deviations = np.sqrt(weights @ offsets**2 / totals)
+    if deviations.max() <= _ALIKE_DEVIATIONS * np.median(deviations):
+        return True
+    covariances = weights @ (offsets[:, 1:] * offsets[:, :-1]) / totals[1:]
+    following = covariances > _SMOOTH * deviations[1:] * deviations[:-1]
+    return len(following) >= _FEWEST_CHANNELS and bool(following.mean() > 0.5)

@@ -93,7 +93,7 @@ class Source:
         A job that `can` take parts but that `streams` poorly gets them only if it must.
         """
         from shrinkage._app.scheduler import connected
-        from shrinkage._io import table_bytes
+        from shrinkage._io import limits
         from shrinkage._io.table_parts import open_parts, whole_size
 
         path, remote = self.path.expanduser(), self.scheduler is not None
@@ -108,7 +108,7 @@ class Source:
             size = whole_size(path) if self.sheet is None else None
             if remote and size is None:
                 raise InputError("--scheduler takes CSV and Parquet files. Save it as either.")
-        must = remote or (size or 0) > table_bytes.MAX_BYTES
+        must = remote or (size or 0) > limits.MAX_BYTES
         if not (can and (must or (streams and (size or 0) > STREAMED_BYTES))):
             yield None
             return

@@ -9,6 +9,7 @@ import pandas as pd
 from shrinkage._cells.dates import DATE_TYPE
 from shrinkage._cells.distinct import Distinct
 from shrinkage._cells.inference import Reading, as_bare_numbers, as_text, infer
+from shrinkage._cells.long_text import read_long_text
 from shrinkage._cells.spelling import Hints, Spelling
 from shrinkage._cells.text import fold
 from shrinkage._errors import InputError
@@ -83,6 +84,8 @@ def _read(cells: pd.Series | np.ndarray, rows: np.ndarray | pd.Index, hints: Hin
     may_be_bare = isinstance(cells, np.ndarray) and kind == "O" and known in (None, "number")
     if may_be_bare and (bare := as_bare_numbers(cells, hints.decimal)):
         return bare
+    if isinstance(cells.dtype, pd.StringDtype) and (long := read_long_text(cells, rows, hints)):
+        return long
     return infer(Distinct.of(cells, rows), hints)
 
 

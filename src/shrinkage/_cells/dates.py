@@ -20,7 +20,7 @@ _MONTHS = {
     for number, name in enumerate(_MONTH_NAMES.split(), start=1)
     for length in (3, 4, None)
 }
-_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?(?:Z|[-+]\d\d:\d\d)?)?")
+ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?(?:Z|[-+]\d\d:\d\d)?)?")
 _TIME = (
     r"(?:(?:t|,? )(?P<hour>\d\d?):(?P<minute>\d\d)(?P<second>:\d\d(?:\.\d{1,6})?)?\d{0,3}"
     r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?(?P<offset>[-+]\d\d(?::?\d\d)?)?)?"
@@ -81,7 +81,7 @@ def split_moment(text: str) -> Moment | None:
 
 def parse_dates(texts: Sequence[str], hints: Hints) -> Parsed:
     """Distinct tidy texts as dates, in UTC if they have a zone, with NaT for the rest."""
-    iso = [text if _ISO.fullmatch(text) else None for text in texts]
+    iso = [text if ISO.fullmatch(text) else None for text in texts]
     moments = {
         i: moment for i, text in enumerate(texts) if not iso[i] and (moment := split_moment(text))
     }

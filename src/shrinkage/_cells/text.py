@@ -15,7 +15,7 @@ GAPS = frozenset(
 )
 # Among numbers or dates these cannot be categories, so they are gaps too.
 _PLACEHOLDERS = frozenset(
-    {"none", "nil", "missing", "unknown", "na", "n.a.", "n.a", "nd", "n.d.", "-", "--", "?", "."}
+    {"none", "nil", "missing", "unknown", "na", "n.a.", "n.a", "nd", "n.d.", "n.d", "-", "--", "?", "."}
     | {gap.casefold() for gap in GAPS}
 )
 _INVISIBLE = re.compile("[\x00\u00ad\u200b\u200e\u200f\u2060\ufeff]")
@@ -38,8 +38,12 @@ def plain(text: str) -> str:
 
 
 def fold(text: str) -> str:
-    """The key under which headers and categories match: case, spaces and Unicode form aside."""
-    return tidy(plain(text)).casefold()
+    """The key under which headers and categories match.
+
+    Case, spaces, Unicode form and a full stop after the last word make no difference.
+    """
+    key = tidy(plain(text)).casefold()
+    return key[:-1] if key.endswith(".") and key[-2:-1].isalpha() else key
 
 
 def is_placeholder(text: str) -> bool:

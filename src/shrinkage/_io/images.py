@@ -13,6 +13,7 @@ from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from shrinkage._core.arrays import Host
 from shrinkage._errors import InputError
+from shrinkage._io.limits import check_pixels, too_many_pixels
 
 _FORMATS = {
     **dict.fromkeys([".jpg", ".jpeg"], "JPEG"),
@@ -40,8 +41,13 @@ def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
             raise OSError("it is not an ordinary file")
         # Given a name, Pillow maps a TIFF into memory, and scrambles it if it must be turned.
         with path.open("rb") as file, Image.open(file, formats=_KINDS) as image:
+            check_pixels(*image.size)
             yield image
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except Image.DecompressionBombError:
+        raise InputError(f"{path}: {too_many_pixels()}") from None
+    except (OSError, SyntaxError, ValueError) as error:
         cause = "its format is unknown" if isinstance(error, UnidentifiedImageError) else error
         raise InputError(
             f"{path} cannot be read as an image ({cause}). Replace it, or move it elsewhere."

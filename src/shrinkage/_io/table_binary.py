@@ -13,8 +13,8 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, Shee
 
 from shrinkage._cells.text import fold, tidy
 from shrinkage._errors import InputError
+from shrinkage._io.limits import check_cells, check_size, check_width
 from shrinkage._io.table_body import Body, Grid
-from shrinkage._io.table_bytes import check_size
 from shrinkage._io.table_header import Record, is_blank
 
 _ZIP = b"PK\x03\x04"
@@ -33,7 +33,9 @@ def workbook_grid(data: bytes, sheet: str | None, besides: str | None = None) ->
                 check_size(sum(member.file_size for member in archive.infolist()))
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         name = _only_table(book, besides) if sheet is None else _named_sheet(book, sheet)
-        grid = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+        cells = book.get_sheet_by_name(name)
+        check_cells(*(last + 1 for last in cells.end or (0, 0)))
+        grid = cells.to_python(skip_empty_area=False)
     except (CalamineError, zipfile.BadZipFile):
         raise InputError(
             "This is not a workbook that can be opened: it may be cut short, protected by a "
@@ -62,8 +64,11 @@ def parquet_file(source: Path | bytes) -> Iterator[Any]:
 
 def read_parquet(data: bytes) -> Body:
     with parquet_file(data) as file:
+        check_width(file.metadata.num_columns)
         groups = map(file.metadata.row_group, range(file.num_row_groups))
-        check_size(sum(group.total_byte_size for group in groups))
+        # Runs of equal values take next to no room until they are read.
+        cells = file.metadata.num_rows * file.metadata.num_columns
+        check_size(max(sum(group.total_byte_size for group in groups), 4 * cells))
         return parquet_body(file.read().to_pandas(), 1)
 
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import IO, cast
 
 from shrinkage._errors import InputError
+from shrinkage._io.limits import check_size
 
-MAX_BYTES = 2 * 2**30
 GZIP_START = b"\x1f\x8b"
 _CHUNK = 2**24
 
@@ -59,19 +59,13 @@ def parquet_parts(folder: Path) -> list[Path]:
 
 
 def read_bytes(path: Path) -> bytes:
+    """Of a pipe or a gzip file, the size shows only as it is read."""
     content = io.BytesIO()
     with opened(path) as stream:
-        check_size(path.stat().st_size)
+        check_size(size := path.stat().st_size)
+        if size and not isinstance(stream, gzip.GzipFile):
+            return stream.read(size)
         while chunk := stream.read(_CHUNK):
             content.write(chunk)
             check_size(content.tell())
     return content.getvalue()
-
-
-def check_size(n_bytes: int) -> None:
-    if n_bytes > MAX_BYTES:
-        raise InputError(
-            f"The table is over the limit of {MAX_BYTES / 2**30:g} GiB, uncompressed, for reading "
-            "it whole. Split it. Larger CSV and Parquet files are taken by predict, reduce, and "
-            "fit with --model ridge or --scheduler."
-        )

@@ -6,24 +6,32 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any
 
 import psutil
-from charset_normalizer import from_bytes
 
 from shrinkage._cells.numbers import shown_decimal_mark
 from shrinkage._errors import InputError
+from shrinkage._io.limits import check_width
 from shrinkage._io.table_body import Body, Grid, body_below, total_label_position, whole_body
-from shrinkage._io.table_header import HEAD_ROWS, Header, Record, cell_kind, find_header
-from shrinkage._io.table_regular import read_regular
+from shrinkage._io.table_encoding import as_lines, as_utf8
+from shrinkage._io.table_header import (
+    HEAD_ROWS,
+    Record,
+    cell_kind,
+    find_header,
+    wordy_columns,
+)
+from shrinkage._io.table_regular import Dialect, read_regular
 
 # In a tie the earlier one wins: commas also occur inside numbers and sentences.
 _SEPARATORS = "\t;|,"
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*(?=\n)', re.IGNORECASE)
-_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a]")
+_LINE_END = re.compile(rb"\r\n?|\n")
 _LINE = re.compile(r"[^\n]*\n")
 _CELLS_SAMPLED = 5_000
 _BYTES_PER_CELL = 100
+_HEAD_BYTES = 2**22
+_WIDE = 1000
 
 
 @dataclass(frozen=True)
@@ -33,8 +41,8 @@ class _Text:
     padded: bool = False  # a space follows each separator
     first_row: int = 1
 
-    def records(self, start: int = 0, *, strict: bool = True) -> Iterator[Record]:
-        lines = (match[0] for match in _LINE.finditer(self.content, start))
+    def records(self, *, strict: bool = True) -> Iterator[Record]:
+        lines = (match[0] for match in _LINE.finditer(self.content))
         reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=self.padded)
         row = self.first_row
         try:
@@ -57,75 +65,83 @@ class _Text:
 
 @dataclass(frozen=True)
 class Layout:
-    """What the start of a file shows of all its lines. The data begin on line `first_row`."""
+    """What the start of a file shows of all its lines. The data begin on line `first_row`.
 
-    separator: str
-    padded: bool
-    header: Header
-    header_line: str
+    Unless it is `tall`, it is best read record by record.
+    """
+
+    dialect: Dialect
     first_row: int
-    decimal: str | None
-    large: bool
+    tall: bool
 
     @classmethod
-    def of(cls, content: str, decimal: str | None) -> "Layout":
+    def of(cls, utf8: bytes, decimal: str | None) -> "Layout":
+        content = as_lines(utf8[: _after_lines(utf8, 2 * HEAD_ROWS, _HEAD_BYTES)])
         text = _with_separator(content)
         head = list(islice(text.records(), HEAD_ROWS))
         header = find_header(head)
+        check_width(width := len(header.labels))
         data = head[header.data_start :]
-        return cls(
+        dialect = Dialect(
             text.separator,
             text.padded,
             header,
             next(islice(_LINE.finditer(content), header.row - 1, None))[0],
-            data[0].row if data else content.count("\n") + 1,
             decimal or _decimal_mark(data),
-            len(head) == HEAD_ROWS or len(head) * len(header.labels) > _CELLS_SAMPLED,
+            wordy_columns(data),
         )
+        # pandas has a cost for each column, which only many rows repay.
+        tall = len(head) == HEAD_ROWS and (width < _WIDE or len(utf8) > _WIDE * width * 4)
+        return cls(dialect, data[0].row if data else content.count("\n") + 1, tall)
 
     def read(
-        self, content: str, row: int, keeps_text: Callable[[str], bool], last: bool = True
+        self, utf8: bytes, row: int, keeps_text: Callable[[str], bool], last: bool = True
     ) -> Body | None:
         """Whole records from line `row` on. None if there is no data among them."""
-        if row < self.first_row:
-            content, row = content.split("\n", self.first_row - row)[-1], self.first_row
-        text, body = _Text(content, self.separator, self.padded, row), None
-        ending = text.records(content.rfind("\n", 0, -1) + 1, strict=False) if last else ()
-        if self.large and all(total_label_position(record) is None for record in ending):
-            lines = content.encode(), self.separator, self.padded, self.header, self.header_line
-            body = read_regular(*lines, row, self.decimal, keeps_text)
+        dialect, body = self.dialect, None
+        start, row = _after_lines(utf8, self.first_row - row), max(row, self.first_row)
+        tail = utf8[max(start, len(utf8) - _HEAD_BYTES) :]
+        stop = len(utf8) - len(tail) + len(tail.rstrip(b"\r\n\x1a"))
 
-        def originals() -> dict[int, Any]:
-            by_record = _read_by_record(text, self.header, last)
-            return by_record.columns if by_record else {}
+        def text_from(offset: int) -> _Text:
+            return _Text(as_lines(utf8[offset:stop]), dialect.separator, dialect.padded, row)
 
+        def by_record() -> Body | None:
+            return body_below(dialect.header, _all_records(text_from(start)), last)
+
+        ending = text_from(max(start, utf8.rfind(b"\n", 0, stop))).records(strict=False)
+        if self.tall and not (last and any(total_label_position(r) is not None for r in ending)):
+            body = read_regular(utf8, slice(start, stop), dialect, row, keeps_text)
         if body is None:
-            body = _read_by_record(text, self.header, last)
+            body = by_record()
         else:
-            body = replace(body, originals=originals)
-        return body and replace(body, separator=self.separator, decimal=self.decimal)
+            body = replace(body, originals=lambda: read.columns if (read := by_record()) else {})
+        return body and replace(body, separator=dialect.separator, decimal=dialect.decimal)
 
 
 def read_delimited(data: bytes, decimal: str | None, keeps_text: Callable[[str], bool]) -> Body:
     """Read delimited text. `keeps_text` tells by its label if a column must not be parsed yet."""
-    content = decode(data)
-    layout = Layout.of(content, decimal)
-    return whole_body(layout.header, layout.read(content, 1, keeps_text))
+    layout = Layout.of(utf8 := as_utf8(data), decimal)
+    return whole_body(layout.dialect.header, layout.read(utf8, 1, keeps_text))
 
 
 def delimited_grid(data: bytes, decimal: str | None) -> Grid:
-    text = _with_separator(decode(data))
+    text = _with_separator(as_lines(as_utf8(data)))
     records = _all_records(text)
     return Grid(records, text.separator, decimal or _decimal_mark(records[1:] or records))
+
+
+def _after_lines(utf8: bytes, count: int, offset: int = 0) -> int:
+    for _ in range(count):
+        if (end := _LINE_END.search(utf8, offset)) is None:
+            return len(utf8)
+        offset = end.end()
+    return offset
 
 
 def _decimal_mark(records: list[Record]) -> str | None:
     cells = (cell for record in records for cell in record.texts)
     return shown_decimal_mark(islice(cells, _CELLS_SAMPLED))
-
-
-def _read_by_record(text: _Text, header: Header, last: bool) -> Body | None:
-    return body_below(header, _all_records(text), last)
 
 
 def _all_records(text: _Text) -> list[Record]:
@@ -136,27 +152,6 @@ def _all_records(text: _Text) -> list[Record]:
             "Split the table, or save it as Parquet."
         )
     return list(text.records())
-
-
-def decode(data: bytes, start: bool = True) -> str:
-    """The text, with every line ended by a line feed. The `start` of a file shows its format."""
-    # Tables are not prose, so the scores are ignored: Unicode wins wherever it decodes.
-    matches = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=100)
-    match = min(matches, key=lambda match: match.encoding == "cp1252", default=None)
-    content = "" if match is None else str(match)
-    head = content[:4096] * start
-    if match is None or len(_CONTROL.findall(head)) > 2 + len(head) / 20:
-        raise InputError(
-            "This is not a table in a format or encoding that can be read. "
-            "Save it as CSV in UTF-8, as xlsx or as Parquet."
-        )
-    if re.match(r'\s*(<[?!]|<(html|table)|\[\s*[\[{]|\{\s*"|%PDF)', head, re.IGNORECASE):
-        raise InputError("This is HTML, XML, JSON or PDF, not a table. Save it as CSV or xlsx.")
-    if not re.search(r"[^\s,;|]", content):
-        return "\n"
-    if "\r" in content:
-        content = content.replace("\r\n", "\n").replace("\r", "\n")
-    return content.rstrip("\n\x1a") + "\n"
 
 
 def _with_separator(content: str) -> _Text:

@@ -30,7 +30,7 @@ class Record(NamedTuple):
 
     @property
     def filled(self) -> int:
-        return sum(not is_blank(cell) for cell in self.cells)
+        return len(self.cells) - sum(map(is_blank, self.cells))
 
     @property
     def kinds(self) -> list[str]:
@@ -150,6 +150,12 @@ def _value_columns(records: Sequence[Record]) -> dict[int, str]:
     return {j: kind for j, kind in kinds.items() if kind != "word"}
 
 
+def wordy_columns(records: Sequence[Record]) -> set[int]:
+    """The columns in which the first records have words or dates, and no number."""
+    columns = zip(*(record.kinds for record in records), strict=False)
+    return {j for j, kinds in enumerate(columns) if "number" not in kinds and set(kinds) != {"gap"}}
+
+
 def _is_data(header: Record, below: Sequence[Record]) -> bool:
     if header.only_words:
         return False
@@ -159,11 +165,11 @@ def _is_data(header: Record, below: Sequence[Record]) -> bool:
         return False
     if "date" in columns.values():
         return True
-    values = np.array([[_number(r.cells[j]) for j in columns] for r in (header, *below)])
+    values = np.array([[number_in(r.cells[j]) for j in columns] for r in (header, *below)])
     return not _is_axis(values[0], values[1:])
 
 
-def _number(cell: object) -> float:
+def number_in(cell: object) -> float:
     amount = split_amount(tidy(cell_text(cell)))
     return amount.value(amount.marks[0]) if amount else np.nan
 

@@ -107,7 +107,7 @@ def _sheet_body(grid: Grid, keys: dict[str, list[str]], count: int, name: str) -
         return len(known.intersection(map(_loose, record.texts)))
 
     first, width = records[0], len(records[0].cells)
-    across = len(records) == 1 < count or (width > len(records) and 2 * names_in(first) > width)
+    across = (len(records) == 1 and width in (count, count + 1)) or (width > len(records) and 2 * names_in(first) > width)
     if across and all(len(record.cells) == width for record in records):
         columns = zip(*(record.cells for record in records), strict=True)
         records = [Record(j + 1, cells) for j, cells in enumerate(columns)]
@@ -223,7 +223,8 @@ def _in_order(
     count, remedy = len(table.frame), ""
     other_way = list(table.frame.columns)
     crosswise = {_loose(name) for name in other_way}
-    if len(body.rows) == len(other_way) - 1 != count or any(
+    numeric = sum(spelling.kind == "number" for spelling in table.spellings.values())
+    if (len(body.rows) != count and len(body.rows) in (numeric, numeric - 1)) or any(
         2 * len(crosswise.intersection(map(_loose, cells))) > len(cells) for cells in texts.values()
     ):
         lines, change = ("rows", "leave out") if table.turn else ("columns", "add")

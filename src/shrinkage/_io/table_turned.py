@@ -7,8 +7,10 @@ import numpy as np
 
 from shrinkage._cells.headers import listed, stem
 from shrinkage._cells.text import cell_text, fold, tidy
+from shrinkage._errors import InputError
+from shrinkage._io.limits import check_width
 from shrinkage._io.table_body import Body, Grid, Turn, body_below, whole_body
-from shrinkage._io.table_header import cell_kind, find_first_row, name_columns
+from shrinkage._io.table_header import cell_kind, find_first_row, name_columns, number_in
 
 # Headings of a column that lists what was measured.
 _VARIABLE_WORDS = frozenset(
@@ -25,6 +27,7 @@ _ROWS_COMPARED, _COLUMNS_COMPARED = 100, 15
 
 def turned_body(grid: Grid) -> Body:
     """The first column names the variables. The first row may name the samples."""
+    check_width(len(grid.records), "rows to turn into columns")
     header = find_first_row(grid.records)
     first, below = grid.records[header.data_start - 1], grid.records[header.data_start :]
     lying = whole_body(header, body_below(header, below, last=True))
@@ -34,11 +37,19 @@ def turned_body(grid: Grid) -> Body:
     cells[1:] = np.column_stack(list(lying.columns.values()))
     lines, headings = np.append(first.row, lying.rows), list(lying.labels.values())
 
-    described = _annotations(cells, headings)
-    naming = int(1 in described and not headings[0] and _counts_rows(cells[1:, 0]))
-    samples = np.setdiff1d(np.arange(1, len(headings)), described)
-    labels = [tidy(cell_text(cell)) for cell in cells[:, naming]]
-    named = _names_samples(labels, [headings[j] for j in samples])
+    described, notes = _annotations(cells, headings), lying.notes
+    naming = _naming_column(cells, headings, described)
+    first_sample = int(naming == 0 or not headings[0])
+    samples = np.setdiff1d(np.arange(first_sample, len(headings)), described)
+    first_row = [headings[j] for j in samples]
+    if naming is None:
+        labels, named = [""] * len(cells), _are_names(first_row)
+        notes = [*notes, "The first column holds values, not names, so it is a sample too."]
+    else:
+        labels = [tidy(cell_text(cell)) for cell in cells[:, naming]]
+        named = _names_samples(labels, first_row)
+    if not len(samples):
+        raise InputError("There is one column, and so no sample. Leave out --transpose.")
     positions = np.array(list(lying.labels))[samples]
     if named:
         labels[0] = labels[0] if _words(labels[0]) & _SAMPLE_WORDS else "sample"
@@ -46,7 +57,6 @@ def turned_body(grid: Grid) -> Body:
         rows = np.array(name_columns(own)[0], dtype=object)
     else:
         rows = positions + 1
-    notes = lying.notes
     if others := [headings[j] for j in described if j != naming]:
         notes = [*notes, f"Not taken for samples, as they describe the rows: {listed(others)}."]
     return replace(
@@ -109,8 +119,18 @@ def _annotations(cells: np.ndarray, headings: list[str]) -> list[int]:
 
 def _is_lone_heading(heading: str) -> bool:
     """A sample may be called "protein 3"."""
-    return lists_variables(heading) and stem(heading) == heading.casefold() and len(heading) > 2
+    return lists_variables(heading) and not re.search(r"(?<!-)\d$", heading) and len(heading) > 2
 
 
-def _counts_rows(cells: np.ndarray) -> bool:
-    return all(cell_text(cell).strip().isdigit() for cell in cells)
+def _naming_column(cells: np.ndarray, headings: list[str], described: list[int]) -> int | None:
+    """The first, unless it holds a sample's values or only counts the rows."""
+    heading, numbers = headings[0], np.array([number_in(cell) for cell in cells[1:, 0][:1000]])
+    if 2 * np.isnan(numbers).sum() > len(numbers) or _is_lone_heading(heading):
+        return 0
+    steps = np.diff(numbers[~np.isnan(numbers)])
+    if not heading:
+        return 1 if 1 in described and (steps == 1).all() else 0
+    in_order = (steps >= 0).all() or (steps <= 0).all()
+    if in_order or (is_identifier(heading) and stem(heading) == heading.casefold()):
+        return 0
+    return next((j for j in described if _is_lone_heading(headings[j])), None)

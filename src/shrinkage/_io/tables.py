@@ -31,6 +31,8 @@ from shrinkage._io.table_delimited import delimited_grid, read_delimited
 from shrinkage._io.table_header import name_columns
 from shrinkage._io.table_turned import turned_body
 
+_MOST_LOOSE_COLUMNS = 90
+
 
 @dataclass(frozen=True)
 class Table:
@@ -253,7 +255,9 @@ def _interpret(
         )
         readings = {name: readings.get(name) or read(name, hints, known_as(name)) for name in names}
 
-    frame = pd.DataFrame({name: whole_as_integers(r.values) for name, r in readings.items()})
+    columns = {name: whole_as_integers(reading.values) for name, reading in readings.items()}
+    # A copy joins the columns into blocks, without which a wide frame is slow to use.
+    frame = pd.DataFrame(columns, copy=len(columns) > _MOST_LOOSE_COLUMNS)
     notes = [note for name, note in renamings.items() if name in wanted]
     notes += [note for reading in readings.values() for note in reading.remarks]
     marked = {name: _with_mark(r.spelling, hints.decimal) for name, r in readings.items()}

@@ -11,6 +11,8 @@ import numpy as np
 
 from shrinkage._core.arrays import Host
 from shrinkage._errors import InputError
+from shrinkage._io.limits import check_pixels
+from shrinkage._io.table_bytes import blaming
 
 
 class _Encoding(NamedTuple):
@@ -205,6 +207,8 @@ def open_video(path: Path) -> Video:
     with _opened(path) as (container, stream):
         if stream.codec_context is None or (layout := stream.format) is None:
             raise InputError(f"{path} is cut short, or its codec is unknown. Export it again.")
+        with blaming(path):
+            check_pixels(stream.width, stream.height)
         bits = max(component.bits for component in layout.components)
         pixels = "rgb24"
         if layout.name.startswith("gray"):
