@@ -190,3 +190,16 @@ def test_pictures_as_rows(plant, album, tmp_path):
     pixels = read_pixels(album(tmp_path / "shots", frames))
     assert np.array_equal(pixels.matrix.reshape(3, *pixels.shape), frames)
     assert pixels.names == ["shot1.png", "shot2.png", "shot3.png"]
+
+
+@pytest.mark.parametrize("side", [13_000, 20_000])
+def test_too_large_a_picture_is_refused_from_its_header(tmp_path, side, recwarn):
+    (tmp_path / "huge.pgm").write_bytes(b"P5 %d %d 255 " % (side, side))
+    with pytest.raises(InputError, match=r"huge\.pgm: .*limit of 150,000,000 pixels"):
+        open_clip(tmp_path / "huge.pgm")
+
+
+def test_too_large_a_video_is_refused_from_its_header(tmp_path):
+    (tmp_path / "huge.y4m").write_bytes(b"YUV4MPEG2 W13000 H13000 F25:1 Cmono\nFRAME\n")
+    with pytest.raises(InputError, match=r"huge\.y4m: .*limit of 150,000,000 pixels"):
+        open_clip(tmp_path / "huge.y4m")

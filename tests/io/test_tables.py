@@ -13,7 +13,7 @@ from pandas.testing import assert_frame_equal
 
 from shrinkage._cells.columns import Spelling
 from shrinkage._errors import DataWarning, InputError
-from shrinkage._io import limits, table_delimited
+from shrinkage._io import limits, table_delimited, table_regular
 from shrinkage._io.tables import load_table, read_table
 
 HEADER = "city,day,price,units\n"
@@ -340,3 +340,30 @@ def test_read_table_warns_of_each_note(tmp_path):
     with pytest.warns(DataWarning, match=r"Column 'x'.*row 4 \('lots'\)"):
         frame = read_table(tmp_path / "t.csv")
     assert_array_equal(frame["x"], [1, 2, np.nan])
+
+
+def test_limits_on_columns_and_cells(load, tmp_path, monkeypatch):
+    book = openpyxl.Workbook()
+    book.active["A1"] = book.active["XFD1048576"] = "x"
+    book.save(tmp_path / "far.xlsx")
+    with pytest.raises(InputError, match="limit of 100,000,000 cells"):
+        load_table(tmp_path / "far.xlsx")
+    monkeypatch.setattr(limits, "MAX_COLUMNS", 3)
+    with pytest.raises(InputError, match="4 columns, over the limit"):
+        load(HEADER + ROWS)
+    with pytest.raises(InputError, match="4 rows to turn into columns, over the limit"):
+        load(HEADER + ROWS, transpose=True)
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+@pytest.mark.parametrize("late", ["", "007", "1.5", "oops", "inf", "TRUE", '"two\nlines"', "05:30"])
+def test_chunks_agree_whatever_turns_up_late(load, monkeypatch, late, line_end):
+    lines = ["n,word,x", *(f"{n},w{n % 3},{n}.5" for n in range(1, 90)), f"{late},{late},1"]
+    monkeypatch.setattr(table_regular, "CHUNK_BYTES", 300)
+    monkeypatch.setattr(table_regular, "_CHUNK_BYTES_PER_COLUMN", 1)
+    quick = load(line_end.join(lines))
+    assert (quick._body.originals is None) == ("\n" in late)
+    monkeypatch.setattr(table_delimited, "read_regular", lambda *arguments: None)
+    careful = load(line_end.join(lines))
+    assert_frame_equal(quick.frame, careful.frame)
+    assert (quick.notes, quick.spellings) == (careful.notes, careful.spellings)

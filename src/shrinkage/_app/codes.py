@@ -40,13 +40,17 @@ def codes_of(model: Any, X: Host) -> pd.DataFrame:
 
 @dataclass(frozen=True)
 class Reconstruction:
-    """The codes keep a `share` of the variance of `count` rows. A few are kept as samples."""
+    """The codes keep a `share` of the variance of `count` rows. A few are kept as samples.
+
+    `rows` are those that the `codes` stand for: all of them, or a large table's sample.
+    """
 
     codes: Host
     count: int
     share: float
     originals: Host
     rebuilt: Host
+    rows: Host
 
     @classmethod
     def of(cls, model: Any, X: Host, codes: Host) -> "Reconstruction":
@@ -55,7 +59,7 @@ class Reconstruction:
             evenly(len(X), _SAMPLES),
         )
         rebuilt = model.inverse_transform(codes[shown])
-        return cls(codes, len(X), kept_share(sums, model.scale), X[shown], rebuilt)
+        return cls(codes, len(X), kept_share(sums, model.scale), X[shown], rebuilt, X)
 
 
 def tally(model: Any, X: Host, codes: Host, origin: Host) -> Host:

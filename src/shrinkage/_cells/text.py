@@ -15,7 +15,22 @@ GAPS = frozenset(
 )
 # Among numbers or dates these cannot be categories, so they are gaps too.
 _PLACEHOLDERS = frozenset(
-    {"none", "nil", "missing", "unknown", "na", "n.a.", "n.a", "nd", "n.d.", "n.d", "-", "--", "?", "."}
+    {
+        "none",
+        "nil",
+        "missing",
+        "unknown",
+        "na",
+        "n.a.",
+        "n.a",
+        "nd",
+        "n.d.",
+        "n.d",
+        "-",
+        "--",
+        "?",
+        ".",
+    }
     | {gap.casefold() for gap in GAPS}
 )
 _INVISIBLE = re.compile("[\x00\u00ad\u200b\u200e\u200f\u2060\ufeff]")

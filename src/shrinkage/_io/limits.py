@@ -4,7 +4,7 @@ from shrinkage._errors import InputError
 
 MAX_BYTES = 2 * 2**30
 MAX_COLUMNS = 1_000_000
-MAX_WORKBOOK_CELLS = 50_000_000
+MAX_WORKBOOK_CELLS = 100_000_000
 MAX_PIXELS = 150_000_000
 
 
@@ -27,11 +27,14 @@ def check_width(count: int, noun: str = "columns") -> None:
 def check_cells(rows: int, columns: int) -> None:
     """A sheet is held as a full rectangle, from A1 to its last cell."""
     if rows * columns > MAX_WORKBOOK_CELLS:
-        raise InputError(
-            f"The sheet spans {rows:,} rows and {columns:,} columns, over the limit of "
-            f"{MAX_WORKBOOK_CELLS:,} cells. Delete any stray cell far from the table, or save it "
-            "as CSV."
-        )
+        raise too_many_cells()
+
+
+def too_many_cells() -> InputError:
+    return InputError(
+        f"A sheet spans more than the limit of {MAX_WORKBOOK_CELLS:,} cells. Delete any stray cell "
+        "far from the table, or save it as CSV."
+    )
 
 
 def check_pixels(width: int, height: int) -> None:

@@ -13,7 +13,7 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, Shee
 
 from shrinkage._cells.text import fold, tidy
 from shrinkage._errors import InputError
-from shrinkage._io.limits import check_cells, check_size, check_width
+from shrinkage._io.limits import check_cells, check_size, check_width, too_many_cells
 from shrinkage._io.table_body import Body, Grid
 from shrinkage._io.table_header import Record, is_blank
 
@@ -36,7 +36,9 @@ def workbook_grid(data: bytes, sheet: str | None, besides: str | None = None) ->
         cells = book.get_sheet_by_name(name)
         check_cells(*(last + 1 for last in cells.end or (0, 0)))
         grid = cells.to_python(skip_empty_area=False)
-    except (CalamineError, zipfile.BadZipFile):
+    except (CalamineError, zipfile.BadZipFile) as error:
+        if "Cell limit" in str(error):
+            raise too_many_cells() from None
         raise InputError(
             "This is not a workbook that can be opened: it may be cut short, protected by a "
             "password, or a zip archive. Unzip it, or save it again as xlsx or CSV."

@@ -107,7 +107,9 @@ def _sheet_body(grid: Grid, keys: dict[str, list[str]], count: int, name: str) -
         return len(known.intersection(map(_loose, record.texts)))
 
     first, width = records[0], len(records[0].cells)
-    across = (len(records) == 1 and width in (count, count + 1)) or (width > len(records) and 2 * names_in(first) > width)
+    across = (len(records) == 1 and width in (count, count + 1)) or (
+        width > len(records) and 2 * names_in(first) > width
+    )
     if across and all(len(record.cells) == width for record in records):
         columns = zip(*(record.cells for record in records), strict=True)
         records = [Record(j + 1, cells) for j, cells in enumerate(columns)]
