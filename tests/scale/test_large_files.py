@@ -328,7 +328,7 @@ def test_a_cleaner_takes_parts(cli, frame, in_parts):
     expected = facts(cli, f"{line} --out whole.csv --flags whole_flags.csv")
     in_parts()
     found = facts(cli, f"{line} --out large.csv --flags large_flags.csv")
-    assert found | {"files": 0} == expected | {"files": 0}
+    assert found | {"files": 0, "seconds": 0} == expected | {"files": 0, "seconds": 0}
     for ending in (".csv", "_flags.csv"):
         assert Path(f"large{ending}").read_bytes() == Path(f"whole{ending}").read_bytes()
 

@@ -50,7 +50,7 @@ class Labels:
 class _Match(NamedTuple):
     """For each of the table's rows, the row of the labels that names it, or -1."""
 
-    count: int
+    matched: int
     key: str
     column: int
     positions: np.ndarray
@@ -148,7 +148,7 @@ def _best_match(
 
     def merit(match: _Match) -> tuple[int, bool, bool]:
         label = body.labels[match.column]
-        return match.count, bool(label), fold(label) == fold(match.key)
+        return match.matched, bool(label), fold(label) == fold(match.key)
 
     best = max(found, key=merit)
     for other in found:

@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -28,7 +28,7 @@ _CHUNK_BYTES_PER_COLUMN = 2**15
 _CACHED_BYTES = 2**18
 _COMMON_GAPS = ["", "NA", "NaN", "nan", "n/a", "N/A", "#N/A", "NULL"]
 
-Cells = np.ndarray | pd.Series
+Cells: TypeAlias = np.ndarray | pd.Series
 
 
 class _Chunk(NamedTuple):
@@ -173,7 +173,7 @@ def _has_leading_zero(lines: bytes, separator: str) -> bool:
 
 
 def _is_text(cells: Cells) -> bool:
-    return cells.dtype == "str" and not cells.hasnans  # type: ignore[union-attr]
+    return cells.dtype == "str" and not cells.hasnans
 
 
 def _is_lossy(cells: Cells, decimal: str | None) -> bool:
