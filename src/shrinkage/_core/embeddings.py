@@ -15,7 +15,7 @@ from shrinkage._core.large_kernel import Corrected
 from shrinkage._core.linalg import gram, require_finite
 from shrinkage._core.members import LinearMember
 from shrinkage._core.resources import require_memory
-from shrinkage._core.rows import Rows
+from shrinkage._core.rows import Rows, less_offsets, mostly_filled
 from shrinkage._core.spaces import MOST_FACTORISED_COLUMNS, Features, Gram, Space
 from shrinkage._core.summaries import centred
 from shrinkage._errors import InputError
@@ -56,8 +56,8 @@ class Standardiser:
             return cls(np.zeros(width), np.ones(width))
         totals = centred(rows)[0]
         origin = totals.x_mean
-        if _stays_sparse(rows.X):  # Only a mostly filled column can carry a large offset.
-            origin = origin * (2 * np.bincount(rows.X.indices, minlength=width) > len(rows))
+        if _stays_sparse(rows.X):
+            origin = origin * mostly_filled(rows.X)
         return cls(origin, totals.multipliers(scale))
 
     def apply(self, X: Any) -> Any:
@@ -65,8 +65,7 @@ class Standardiser:
             features = np.subtract(X.toarray() if sparse.issparse(X) else X, self.origin, order="C")
             features *= self.multipliers
             return features
-        offsets = sparse.csr_array(np.ones((X.shape[0], 1))) @ sparse.csr_array(self.origin[None])
-        features = sparse.csr_array(as_float64(X)) - offsets
+        features = less_offsets(sparse.csr_array(as_float64(X)), self.origin)
         return features @ sparse.diags_array(self.multipliers, format="csr")
 
     def member(self, coef: Host, intercept: Host) -> LinearMember:

@@ -5,7 +5,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shrinkage._core.arrays import TINY, Array, Host, column_squares, like, namespace, take, to_host
+from shrinkage._core.arrays import (
+    TINY,
+    Array,
+    Host,
+    column_squares,
+    full,
+    like,
+    namespace,
+    take,
+    to_host,
+)
 from shrinkage._core.linalg import eigh
 
 # Eigenvalues below this share of the greatest have fewer than nine digits left.
@@ -26,24 +36,52 @@ class Eigenpairs:
     converged: bool
 
 
-@dataclass(frozen=True)
 class _Space:
-    """An orthonormal basis Q, its image AQ, and the projection QᵀAQ."""
+    """An orthonormal basis Q, its image AQ, and the projection QᵀAQ.
 
-    basis: Array
-    image: Array
-    projection: Array
+    Q and AQ are rows of arrays with room to spare, so that a step copies only its own vectors.
+    """
 
-    def extended(self, vectors: Array, apply: Callable[[Array], Array]) -> "_Space":
+    def __init__(self, example: Array) -> None:
+        self._basis = self._image = full((0, example.shape[0]), 0, example)
+        self.projection = full((0, 0), 0, example)
+
+    @property
+    def size(self) -> int:
+        return int(self.projection.shape[0])
+
+    @property
+    def basis(self) -> Array:
+        return self._basis[: self.size, :].T
+
+    def extend(self, vectors: Array, apply: Callable[[Array], Array]) -> None:
         xp, fresh = namespace(vectors), orthonormal_beside(self.basis, vectors)
-        basis, image = xp.concat([self.basis, fresh], axis=1), apply(fresh)
-        border = basis.T @ image
-        top = xp.concat([self.projection, border[: self.basis.shape[1], :]], axis=1)
-        return _Space(basis, xp.concat([self.image, image], axis=1), xp.concat([top, border.T]))
+        old, new = self.size, self.size + fresh.shape[1]
+        if new > self._basis.shape[0]:
+            room = max(new + fresh.shape[1], BLOCKS_HELD * fresh.shape[1])
+            self._basis, self._image = (
+                _with_room(a, old, room) for a in (self._basis, self._image)
+            )
+        self._basis[old:new, :], self._image[old:new, :] = fresh.T, apply(fresh).T
+        border = self._image[old:new, :] @ self._basis[:new, :].T
+        top = xp.concat([self.projection, border[:, :old].T], axis=1)
+        self.projection = xp.concat([top, border])
 
-    def within(self, rotation: Array) -> "_Space":
-        projection = rotation.T @ self.projection @ rotation
-        return _Space(self.basis @ rotation, self.image @ rotation, projection)
+    def turned(self, rotation: Array) -> tuple[Array, Array]:
+        """Q rotation and AQ rotation."""
+        basis, image = (rotation.T @ rows[: self.size, :] for rows in (self._basis, self._image))
+        return basis.T, image.T
+
+    def restrict(self, rotation: Array) -> None:
+        (basis, image), size = self.turned(rotation), rotation.shape[1]
+        self._basis[:size, :], self._image[:size, :] = basis.T, image.T
+        self.projection = rotation.T @ self.projection @ rotation
+
+
+def _with_room(rows: Array, used: int, room: int) -> Array:
+    larger = full((room, rows.shape[1]), 0, rows)
+    larger[:used, :] = rows[:used, :]
+    return larger
 
 
 def leading_eigenpairs(
@@ -60,15 +98,16 @@ def leading_eigenpairs(
     count = max(wanted(np.zeros(0)), 1)
     block, age = count + SPARE_VECTORS, 0
     fresh = random(block)
-    space = _Space(fresh[:, :0], fresh[:, :0], fresh[:0, :0])
+    space = _Space(fresh)
     for _ in range(most_steps):
-        space, age = space.extended(fresh, apply), age + 1
+        space.extend(fresh, apply)
+        age += 1
         ascending, rotation = eigh(space.projection)
         values, rotation = to_host(ascending)[::-1][:block], namespace(fresh).flip(rotation, axis=1)
-        vectors = space.basis @ rotation[:, :block]
+        vectors, images = space.turned(rotation[:, :block])
         if values[0] <= floor:
             return Eigenpairs(values * 0, vectors, True)
-        residuals = space.image @ rotation[:, :block] - vectors * like(values, vectors)
+        residuals = images - vectors * like(values, vectors)
         errors = np.sqrt(to_host(column_squares(residuals)))
         if informed := age > 2:  # Before that, the values still say more about the random start.
             count = max(wanted(values), 1)
@@ -87,8 +126,8 @@ def leading_eigenpairs(
             return Eigenpairs(values, vectors, True)
         unsettled = (errors > allowed) | (np.arange(block) >= count)
         fresh = take(residuals, np.flatnonzero(unsettled), axis=1)
-        if space.basis.shape[1] > (BLOCKS_HELD - 1) * block:
-            space = space.within(rotation[:, : 2 * block])
+        if space.size > (BLOCKS_HELD - 1) * block:
+            space.restrict(rotation[:, : 2 * block])
         if (missing := count + SPARE_VECTORS - block) > SPARE_VECTORS // 2:
             fresh = namespace(fresh).concat([fresh, random(missing)], axis=1)
             block, age = block + missing, 0

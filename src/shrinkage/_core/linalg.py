@@ -24,6 +24,8 @@ from shrinkage._errors import InputError
 LARGEST_EIGENPROBLEM = 32_766
 # OpenBLAS 0.3.30 and 0.3.31 crash in large symmetric updates and Cholesky factorisations.
 LARGEST_SYMMETRIC_CALL = 8_192
+# Up to this order, more threads gain the symmetric eigensolver little.
+SMALL_EIGENPROBLEM = 512
 # A GPU factorises a tile this large in less time than it takes to start on many small ones.
 _DEVICE_TILE = 2048
 

@@ -11,6 +11,7 @@ from shrinkage._core.arrays import (
     like,
     namespace,
     reciprocal,
+    row_blocks,
     to_host,
 )
 from shrinkage._core.krylov import (
@@ -21,7 +22,7 @@ from shrinkage._core.krylov import (
 )
 from shrinkage._core.noise_floor import Shape, signal_rank, uneven_floor_start
 from shrinkage._core.principal_axes import Axes, exact_axes, leading_axes, rough_axes, summary_axes
-from shrinkage._core.resources import require_memory
+from shrinkage._core.resources import parallel_map, require_memory
 from shrinkage._core.rows import Rows
 from shrinkage._core.scattered import AnyRows, Scattered, is_sparse
 from shrinkage._core.subspace import Subspace
@@ -160,16 +161,27 @@ def _finish(axes: Axes, keep: Keep, scale: bool, summary: Triangle | None) -> Pr
     count = min(keep.count or max(chosen, 1), width)
     require_memory(3 * count * width, f"Keeping {count:,} components", "Ask for fewer.")
     real = min(count, len(axes.values))
-    components, kept = axes.leading(real), np.r_[values[:real], np.zeros(count - real)]
-    kept[_above_rounding(axes, components) :] = 0
+    components, kept = axes.leading(count), np.r_[values[:real], np.zeros(count - real)]
+    kept[_above_rounding(axes, components[:real, :]) :] = 0
+    _orient(components[:real, :])
     if real < count:  # Any directions would do: these depend on the subspace, not on the solver.
         spare = like(np.random.default_rng(0).standard_normal((width, count - real)), components)
-        components = xp.concat([components, orthonormal_beside(components.T, spare).T])
-    components *= signs(components)[:, None]
+        spare = orthonormal_beside(components[:real, :].T, spare).T
+        components[real:, :] = spare * signs(spare)[:, None]
     units = xp.where(axes.multipliers > 0, axes.multipliers, 1.0)
     rank = int(np.count_nonzero(kept))
     subspace = Subspace(totals, units, components, kept, float(values[rank:].sum()))
     return PrincipalFit(subspace, min(chosen, rank), summary, axes.converged, cut_short)
+
+
+def _orient(components: Array) -> None:
+    """Apply `signs` in place."""
+    count, width = components.shape
+
+    def flip(block: slice) -> None:
+        components[block, :] *= signs(components[block, :])[:, None]
+
+    parallel_map(flip, row_blocks(count, width, fewest=8))
 
 
 def _above_rounding(axes: Axes, components: Array) -> int:

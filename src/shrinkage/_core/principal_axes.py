@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -14,17 +14,27 @@ from shrinkage._core.arrays import (
     full,
     like,
     namespace,
+    row_blocks,
     spans,
     take,
     to_host,
 )
 from shrinkage._core.factorisation import from_triangle, require_room, scaling
 from shrinkage._core.krylov import RESOLVABLE, TRUSTED, leading_eigenpairs
-from shrinkage._core.linalg import eigh, gram
-from shrinkage._core.resources import parallel_map
+from shrinkage._core.linalg import SMALL_EIGENPROBLEM, eigh, gram
+from shrinkage._core.pieces import add_each
+from shrinkage._core.resources import keeping_cores, parallel_map, parallel_reduce
 from shrinkage._core.rows import Centred, Rows, centre_on
 from shrinkage._core.scattered import AnyRows, Scattered, is_sparse, over_blocks
-from shrinkage._core.summaries import Moments, Totals, Triangle, centred, merge_totals, totals_of
+from shrinkage._core.summaries import (
+    Moments,
+    Totals,
+    Triangle,
+    centred,
+    merge_totals,
+    side_by_side,
+    totals_of,
+)
 from shrinkage._core.varying import moments_of, rough_moments_of
 
 # Whether the caller can do without the digits of the values past the first `strong`.
@@ -38,7 +48,8 @@ _ROUGH_SPREAD = 3e-3
 class Axes:
     """values: the positive σ², descending. leading(k): the first k rows of Vᵀ (k × d).
 
-    Unless `complete`, weaker directions exist that were not computed.
+    Rows past the last value are zero. Unless `complete`, weaker directions exist that were not
+    computed.
     """
 
     totals: Totals
@@ -65,15 +76,14 @@ def exact_axes(
     if isinstance(rows, Scattered) or len(rows) > rows.width:
         moments = rows.reduce(moments_of, Moments.merge)
         return _tall(rows, moments, scaling(moments.totals, scale, multipliers), suffice)
-    totals, Z, _ = centred(rows)
-    return _wide(Z, totals, scaling(totals, scale, multipliers), suffice)
+    return _wide(rows, scale, multipliers, suffice)
 
 
 def summary_axes(summary: Triangle, scale: bool) -> Axes:
     whole = from_triangle(summary, summary.totals.multipliers(scale))
     values, vectors = to_host(whole.spectrum.values), whole.directions.mix
     values = values[: _resolved(values, summary.totals)]
-    return Axes(summary.totals, whole.multipliers, values, lambda count: vectors[:, :count].T)
+    return Axes(summary.totals, whole.multipliers, values, _from_right(values, vectors))
 
 
 def _resolved(values: Host, totals: Totals) -> int:
@@ -140,7 +150,7 @@ def _tall(rows: AnyRows, moments: Moments, multipliers: Array, suffice: Suffice)
     varies = to_host(multipliers) > 0
     used = np.flatnonzero(varies)
     if used.size == 0:
-        return Axes(totals, multipliers, np.zeros(0), lambda count: moments.xx[:0, :])
+        return Axes(totals, multipliers, np.zeros(0), _from_right(np.zeros(0), moments.xx))
     scaled = moments.xx * multipliers * multipliers[:, None]
     values, vectors = _descending(take(take(scaled, used), used, axis=1))
     vectors = take(vectors, np.maximum(np.cumsum(varies) - 1, 0))
@@ -157,31 +167,76 @@ def _tall(rows: AnyRows, moments: Moments, multipliers: Array, suffice: Suffice)
 
     values, vectors = _look_again(values, vectors, gram_within, suffice)
     values = values[: _resolved(values, totals)]
-    return Axes(totals, multipliers, values, lambda count: vectors[:, :count].T)
+    return Axes(totals, multipliers, values, _from_right(values, vectors))
 
 
-def _wide(Z: Centred, totals: Totals, multipliers: Array, suffice: Suffice) -> Axes:
-    xp = namespace(multipliers)
-    if not bool(xp.all((multipliers == 1) | (totals.x_squares == 0))):
-        Z = Z.scaled(multipliers)
+def _wide(rows: Rows, scale: bool, imposed: Array | None, suffice: Suffice) -> Axes:
+    """Z is held in strips of columns, each centred and multiplied while it is in a core's cache."""
+    xp, count, width = namespace(rows.Y), len(rows), rows.width
+    strips = [slice(0, width)] if is_sparse(rows) else row_blocks(width, count, 2 * count)
+
+    def summarise(strip: slice) -> tuple[list[Totals], list[Centred], Array]:
+        totals, Z, _ = centred(replace(rows, X=rows.X[:, strip]))
+        own = scaling(totals, scale, None if imposed is None else imposed[strip])
+        if not bool(xp.all((own == 1) | (totals.x_squares == 0))):
+            Z = Z.scaled(own)
+        return [totals], [Z], Z.row_products(Z)
+
+    with keeping_cores(len(strips) if count <= SMALL_EIGENPROBLEM else 1):
+        each_totals, parts, product = parallel_reduce(summarise, add_each, strips)
+        values, left = _descending(product)
 
     def gram_within(weak: Array) -> Array:
-        parts = spans(weak.shape[1], 2**22 // multipliers.shape[0])
-        return weak.T @ xp.concat([Z.times(Z.transposed_times(weak[:, p])) for p in parts], axis=1)
+        few = spans(weak.shape[1], 2**22 // strips[0].stop)
 
-    values, left = _look_again(*_descending(Z.row_products(Z)), gram_within, suffice)
+        def image(Z: Centred) -> Array:
+            return xp.concat([Z.times(Z.transposed_times(weak[:, some])) for some in few], axis=1)
+
+        return weak.T @ parallel_reduce(image, operator.add, parts)
+
+    def transposed_times(mix: Array) -> Array:
+        product = full((mix.shape[1], width), 0, mix)
+
+        def fill(position: int) -> None:
+            product[:, strips[position]] = parts[position].transposed_times(mix).T
+
+        parallel_map(fill, range(len(strips)))
+        return product.T
+
+    totals = side_by_side(each_totals)
+    most = count - rows.intercept  # Centring leaves one value zero, which needs no second look.
+    values, left = _look_again(
+        values, left, gram_within, lambda found, strong: strong >= most or suffice(found, strong)
+    )
     values = values[: _resolved(values, totals)]
-    return Axes(totals, multipliers, values, _from_left(Z, values, left))
+    leading = _from_left(transposed_times, values, left)
+    return Axes(totals, scaling(totals, scale, imposed), values, leading)
 
 
-def _from_left(Z: Centred, values: Host, left: Array) -> Callable[[int], Array]:
+def _first(vectors: Array, known: int, count: int) -> Array:
+    """The first `count` columns, with zeros for those past the `known` ones."""
+    if count <= known:
+        return vectors[:, :count]
+    zeros = full((vectors.shape[0], count - known), 0, vectors)
+    return namespace(vectors).concat([vectors[:, :known], zeros], axis=1)
+
+
+def _from_right(values: Host, right: Array) -> Callable[[int], Array]:
+    return lambda count: _first(right, len(values), count).T
+
+
+def _from_left(
+    transposed_times: Callable[[Array], Array], values: Host, left: Array
+) -> Callable[[int], Array]:
     """Vᵀ = Σ⁻¹UᵀZ."""
 
     def leading(count: int) -> Array:
-        right = Z.transposed_times(left[:, :count] * like(values[:count] ** -0.5, left))
-        if count and values[count - 1] < TRUSTED * values[0]:
+        real = min(count, len(values))
+        mix = left[:, :real] * like(values[:real] ** -0.5, left)
+        right = transposed_times(_first(mix, real, count))
+        if real and values[real - 1] < TRUSTED * values[0]:
             # Dividing by a tiny σ magnified the traces of the stronger directions.
-            right = namespace(right).linalg.qr(right)[0]
+            right[:, :real] = namespace(right).linalg.qr(right[:, :real])[0]
         return right.T
 
     return leading
@@ -223,7 +278,9 @@ def leading_axes(
         most_steps,
     )
     values = pairs.values[: _resolved(pairs.values, totals)]
-    leading = _from_left(Z, values, pairs.vectors) if Z and by_rows else None
+    if Z and by_rows:
+        leading = _from_left(Z.transposed_times, values, pairs.vectors)
+    else:
+        leading = _from_right(values, pairs.vectors)
     complete = len(values) < len(pairs.values)
-    leading = leading or (lambda count: pairs.vectors[:, :count].T)
     return Axes(totals, multipliers, values, leading, complete, pairs.converged)

@@ -17,15 +17,17 @@ from shrinkage._core.arrays import (
     as_float64,
     namespace,
     on_cluster,
+    on_host,
     precision_of,
     to_host,
 )
 from shrinkage._core.certificate import Certificate, certify
 from shrinkage._core.cluster import chunked_like, pieces_of
+from shrinkage._core.linalg import SMALL_EIGENPROBLEM
 from shrinkage._core.pieces import add_each
-from shrinkage._core.pursuit_block import Slab, clip, total
+from shrinkage._core.pursuit_block import Slab, blocks_of, clip, total
 from shrinkage._core.pursuit_solver import Penalty, Solver
-from shrinkage._core.resources import parallel_map, require_memory
+from shrinkage._core.resources import keeping_cores, parallel_map, require_memory
 from shrinkage._errors import InputError
 
 
@@ -80,14 +82,16 @@ def pursue(
         radius=math.sqrt(width / 2) if noise is None else math.inf,
         softness=float(noise or 0) * math.sqrt(2 * rows) / unit,
     )
-    slabs = pieces_of(tall, mask).map(partial(Slab.of, unit)).keep()
-    solver = Solver(slabs, penalty, precision_of(X))
-    while True:
-        solver.run(tol, max_iter)
-        split = _assemble(solver, X, unit, tol)
-        if split.certificate.converged or solver.iterations >= max_iter:
-            return split
-        solver.raise_precision()
+    quick_steps = on_host(X) and width <= SMALL_EIGENPROBLEM
+    with keeping_cores(len(blocks_of(rows, width)) if quick_steps else 1):
+        slabs = pieces_of(tall, mask).map(partial(Slab.of, unit)).keep()
+        solver = Solver(slabs, penalty, precision_of(X))
+        while True:
+            solver.run(tol, max_iter)
+            split = _assemble(solver, X, unit, tol)
+            if split.certificate.converged or solver.iterations >= max_iter:
+                return split
+            solver.raise_precision()
 
 
 def _tame_limit(X: Array) -> float:

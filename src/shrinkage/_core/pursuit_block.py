@@ -57,6 +57,11 @@ def total(values: Array) -> float:
     return float(xp.sum(values, dtype=xp.float64))
 
 
+def blocks_of(rows: int, width: int) -> list[slice]:
+    """Each is taller than the n × n summary that it passes on."""
+    return row_blocks(rows, width, 2 * width)
+
+
 class Block:
     """Rows of a tall X, which is solved divided by `unit`: a cell above 1 is then a wild one."""
 
@@ -164,7 +169,7 @@ class Slab:
         def block(span: slice) -> Block:
             return Block(take(X, span), None if observed is None else take(observed, span), unit)
 
-        return cls(parallel_map(block, row_blocks(X.shape[0], X.shape[1], 2 * X.shape[1])))
+        return cls(parallel_map(block, blocks_of(*X.shape)))
 
     def copy(self) -> "Slab":
         return Slab([block.copy() for block in self.blocks])

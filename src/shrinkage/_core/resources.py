@@ -18,6 +18,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _cores_taken = threading.Lock()
+# The `pool` and the number of `workers`, on a thread that is within `keeping_cores`.
+_kept = threading.local()
 
 
 @cache
@@ -29,6 +31,8 @@ def _workers() -> int:
     """As many as BLAS may use, so that OMP_NUM_THREADS and joblib's limits are obeyed."""
     if working_device.get() is not None:
         return 1
+    if hasattr(_kept, "pool"):
+        return _kept.workers
     return min((pool["num_threads"] for pool in _blas().info()), default=1)
 
 
@@ -51,13 +55,31 @@ def taking_cores(most: int) -> Iterator[int]:
         _cores_taken.release()
 
 
+@contextmanager
+def keeping_cores(most: int) -> Iterator[None]:
+    """Up to `most` threads serve every `parallel_map` within, and BLAS keeps to its share.
+
+    This suits maps with only small products between them. After each product that they join in,
+    BLAS's own threads spin for many milliseconds, on cores that the next map needs.
+    """
+    with taking_cores(most) as workers:
+        if workers == 1:
+            yield
+            return
+        with ThreadPoolExecutor(workers) as pool:
+            _kept.pool, _kept.workers = pool, workers
+            try:
+                yield
+            finally:
+                del _kept.pool, _kept.workers
+
+
 def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """Give each core whole items, so that element-wise work runs in parallel as well as BLAS."""
     if len(items) > 1:
-        with taking_cores(len(items)) as workers:
-            if workers > 1:
-                with ThreadPoolExecutor(workers) as pool:
-                    return list(pool.map(function, items))
+        with keeping_cores(len(items)):
+            if hasattr(_kept, "pool"):
+                return list(_kept.pool.map(function, items))
     return [function(item) for item in items]
 
 

@@ -9,11 +9,13 @@ from scipy import sparse
 
 from shrinkage._core.arrays import (
     Array,
+    Host,
     Index,
     as_float64,
     column_squares,
     full,
     namespace,
+    row_blocks,
     row_squares,
     take,
 )
@@ -116,6 +118,13 @@ class DenseCentred:
         return row_squares(self.matrix)
 
 
+def _less_outer(matrix: Host, left: Host, right: Host) -> Host:
+    """matrix − left rightᵀ, in place and with no second array of its size."""
+    for block in row_blocks(len(matrix), 4 * len(right)):
+        matrix[block] -= np.einsum("i,j->ij", left[block], right)
+    return matrix
+
+
 @dataclass(frozen=True)
 class SparseCentred:
     """Z = matrix − root meanᵀ, never formed."""
@@ -128,28 +137,27 @@ class SparseCentred:
         return self.matrix.toarray() - np.outer(self.root, self.mean)
 
     def scaled(self, multipliers: Array) -> "SparseCentred":
-        matrix = self.matrix @ sparse.diags_array(multipliers)
+        matrix = self.matrix.copy()
+        matrix.data *= multipliers[matrix.indices]
         return SparseCentred(matrix, self.root, self.mean * multipliers)
 
     def times(self, other: Array) -> Array:
-        return self.matrix @ other - np.outer(self.root, self.mean @ other)
+        return _less_outer(self.matrix @ other, self.root, self.mean @ other)
 
     def transposed_times(self, other: Array) -> Array:
-        return self.matrix.T @ other - np.outer(self.mean, self.root @ other)
+        return _less_outer(self.matrix.T @ other, self.mean, self.root @ other)
 
     def column_gram(self) -> Array:
         product = (self.matrix.T @ self.matrix).toarray()
-        product -= np.outer(self.matrix.T @ self.root, self.mean)
-        product -= np.outer(self.mean, self.transposed_times(self.root[:, None]))
-        return product
+        product = _less_outer(product, self.matrix.T @ self.root, self.mean)
+        return _less_outer(product, self.mean, self.transposed_times(self.root[:, None])[:, 0])
 
     def row_products(self, other: "Centred") -> Array:
         if isinstance(other, DenseCentred):
             return other.row_products(self).T
         product = (self.matrix @ other.matrix.T).toarray()
-        product -= np.outer(self.matrix @ other.mean, other.root)
-        product -= np.outer(self.root, other.times(self.mean[:, None]))
-        return product
+        product = _less_outer(product, self.matrix @ other.mean, other.root)
+        return _less_outer(product, self.root, other.times(self.mean[:, None])[:, 0])
 
     def column_squares(self) -> Array:
         cross = self.mean * (self.root @ self.root) - 2 * (self.matrix.T @ self.root)
@@ -170,13 +178,28 @@ def centre_on(X: Array, mean: Array | None, weights: Array | None) -> Centred:
         if weights is not None:
             centred = centred * namespace(X).sqrt(weights)[:, None]
         return DenseCentred(centred)
-    matrix = sparse.csr_array(as_float64(X))
+    matrix = sparse.csr_array(X, dtype=np.float64, copy=True)
     count, width = matrix.shape
     mean = np.zeros(width) if mean is None else mean
-    # A mostly filled column may carry a large offset, which would cancel in products. Centring it
-    # outright at most doubles what is stored.
-    filled = 2 * np.bincount(matrix.indices, minlength=width) > count
-    offsets = sparse.csr_array(np.where(filled, mean, 0)[None, :])
-    matrix = matrix - sparse.csr_array(np.ones((count, 1))) @ offsets
+    filled = mostly_filled(matrix)
+    if filled.any():
+        matrix = less_offsets(matrix, np.where(filled, mean, 0))
     root = np.ones(count) if weights is None else np.sqrt(weights)
-    return SparseCentred(sparse.diags_array(root) @ matrix, root, np.where(filled, 0, mean))
+    if weights is not None:
+        matrix.data *= np.repeat(root, np.diff(matrix.indptr))
+    return SparseCentred(matrix, root, np.where(filled, 0, mean))
+
+
+def mostly_filled(matrix: sparse.csr_array) -> Host:
+    """The columns that may carry a large offset, which would cancel in products.
+
+    Centring those outright at most doubles what is stored.
+    """
+    return 2 * np.bincount(matrix.indices, minlength=matrix.shape[1]) > matrix.shape[0]
+
+
+def less_offsets(matrix: sparse.csr_array, offsets: Host) -> sparse.csr_array:
+    """matrix − offsets, filled in only the columns that have one."""
+    return matrix - sparse.csr_array(np.ones((matrix.shape[0], 1))) @ sparse.csr_array(
+        offsets[None]
+    )

@@ -5,7 +5,8 @@ With Z and Yc the weighted, centred inputs and targets, `Moments` holds ZᵀZ, w
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
 from scipy import sparse
@@ -180,6 +181,13 @@ class Triangle:
 
 def merge_totals(one: Totals, other: Totals) -> Totals:
     return one.merge(other)[0]
+
+
+def side_by_side(strips: Sequence[Totals]) -> Totals:
+    """From the totals of the same rows in consecutive strips of columns."""
+    xp = namespace(strips[0].x_mean)
+    means, squares = [s.x_mean for s in strips], [s.x_squares for s in strips]
+    return replace(strips[0], x_mean=xp.concat(means), x_squares=xp.concat(squares))
 
 
 def totals_of(rows: Rows) -> Totals:
