@@ -23,7 +23,7 @@ from shrinkage._core.arrays import (
     to_host,
 )
 from shrinkage._core.linalg import eigh, require_finite
-from shrinkage._core.rows import Rows, centre_on
+from shrinkage._core.rows import Rows
 from shrinkage._core.spectrum import Spectrum
 from shrinkage._core.summaries import Totals
 from shrinkage._errors import InputError
@@ -82,8 +82,8 @@ class TallBasis:
     def _parts(self, index: Index) -> tuple[Array, Array, Array]:
         """U, PY and the intercept's unit vector on some rows."""
         rows, totals = self._some(index), self.totals
-        vectors = centre_on(rows.X, totals.x_mean, rows.weights).times(self.whitener)
-        outside = centre_on(rows.Y, totals.y_mean, rows.weights).dense()
+        vectors = totals.inputs(rows).times(self.whitener)
+        outside = totals.targets(rows)
         outside -= vectors @ self.projected
         return vectors, outside, rows.root_weights * (rows.intercept / math.sqrt(totals.weight))
 
@@ -105,8 +105,8 @@ class TallBasis:
 
     def _single_block(self, index: Index, whitener: Array, coef: Array) -> Block:
         rows, totals, xp = self._some(index), self.totals, namespace(coef)
-        Z = centre_on(rows.X, totals.x_mean, rows.weights).dense()
-        outside = centre_on(rows.Y, totals.y_mean, rows.weights).dense()
+        Z = totals.inputs(rows).dense()
+        outside = totals.targets(rows)
         outside -= Z @ coef
         vectors = xp.astype(Z, xp.float32) @ whitener
         squares = vectors * vectors

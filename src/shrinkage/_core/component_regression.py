@@ -9,8 +9,7 @@ from shrinkage._core.arrays import Array, Host, namespace, row_squares, take, to
 from shrinkage._core.certificate import Certificate, certify
 from shrinkage._core.factorisation import Factorisation, factorise
 from shrinkage._core.folds import Fold, HeldOut, held_out_positions
-from shrinkage._core.reduced import along_axes, least_squares
-from shrinkage._core.rows import Rows, centre_on
+from shrinkage._core.rows import Rows
 from shrinkage._core.search import SizedPath, simplest_good
 
 
@@ -38,13 +37,11 @@ def fit_components(
     whole, path = factorise(rows, scale), None
     if count is None and folds:
         count, path = _search(rows, whole, folds)
-    spectrum, totals = whole.spectrum, whole.totals
-    count = min(count or 0, spectrum.rank)
-    kept = np.zeros(spectrum.rank)
+    count, kept = min(count or 0, whole.spectrum.rank), np.zeros(whole.spectrum.rank)
     kept[_order(whole)[:count]] = 1
-    coef = whole.multipliers[:, None] * least_squares(whole, kept)
-    intercept = totals.y_mean - totals.x_mean @ coef
-    return ComponentFit(coef, intercept, whole.multipliers, count, _prove(whole, coef, kept), path)
+    weights = whole.least_squares(kept)
+    certificate = _prove(whole, weights, kept)
+    return ComponentFit(*whole.in_data_units(weights), whole.multipliers, count, certificate, path)
 
 
 def held_out(rows: Rows, fit: ComponentFit, folds: Sequence[Fold]) -> HeldOut:
@@ -70,10 +67,9 @@ def _slopes(whole: Factorisation) -> Array:
 def _refit(rows: Rows, fold: Fold, multipliers: Array) -> tuple[Array, Array, Array]:
     """The held-out rows' scores, the slopes and their centred targets, from the other rows."""
     part = factorise(rows[fold.training_rows(len(rows))], multipliers=multipliers)
-    test, totals = rows[fold.test], part.totals
-    points = centre_on(test.X, totals.x_mean, None).scaled(part.multipliers)
+    points, targets = part.new_rows(rows[fold.test])
     scores = take(part.directions.coordinates(points), _order(part), axis=1)
-    return scores, _slopes(part), test.Y - totals.y_mean
+    return scores, _slopes(part), targets
 
 
 def _row_losses(scores: Array, slopes: Array, targets: Array, most: int) -> Host:
@@ -97,10 +93,10 @@ def _search(rows: Rows, whole: Factorisation, folds: Sequence[Fold]) -> tuple[in
     return simplest_good(losses, weights, sizes), path
 
 
-def _prove(whole: Factorisation, coef: Array, kept: Host) -> Certificate:
+def _prove(whole: Factorisation, weights: Array, kept: Host) -> Certificate:
     """The dual point is the residual less its part in the kept components' span."""
-    squares, gradient = whole.misfit(coef)
-    along = to_host(row_squares(along_axes(whole, whole.multipliers[:, None] * gradient)))
+    squares, gradient = whole.descent(weights)
+    along = to_host(row_squares(whole.directions.along(gradient)))
     objective, gap = to_host(squares).sum(), along @ (kept / to_host(whole.spectrum.values))
     baseline = float(to_host(whole.totals.y_squares).sum())
     certificate = certify(float(objective), float(objective - gap), baseline)

@@ -160,7 +160,7 @@ def _prove(
     rows: Rows, places: Host, program: Program, alpha: float, solved: Solved, tol: float
 ) -> tuple[Host, Certificate]:
     """The network's own objective, and the dual point shared out among repeated rows."""
-    weights, Y = rows.all_weights, rows.centre(rows.Y)[0].dense()
+    weights, Y = rows.all_weights, rows.centred_targets()
     misfit = weights @ row_squares(solved.network.predict(rows.X) - rows.Y)
     shared = solved.dual / program.design.roots[:, None]
     dual = rows.root_weights[:, None] * (shared[places] + (rows.Y - program.Y[places]))

@@ -47,7 +47,7 @@ def negative_log_evidence(
     sensitivity = t G̃ − t m AAᵀ/⟨Y, A⟩ and A = G̃Y.
     """
     xp, (count, targets) = namespace(rows.Y), rows.Y.shape
-    points, Y = rows.X / like(bandwidth, rows.X), rows.centre(rows.Y)[0].dense()
+    points, Y = rows.X / like(bandwidth, rows.X), rows.centred_targets()
     # Units would shift the value by a constant, and could overflow float32.
     heaviest = float(xp.max(rows.all_weights))
     alpha, Y = alpha / heaviest, Y / (float(xp.max(xp.abs(Y))) or 1.0)

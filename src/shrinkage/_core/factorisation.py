@@ -15,6 +15,7 @@ from shrinkage._core.arrays import (
     column_squares,
     full,
     identity,
+    like,
     namespace,
     reciprocal,
     take,
@@ -24,7 +25,7 @@ from shrinkage._core.bases import Basis, StoredBasis, TallBasis, diagonalise
 from shrinkage._core.linalg import LARGEST_EIGENPROBLEM, eigh, graded_svd, svd
 from shrinkage._core.pieces import add_each
 from shrinkage._core.resources import require_memory
-from shrinkage._core.rows import Centred, Rows, centre_on
+from shrinkage._core.rows import Centred, DenseCentred, Rows, centre_on
 from shrinkage._core.scattered import AnyRows, Scattered, over_blocks
 from shrinkage._core.spectrum import Spectrum
 from shrinkage._core.summaries import Moments, Totals, Triangle, centred
@@ -56,6 +57,14 @@ class Directions:
             return points.times(self.mix)
         return points.row_products(self.rows) @ self.mix
 
+    def along(self, matrix: Array) -> Array:
+        """Vᵀ matrix."""
+        return self.coordinates(DenseCentred(matrix.T)).T
+
+    def root(self, values: Array) -> Array:
+        """V diag(√values), d × r."""
+        return self.combine(identity(values.shape[0], values) * values**0.5)
+
 
 @dataclass(frozen=True)
 class Factorisation:
@@ -74,6 +83,42 @@ class Factorisation:
     basis: Basis | None = None
     rounding: float = EPS
     lossy: bool = False
+
+    def shrunk(self, gains: Array) -> Array:
+        """W = V diag(σ gains) UᵀY (d × t), for gains r × t or r × 1.
+
+        Ridge's gains are 1/(σ² + α). Those of least squares are 1/σ², or 0 where it is cut.
+        """
+        singular = namespace(gains).sqrt(self.spectrum.values)[:, None]
+        return self.directions.combine(singular * gains * self.spectrum.projected)
+
+    def descent(self, weights: Array, alpha: Array | float = 0.0) -> tuple[Array, Array]:
+        """‖R‖² for each target and ZᵀR − αW, with R the residuals of W on the scaled columns."""
+        multipliers = self.multipliers[:, None]
+        squares, gradient = self.misfit(multipliers * weights)
+        return squares, multipliers * gradient - alpha * weights
+
+    def solved(self, gains: Array, alpha: Array | float = 0.0) -> Array:
+        """`shrunk`, with a step of refinement if it is `lossy`."""
+        weights = self.shrunk(gains)
+        if not self.lossy:
+            return weights
+        along = self.directions.along(self.descent(weights, alpha)[1])
+        return weights + self.directions.combine(gains * along)
+
+    def least_squares(self, kept: Host | float = 1.0) -> Array:
+        """W = V diag(1/σ) UᵀY, on the directions marked in `kept`."""
+        return self.solved((like(kept, self.spectrum.values) / self.spectrum.values)[:, None])
+
+    def in_data_units(self, weights: Array) -> tuple[Array, Array]:
+        """The coefficients (d × t) and the intercepts (t) of W."""
+        coef = self.multipliers[:, None] * weights
+        return coef, self.totals.y_mean - self.totals.x_mean @ coef
+
+    def new_rows(self, rows: Rows) -> tuple[Centred, Array]:
+        """Other rows' inputs and targets, centred and scaled as these were, but not weighted."""
+        points = centre_on(rows.X, self.totals.x_mean, None).scaled(self.multipliers)
+        return points, rows.Y - self.totals.y_mean
 
     def without_rows(self) -> "Factorisation":
         """For a fit that is never refined or certified, and need not keep its rows in memory."""
@@ -208,8 +253,7 @@ def _from_moments(moments: Moments, multipliers: Array, rows: AnyRows) -> Factor
 
 def _row_misfit(rows: AnyRows, totals: Totals, coef: Array) -> tuple[Array, Array]:
     def of_block(part: Rows) -> tuple[Array, Array]:
-        Z = centre_on(part.X, totals.x_mean, part.weights)
-        return _misfit(Z, centre_on(part.Y, totals.y_mean, part.weights).dense(), coef)
+        return _misfit(totals.inputs(part), totals.targets(part), coef)
 
     return over_blocks(rows, of_block, add_each, fewest=1024)
 
@@ -223,7 +267,7 @@ def _is_null(directions: Array, rows: AnyRows, totals: Totals) -> bool:
     """Whether the rows themselves confirm that Z directions is zero but for rounding."""
 
     def squares(part: Rows) -> Array:
-        return column_squares(centre_on(part.X, totals.x_mean, part.weights).times(directions))
+        return column_squares(totals.inputs(part).times(directions))
 
     return float(to_host(over_blocks(rows, squares, operator.add, fewest=1024)).max()) < 1e-26
 

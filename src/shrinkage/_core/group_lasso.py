@@ -22,7 +22,7 @@ from shrinkage._core.arrays import (
 from shrinkage._core.factorisation import Factorisation
 from shrinkage._core.lengths import Standing, bounded_step, minimise
 from shrinkage._core.linalg import gram
-from shrinkage._core.reduced import Solution, gap_of, inner, least_squares
+from shrinkage._core.reduced import Solution, gap_of, inner
 from shrinkage._core.resources import require_memory
 
 
@@ -49,8 +49,7 @@ class GroupProblem:
         spectrum, self.whole, self.groups = whole.spectrum, whole, groups
         job = f"Selecting among {len(groups):,} columns"
         require_memory(2 * spectrum.rank * len(groups), job, "Use fewer rows or fewer columns.")
-        singular = identity(spectrum.rank, spectrum.values) * spectrum.values**0.5
-        self.transposed, self.targets = whole.directions.combine(singular), spectrum.projected
+        self.transposed, self.targets = whole.directions.root(spectrum.values), spectrum.projected
 
     def _by_group(self, values: Array, columns: Host | slice = slice(None)) -> Host:
         return np.bincount(self.groups[columns], to_host(values), self.groups.max() + 1)
@@ -66,7 +65,7 @@ class GroupProblem:
 
     def solve(self, alpha: float, start: Host | None, tol: float, max_iter: int) -> Solution:
         if alpha == 0:
-            weights = least_squares(self.whole)
+            weights = self.whole.least_squares()
             norms = self._norms(weights)
             return Solution(weights, 0 * self.targets, norms.sum(), int(np.count_nonzero(norms)))
         lengths = np.zeros(self.groups.max() + 1) if start is None else start

@@ -73,7 +73,7 @@ def held_out_gradient(
         products = (roots * roots.T).astype(dtype)
         matrix, decay = matrix * products, decay * products
     inverse = KernelInverse.of(matrix, alpha, roots[:, 0].astype(dtype)).dense()
-    dual = inverse @ rows.centre(rows.Y)[0].dense().astype(dtype)
+    dual = inverse @ rows.centred_targets().astype(dtype)
 
     if tests is None:
         diagonal = inverse.diagonal()[:, None]

@@ -76,11 +76,8 @@ class KernelProblem:
             matrix *= self.rows.root_weights[:, None]
         return matrix
 
-    def centred_targets(self) -> Array:
-        return self.rows.centre(self.rows.Y)[0].dense()
-
     def diagonalise(self) -> tuple[Spectrum, StoredBasis]:
-        matrix, Y = self.weighted_matrix(), self.centred_targets()
+        matrix, Y = self.weighted_matrix(), self.rows.centred_targets()
         return diagonalise(matrix, Y, self.constant)
 
     def invert(self, alpha: float) -> KernelInverse:
@@ -110,7 +107,8 @@ class KernelProblem:
         part = self[train]
         try:
             coef = (
-                part.invert(alpha).times(part.centred_targets()) * part.rows.root_weights[:, None]
+                part.invert(alpha).times(part.rows.centred_targets())
+                * part.rows.root_weights[:, None]
             )
         except NotPositiveDefiniteError:
             return self.refit(train, fold.test)(np.array([alpha]))[0, ...]
@@ -260,7 +258,7 @@ def _along_the_band(problem: KernelProblem, request: Request) -> _Solution:
     weakest = _WEAKEST_CHOLESKY * trace
     if weakest <= 0 or (request.alphas is not None and request.alphas.min() <= weakest):
         raise NotPositiveDefiniteError
-    Y = problem.centred_targets()
+    Y = problem.rows.centred_targets()
     choice, dual, freedom = search_band(matrix, problem.rows, Y, request, weakest, trace)
     return _Solution(dual, like(choice.alpha, Y) * dual, choice, freedom)
 
@@ -269,7 +267,7 @@ def _at_one_strength(problem: KernelProblem, alpha: Host, request: Request) -> _
     rows, strength = problem.rows, float(alpha[0])
     xp, roots = namespace(rows.Y), rows.root_weights[:, None]
     inverse = problem.invert(strength)
-    dual, diagonal = inverse.times(problem.centred_targets()), inverse.diagonal()
+    dual, diagonal = inverse.times(problem.rows.centred_targets()), inverse.diagonal()
     loo = dual / diagonal[:, None] / roots
 
     def held_out(fold: Fold) -> Array:
@@ -292,7 +290,7 @@ def _finish(problem: KernelProblem, solution: _Solution) -> KernelFit:
     """
     rows, alpha = problem.rows, solution.choice.alpha
     xp, roots = namespace(rows.Y), rows.root_weights[:, None]
-    dual, expected, Y = solution.dual * roots, solution.residual, problem.centred_targets()
+    dual, expected, Y = solution.dual * roots, solution.residual, problem.rows.centred_targets()
     fitted = problem.anchors.expand(rows.X, dual)
     centred, intercept = rows.centre(rows.Y - fitted)
     squares = column_squares(centred.dense())

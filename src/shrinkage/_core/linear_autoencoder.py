@@ -75,7 +75,7 @@ def _prove(
     rows: Rows, axes: Axes, vectors: Array, shares: Host, rank: int, alpha: float
 ) -> tuple[Array, Certificate]:
     """The dual point is the residual without the cap: ZᵀV has the eigenvalues min(σ², α)."""
-    Z = centre_on(rows.X, axes.totals.x_mean, rows.weights).scaled(axes.multipliers).dense()
+    Z = axes.totals.inputs(rows).scaled(axes.multipliers).dense()
     codes = (Z @ vectors.T) * like(shares, Z)
     dual = Z - codes[:, :rank] @ vectors[:rank, :]
     objective = inner(dual, dual) / 2 + alpha * float(shares[:rank].sum())

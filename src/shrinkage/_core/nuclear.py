@@ -24,7 +24,7 @@ from shrinkage._core.arrays import (
 from shrinkage._core.factorisation import Factorisation
 from shrinkage._core.linalg import eigh, gram, svd, triangular_factor
 from shrinkage._core.pca import signs
-from shrinkage._core.reduced import Solution, gap_of, inner, least_squares
+from shrinkage._core.reduced import Solution, gap_of, inner
 
 _REMEMBERED_STEPS = 6
 _MOST_NEWTON_STEPS = 60
@@ -97,7 +97,7 @@ class NuclearProblem:
 
     def _unpenalised(self) -> Solution:
         """Least squares; under a cap, projected on the leading axes of its fitted values."""
-        weights, kept = least_squares(self.whole), self.frame[:, : self.cap]
+        weights, kept = self.whole.least_squares(), self.frame[:, : self.cap]
         if self.cap < weights.shape[1]:
             weights = weights @ kept @ kept.T
         norm, capped = float(to_host(svd(weights)[1]).sum()), self.cap < self.frame.shape[1]

@@ -13,7 +13,7 @@ from shrinkage._core.folds import Fold, HeldOut, held_out_positions
 from shrinkage._core.penalised_proof import prove
 from shrinkage._core.reduced import Problem, Solution, inner
 from shrinkage._core.resources import require_memory
-from shrinkage._core.rows import Rows, centre_on
+from shrinkage._core.rows import Rows
 from shrinkage._core.scattered import AnyRows, Piece, Scattered, in_pieces
 from shrinkage._core.scattered_folds import FoldFits, LinearFolds
 from shrinkage._core.search import (
@@ -66,10 +66,8 @@ class _Trials:
         self.fits = []
         for fold in folds:
             part = factorise(rows[fold.training_rows(count)], multipliers=multipliers)
-            part, test = part.without_rows(), rows[fold.test]
-            points = centre_on(test.X, part.totals.x_mean, None).scaled(part.multipliers)
-            targets = test.Y - part.totals.y_mean
-            self.fits.append((Follower(penalty(part), settings), points, targets))
+            follower = Follower(penalty(part.without_rows()), settings)
+            self.fits.append((follower, *part.new_rows(rows[fold.test])))
 
     def residuals(self, alpha: float) -> Array:
         parts = [Y - Z.times(fit.at(alpha, search=True).weights) for fit, Z, Y in self.fits]
@@ -97,10 +95,9 @@ def fit_penalised(
             alpha, path = _search_summaries(rows, whole, follower, penalty)
         follower = Follower(penalty(whole), settings)
     solution = follower.at(alpha)
-    coef, totals = whole.multipliers[:, None] * solution.weights, whole.totals
+    coef, intercept = whole.in_data_units(solution.weights)
     duals, certificate = prove(in_pieces(rows), whole, follower, alpha, solution)
     dual = next(iter(duals)) if isinstance(rows, Rows) else duals
-    intercept = totals.y_mean - totals.x_mean @ coef
     return PenalisedFit(
         coef, intercept, whole.multipliers, alpha, solution, dual, certificate, path
     )

@@ -7,8 +7,8 @@ from shrinkage._core.arrays import EPS, Array, namespace
 from shrinkage._core.certificate import Certificate, certify
 from shrinkage._core.factorisation import Factorisation
 from shrinkage._core.pieces import Pieces, add_each
-from shrinkage._core.reduced import Solution, along_axes, inner
-from shrinkage._core.rows import Centred, centre_on
+from shrinkage._core.reduced import Solution, inner
+from shrinkage._core.rows import Centred
 from shrinkage._core.scattered import Piece, Scattered
 from shrinkage._core.search import Follower
 from shrinkage._core.summaries import Totals
@@ -27,8 +27,8 @@ class _Part:
     def of(cls, totals: Totals, multipliers: Array, weights: Array, piece: Piece) -> "_Part":
         """V starts as the residual."""
         rows = piece.rows
-        Z = centre_on(rows.X, totals.x_mean, rows.weights).scaled(multipliers)
-        Y = centre_on(rows.Y, totals.y_mean, rows.weights).dense()
+        Z = totals.inputs(rows).scaled(multipliers)
+        Y = totals.targets(rows)
         return cls(Z, Y, rows.root_weights[:, None], Y - Z.times(weights))
 
     def sums(self) -> tuple[Array, Array, float, float]:
@@ -53,7 +53,7 @@ def prove(
     objective = size / 2 + alpha * solution.norm
     singular = xp.sqrt(whole.spectrum.values)[:, None]
     for _ in range(2):  # The second pass removes the rounding of the first.
-        excess = along_axes(whole, products) / singular - solution.dual
+        excess = whole.directions.along(products) / singular - solution.dual
         step, level = whole.directions.combine(excess / singular), level / totals.weight
         parts = parts.map(partial(_Part.less, weights=step, level=level * float(rows.intercept)))
         products, level, size, match = parts.reduce(_Part.sums, add_each)

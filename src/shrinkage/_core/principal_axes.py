@@ -116,10 +116,7 @@ def _look_again(
 
 
 def _sum_over_blocks(rows: AnyRows, totals: Totals, term: Callable[[Centred], Array]) -> Array:
-    def of_block(part: Rows) -> Array:
-        return term(centre_on(part.X, totals.x_mean, part.weights))
-
-    return over_blocks(rows, of_block, operator.add)
+    return over_blocks(rows, lambda part: term(totals.inputs(part)), operator.add)
 
 
 def _gram_along(rows: AnyRows, totals: Totals, directions: Array) -> Array:

@@ -3,10 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from shrinkage._core.arrays import Array, Host, like, namespace
+from shrinkage._core.arrays import Array, namespace
 from shrinkage._core.certificate import relative_gap
-from shrinkage._core.factorisation import Factorisation
-from shrinkage._core.rows import DenseCentred
 from shrinkage._core.spectrum import Spectrum
 
 
@@ -49,20 +47,3 @@ def gap_of(spectrum: Spectrum, objective: float, dual: Array, targets: Array) ->
     outside = float(namespace(dual).sum(spectrum.outside)) / 2
     bound = inner(dual, targets - dual / 2)
     return relative_gap(objective + outside, bound + outside, inner(targets, targets) / 2 + outside)
-
-
-def along_axes(whole: Factorisation, matrix: Array) -> Array:
-    """Vᵀ matrix."""
-    return whole.directions.coordinates(DenseCentred(matrix.T)).T
-
-
-def least_squares(whole: Factorisation, kept: Host | float = 1.0) -> Array:
-    """W = V diag(1/σ) UᵀY, on the directions marked in `kept`."""
-    spectrum, multipliers = whole.spectrum, whole.multipliers[:, None]
-    inverse = (like(kept, spectrum.values) / spectrum.values)[:, None]
-    singular = namespace(inverse).sqrt(spectrum.values)[:, None]
-    weights = whole.directions.combine(singular * inverse * spectrum.projected)
-    if whole.lossy:
-        gradient = multipliers * whole.misfit(multipliers * weights)[1]
-        weights = weights + whole.directions.combine(inverse * along_axes(whole, gradient))
-    return weights

@@ -10,7 +10,6 @@ from shrinkage._core.arrays import (
     Host,
     as_float64,
     column_squares,
-    identity,
     like,
     namespace,
     reciprocal,
@@ -20,7 +19,7 @@ from shrinkage._core.arrays import (
 from shrinkage._core.certificate import Certificate, certify
 from shrinkage._core.factorisation import Directions, Factorisation, factorise, from_triangle
 from shrinkage._core.folds import FoldPath, refit_path
-from shrinkage._core.rows import DenseCentred, Rows, centre_on
+from shrinkage._core.rows import Rows, centre_on
 from shrinkage._core.selection import Choice, Request, choose, choose_from_spectrum
 from shrinkage._core.spectrum import Spectrum
 from shrinkage._core.summaries import Totals, Triangle
@@ -62,9 +61,8 @@ class LinearPosterior:
 
     def summary(self) -> Triangle:
         spectrum = self.spectrum
-        singular = identity(spectrum.rank, spectrum.values) * spectrum.values**0.5
         units = reciprocal(self.multipliers, self.multipliers > 0)
-        root = self.directions.combine(singular).T * units
+        root = self.directions.root(spectrum.values).T * units
         return Triangle(self.totals, root, spectrum.projected, spectrum.outside)
 
 
@@ -85,10 +83,10 @@ def fit_ridge(rows: Rows, request: Request, scale: bool = False) -> RidgeFit:
 
     def refit(train: Host, test: Host) -> FoldPath:
         part = factorise(rows[train], multipliers=whole.multipliers)
-        points = centre_on(take(rows.X, test), part.totals.x_mean, None).scaled(part.multipliers)
+        points, targets = part.new_rows(rows[test])
         singular = namespace(rows.Y).sqrt(part.spectrum.values)
         products = part.directions.coordinates(points) * singular
-        return refit_path(part.spectrum, products, take(rows.Y, test) - part.totals.y_mean)
+        return refit_path(part.spectrum, products, targets)
 
     order = min(rows.X.shape)
     # The constant is the interpreter's overhead, in operations.
@@ -108,55 +106,33 @@ def fit_summary(summary: Triangle, request: Request, scale: bool = False) -> Rid
 
 def shrunk_weights(whole: Factorisation, alpha: Host) -> Array:
     """W = V diag(σ/(σ² + α)) UᵀY."""
-    spectrum = whole.spectrum
-    singular = namespace(spectrum.values).sqrt(spectrum.values)[:, None]
-    return whole.directions.combine(singular * spectrum.inverse(alpha) * spectrum.projected)
+    return whole.shrunk(whole.spectrum.inverse(alpha))
 
 
 def solve(whole: Factorisation, choice: Choice) -> RidgeFit:
-    spectrum, totals, alpha = whole.spectrum, whole.totals, choice.alpha
-    weights = shrunk_weights(whole, alpha)
-    if whole.lossy:
-        along = _in_spectrum(whole, _gradient(whole, weights, alpha)[1])
-        weights = weights + whole.directions.combine(along * spectrum.inverse(alpha))
-    coef = whole.multipliers[:, None] * weights
-    return RidgeFit(
-        coef,
-        totals.y_mean - totals.x_mean @ coef,
-        choice,
-        _certificate(whole, weights, alpha),
-        LinearPosterior(totals, whole.multipliers, whole.directions, spectrum, alpha),
-    )
-
-
-def _gradient(whole: Factorisation, weights: Array, alpha: Host) -> tuple[float, Array]:
-    """The objective, and g = ZᵀR − αW, with R the residuals."""
-    multipliers, strength = whole.multipliers[:, None], like(alpha, weights)
-    squares, gradient = whole.misfit(multipliers * weights)
-    objective = namespace(weights).sum(squares + strength * column_squares(weights))
-    return float(objective), multipliers * gradient - strength * weights
-
-
-def _in_spectrum(whole: Factorisation, gradient: Array) -> Array:
-    """Vᵀ gradient."""
-    return whole.directions.coordinates(DenseCentred(gradient.T)).T
+    spectrum, alpha = whole.spectrum, choice.alpha
+    weights = whole.solved(spectrum.inverse(alpha), like(alpha, spectrum.values))
+    posterior = LinearPosterior(whole.totals, whole.multipliers, whole.directions, spectrum, alpha)
+    certificate = _certificate(whole, weights, alpha)
+    return RidgeFit(*whole.in_data_units(weights), choice, certificate, posterior)
 
 
 def _certificate(whole: Factorisation, weights: Array, alpha: Host) -> Certificate:
-    """The dual point R/α lies ‖g‖²/α below the objective.
+    """The dual point R/α lies ‖g‖²/α below the objective, for residuals R and g = ZᵀR − αW.
 
     Where α is 0, or too small for that to survive rounding, the dual point is taken from the
     residuals after a Newton step, which lies gᵀ(ZᵀZ + αI)⁻¹g below.
     """
     xp, strength = namespace(weights), like(alpha, weights)
-    objective, gradient = _gradient(whole, weights, alpha)
+    squares, gradient = whole.descent(weights, strength)
+    objective = float(xp.sum(squares + strength * column_squares(weights)))
     baseline = float(xp.sum(whole.totals.y_squares))
     if np.all(alpha > 0):
         gap = float(xp.sum(column_squares(gradient) / strength))
         plain = certify(objective, objective - gap, baseline, tolerance=1e-12)
         if plain.converged:
             return plain
-    along = _in_spectrum(whole, gradient)
+    along = whole.directions.along(gradient)
     gap = float(xp.sum(along**2 * whole.spectrum.inverse(alpha)))
     if whole.spectrum.floor:  # Directions too weak to resolve were dropped, not shown to be null.
         across = column_squares(gradient - whole.directions.combine(along))

@@ -66,6 +66,10 @@ class Rows:
         whole = self.weights is None or bool(xp.all(self.weights == xp.round(self.weights)))
         return self.total_weight if whole else float(len(self))
 
+    def centred_targets(self) -> Array:
+        """√w (Y − mean)."""
+        return self.centre(self.Y)[0].dense()
+
     def centre(self, values: Array) -> tuple["Centred", Array]:
         """√w (values − mean) and the weighted mean, which is 0 without an intercept."""
         values = as_float64(values)

@@ -70,11 +70,8 @@ class LinearFolds:
         return cls(folding, parts, [side for _, side in sides])
 
     def _members(self, weights: Sequence[Host]) -> list[LinearMember]:
-        coefs = [part.multipliers[:, None] * W for part, W in zip(self.parts, weights, strict=True)]
-        return [
-            LinearMember(coef, part.totals.y_mean - part.totals.x_mean @ coef)
-            for part, coef in zip(self.parts, coefs, strict=True)
-        ]
+        pairs = zip(self.parts, weights, strict=True)
+        return [LinearMember(*part.in_data_units(W)) for part, W in pairs]
 
     def loss(self, weights: Sequence[Host]) -> Host:
         """Each target's mean squared held-out error, given each fold's W."""

@@ -25,7 +25,7 @@ from shrinkage._core.arrays import (
 )
 from shrinkage._core.linalg import require_finite, triangular_factor
 from shrinkage._core.resources import parallel_reduce
-from shrinkage._core.rows import Centred, Rows
+from shrinkage._core.rows import Centred, Rows, centre_on
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,14 @@ class Totals:
             max(self.precision, other.precision),
         )
         return merged, x_row[None, :], y_row[None, :]
+
+    def inputs(self, rows: Rows) -> Centred:
+        """Z on some of the rows."""
+        return centre_on(rows.X, self.x_mean, rows.weights)
+
+    def targets(self, rows: Rows) -> Array:
+        """Yc on some of the rows."""
+        return centre_on(rows.Y, self.y_mean, rows.weights).dense()
 
     @property
     def counts_repeats(self) -> bool:
