@@ -4,7 +4,7 @@ import pytest
 
 from shrinkage._core.completion import DenseSolver, LowRank
 from shrinkage._core.completion_path import hold_out
-from shrinkage._core.completion_sparse import SparseSolver, spectral_norm
+from shrinkage._core.completion_sparse import SparseSolver, norm_bound
 from shrinkage._core.observed import cells_where
 
 each_solver = pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def test_the_spectral_norm_is_bounded_from_above(rng, accuracy):
         seen = rng.random((300, 200)) < 0.05
         X = rng.normal(size=seen.shape) * seen
         exact = np.linalg.norm(X, 2)
-        assert exact <= spectral_norm(cells_where(seen, X), rng, accuracy) <= exact * (1 + accuracy)
+        assert exact <= norm_bound(cells_where(seen, X), rng, accuracy) <= exact * (1 + accuracy)
 
 
 def test_holding_out_splits_the_cells_and_empties_no_column(rng):

@@ -160,3 +160,7 @@ def stretch() -> int:
 def row_blocks(rows: int, width: int, fewest: int = 256) -> list[slice]:
     """Blocks of rows that stay in cache, but are tall enough for efficient products."""
     return spans(rows, max(fewest, 2**17 * stretch() // max(width, 1)))
+
+
+def inner(first: Array, second: Array) -> float:
+    return float(namespace(first).sum(first * second))

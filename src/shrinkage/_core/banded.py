@@ -10,8 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from shrinkage._core.arrays import Array, Host, full, identity, like, namespace, spans, stretch
-from shrinkage._core.linalg import add_to_diagonal, small_cholesky_inverse, svd
+from shrinkage._core.linalg import add_to_diagonal, svd
 from shrinkage._core.resources import parallel_map
+from shrinkage._core.triangles import small_cholesky_inverse
 
 _WIDTH = 32
 # Reflections are applied in runs of this many columns, to make fewer passes over the matrix.

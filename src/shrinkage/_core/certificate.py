@@ -1,7 +1,7 @@
 """The proof that comes with every convex fit."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from shrinkage._core.arrays import TINY
 
@@ -24,6 +24,12 @@ class Certificate:
     iterations: int
     converged: bool
     problem: str = "exact"
+
+    def times(self, factor: float) -> "Certificate":
+        """Of the same problem, with its objective in other units."""
+        return replace(
+            self, objective=factor * self.objective, lower_bound=factor * self.lower_bound
+        )
 
 
 def worst(certificates: Iterable[Certificate]) -> Certificate:
@@ -48,3 +54,8 @@ def certify(
     return Certificate(
         float(objective), float(lower_bound), gap, iterations, bool(gap <= tolerance)
     )
+
+
+def under_cap(certificate: Certificate, rank: int) -> Certificate:
+    problem = f"rank capped at {rank}, which is not convex: the bound is that for any rank"
+    return replace(certificate, problem=problem)

@@ -12,7 +12,8 @@ from shrinkage._core.arrays import (
     spans,
     take,
 )
-from shrinkage._core.linalg import add_to_diagonal, gram, invert_cholesky, triangular_gram
+from shrinkage._core.linalg import add_to_diagonal, gram
+from shrinkage._core.triangles import invert_cholesky, triangular_gram
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,8 @@ from shrinkage._core.conditional import MOST_COLUMNS, Covariance
 from shrinkage._core.devices import brought_home
 from shrinkage._core.draws import uniform_from
 from shrinkage._core.factors import FactorRows, Factors, Model
-from shrinkage._core.linalg import eigh, gram
+from shrinkage._core.linalg import eigh, gram, smaller_gram
+from shrinkage._core.noise_floor import hard_threshold
 from shrinkage._core.pieces import add_each
 from shrinkage._core.tails import FLAG, Margins, column_quantiles, tail_limits
 
@@ -114,11 +115,11 @@ def _covariance_directions(model: Covariance, trusted: Host) -> Host:
 
 
 def _leading_rows(whitened: Host, least: float) -> Host:
-    """The left singular vectors above Gavish and Donoho's threshold for unknown noise."""
+    """The left singular vectors that stand above the noise."""
     rows, width = whitened.shape
-    squares, vectors = eigh(gram(whitened.T if rows < width else whitened))
+    squares, vectors = eigh(smaller_gram(whitened))
     values, ratio = np.sqrt(np.maximum(squares, 0)), min(rows, width) / max(rows, width)
-    threshold = np.polyval([0.56, -0.95, 1.82, 1.43], ratio) * np.median(values)
+    threshold = hard_threshold(values, ratio)
     floor = max(least * (math.sqrt(rows) + math.sqrt(width)), 1e-6 * values[-1])
     kept = values > max(threshold, floor)
     return vectors[:, kept] if rows < width else whitened @ (vectors[:, kept] / values[kept])

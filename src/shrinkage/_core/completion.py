@@ -4,7 +4,6 @@ The dual maximises ⟨V, X⟩ − ½‖V‖² with V zero in the gaps and σ_max
 residual, so a residual scaled down to that norm is a feasible point.
 """
 
-import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -12,7 +11,7 @@ import numpy as np
 
 from shrinkage._core.arrays import TINY, Host
 from shrinkage._core.certificate import Certificate, certify
-from shrinkage._core.linalg import eigh, gram
+from shrinkage._core.linalg import eigh_descending, gram, spectral_norm
 from shrinkage._core.observed import Cells, product_at, spread_out, with_values
 
 
@@ -33,7 +32,7 @@ class LowRank:
         """The SVD of left rightᵀ, without the directions that rounding would swamp."""
         basis, triangle = np.linalg.qr(right)
         left = left @ triangle.T
-        squares, turn = (part[..., ::-1] for part in eigh(gram(left)))
+        squares, turn = eigh_descending(gram(left))
         kept = squares > 1e-14 * squares.max(initial=0)
         values, turn = np.sqrt(squares[kept]), turn[:, kept]
         return cls(left @ (turn / values), values, basis @ turn)
@@ -78,8 +77,8 @@ def certified(
     return Completion(matrix, certificate, scale)
 
 
-def _spectral_norm(tall: Host) -> float:
-    return math.sqrt(max(float(np.linalg.eigvalsh(gram(tall))[-1]), 0.0)) * (1 + 1e-12)
+def _norm_bound(matrix: Host) -> float:
+    return spectral_norm(matrix) * (1 + 1e-12)
 
 
 class DenseSolver:
@@ -92,7 +91,7 @@ class DenseSolver:
 
     def largest_alpha(self) -> float:
         """The least α at which L = 0."""
-        return _spectral_norm(self.X)
+        return _norm_bound(self.X)
 
     def _turned(self, matrix: LowRank) -> LowRank:
         return matrix.turned if self.wide else matrix
@@ -104,7 +103,7 @@ class DenseSolver:
         for step in range(1, max_iter + 1):
             filled = ahead * self.gaps
             filled += self.X
-            squares, right = (part[..., ::-1] for part in eigh(gram(filled)))
+            squares, right = eigh_descending(gram(filled))
             values = np.sqrt(squares[squares > max(alpha**2, 1e-14 * squares[0])])
             right = right[:, : len(values)]
             left = filled @ (right / values)
@@ -112,7 +111,7 @@ class DenseSolver:
             if step % 4 == 0 or step == max_iter:
                 residual = (self.X - low_rank) * self.observed
                 matrix = self._turned(LowRank(left, values - alpha, right))
-                norm = _spectral_norm(residual)
+                norm = _norm_bound(residual)
                 result = certified(matrix, self.X, residual, norm, alpha, tol, step)
                 if result.certificate.converged:
                     break

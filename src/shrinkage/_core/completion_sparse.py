@@ -20,7 +20,7 @@ _RISK = 1e-6
 _MARGINS = np.geomspace(1e-12, 1, 200)
 
 
-def spectral_norm(matrix: Cells, rng: np.random.Generator, accuracy: float) -> float:
+def norm_bound(matrix: Cells, rng: np.random.Generator, accuracy: float) -> float:
     """An upper bound on σ_max, by Lanczos on A = matrixᵀ matrix from a random start v.
 
     Near the optimum the top singular values crowd together, and a small Ritz residual proves only
@@ -85,7 +85,7 @@ class SparseSolver:
         self.probes = np.zeros((cells.shape[1], 0))
 
     def largest_alpha(self) -> float:
-        return spectral_norm(self.cells, self.rng, 1e-6)
+        return norm_bound(self.cells, self.rng, 1e-6)
 
     def _sweep(self, factors: Host, alpha: float) -> LowRank:
         if not factors.shape[1]:
@@ -144,7 +144,7 @@ class SparseSolver:
             norm = float(mixed.values.max(initial=0))
             result = certified(matrix, x, residual.data, norm, alpha, tol, step)
             if result.certificate.converged or last:
-                norm = max(norm, spectral_norm(residual, self.rng, tol / 4))
+                norm = max(norm, norm_bound(residual, self.rng, tol / 4))
                 result = certified(matrix, x, residual.data, norm, alpha, tol, step)
                 if result.certificate.converged or last:
                     break

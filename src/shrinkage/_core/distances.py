@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from shrinkage._core.arrays import EPS, Array, full, namespace, on_host, row_squares
+from shrinkage._core.arrays import EPS, Array, Host, full, namespace, on_host, row_squares
 
 # Beyond this squared length, expanding ‖s − t‖² into products leaves fewer than nine digits.
 _EXPANSION_REACH = 1e6
@@ -21,7 +21,7 @@ def pairwise(S: Array, T: Array, power: int) -> Array:
         if on_host(S):
             return cdist(S, T, "sqeuclidean")
     if on_host(S):
-        from shrinkage._core.compiled import city_block
+        from shrinkage._core.distance_loops import city_block
 
         distances = np.empty((len(S), len(T)), S.dtype)
         city_block(np.ascontiguousarray(S), np.ascontiguousarray(T.T), distances)
@@ -52,10 +52,25 @@ def weighted_column_sums(points: Array, weights: Array, power: int) -> Array:
         spread = xp.sum(weights, axis=1)[:, None] * points - weights @ points
         return 2 * xp.sum(points * spread, axis=0)
     if on_host(points):
-        from shrinkage._core.compiled import weighted_city_block
+        from shrinkage._core.distance_loops import weighted_city_block
 
         sums = np.zeros(points.shape[1])
         weighted_city_block(np.ascontiguousarray(points.T), np.ascontiguousarray(weights), sums)
         return sums
     columns = xp.unstack(points, axis=1)
     return xp.stack([xp.sum(weights * abs(column[:, None] - column)) for column in columns])
+
+
+def distance_slopes(points: Host, weights: Host, power: int) -> Host:
+    """Σₖ weightsᵢₖ ∂ distance(i, k)/∂ pointᵢ, on the host.
+
+    With power 1 it is left out at a coordinate of 0, which is where every warp is pinned.
+    """
+    if power == 2:
+        weights = weights.astype(np.float64, copy=False)
+        return 2 * (weights.sum(axis=1)[:, None] * points - weights @ points)
+    from shrinkage._core.distance_loops import city_block_slopes
+
+    slopes = np.empty(points.shape)
+    city_block_slopes(np.ascontiguousarray(points.T), weights, slopes)
+    return slopes

@@ -22,7 +22,7 @@ from shrinkage._core.arrays import (
     to_host,
 )
 from shrinkage._core.bases import Basis, StoredBasis, TallBasis, diagonalise
-from shrinkage._core.linalg import LARGEST_EIGENPROBLEM, eigh, graded_svd, svd
+from shrinkage._core.linalg import LARGEST_EIGENPROBLEM, TRUSTED, eigh, graded_svd, svd
 from shrinkage._core.pieces import add_each
 from shrinkage._core.resources import require_memory
 from shrinkage._core.rows import Centred, DenseCentred, Rows, centre_on
@@ -32,8 +32,7 @@ from shrinkage._core.summaries import Moments, Totals, Triangle, centred
 from shrinkage._core.varying import moments_of
 from shrinkage._errors import InputError
 
-# A Gram matrix with a larger condition number would leave fewer than nine digits.
-_GRAM_CONDITION = 1e7
+# A Gram matrix with a larger condition number has lost digits that refinement wins back.
 _LOSSY_CONDITION = 1e3
 # Wide sparse data with no more cells than this may be made dense for the sake of accuracy.
 _AFFORDABLE_CELLS = 2**24
@@ -222,7 +221,7 @@ def _from_moments(moments: Moments, multipliers: Array, rows: AnyRows) -> Factor
         else:
             values, vectors = eigh(take(take(scaled, used), used, axis=1))
             vectors = take(identity(factors.shape[0], factors), used, axis=1) @ vectors
-        return values, vectors, int((to_host(values) * _GRAM_CONDITION <= float(values[-1])).sum())
+        return values, vectors, int((to_host(values) <= TRUSTED * float(values[-1])).sum())
 
     values, right, weak = eigenpairs(multipliers)
     if weak == 0:
@@ -281,7 +280,7 @@ def _wide(rows: Rows, scale: bool | Host, imposed: Array | None) -> Factorisatio
     scaled = Z.scaled(multipliers)
     spectrum, basis = diagonalise(scaled.row_products(scaled), Y, constant)
     least, greatest = spectrum.extent
-    trusted = spectrum.rank == spectrum.dimension and least * _GRAM_CONDITION > greatest
+    trusted = spectrum.rank == spectrum.dimension and least > TRUSTED * greatest
     if trusted or (sparse.issparse(rows.X) and len(rows) * rows.X.shape[1] > _AFFORDABLE_CELLS):
         directions = Directions(basis.vectors / xp.sqrt(spectrum.values), scaled)
         spectrum = replace(spectrum, floor=0.0) if trusted else spectrum

@@ -122,11 +122,8 @@ def least_mean_squares(space: Space, rows: Rows, alpha: Host, schedule: Schedule
     def restored(run: Run, mean: float, spread: float) -> Run:
         point, proof, squared = run.point.scaled(spread), run.certificate, float(spread**2)
         assert proof is not None
-        proof = replace(
-            proof, objective=squared * proof.objective, lower_bound=squared * proof.lower_bound
-        )
         curve = replace(run.curve, loss=squared * run.curve.loss)
-        return Run(replace(point, intercept=point.intercept + mean), curve, proof)
+        return Run(replace(point, intercept=point.intercept + mean), curve, proof.times(squared))
 
     return list(map(restored, descend_all(contest, optima, schedule, "sgd"), means, spreads))
 

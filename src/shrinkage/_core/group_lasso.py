@@ -13,6 +13,7 @@ from shrinkage._core.arrays import (
     Host,
     full,
     identity,
+    inner,
     like,
     namespace,
     row_squares,
@@ -22,7 +23,7 @@ from shrinkage._core.arrays import (
 from shrinkage._core.factorisation import Factorisation
 from shrinkage._core.lengths import Standing, bounded_step, minimise
 from shrinkage._core.linalg import gram
-from shrinkage._core.reduced import Solution, gap_of, inner
+from shrinkage._core.reduced import Solution, gap_of
 from shrinkage._core.resources import require_memory
 
 

@@ -8,7 +8,7 @@ from scipy.special import log_softmax
 
 from shrinkage._core.arrays import TINY, Host
 from shrinkage._core.cholesky import KernelInverse
-from shrinkage._core.distances import pairwise
+from shrinkage._core.distances import distance_slopes, pairwise
 from shrinkage._core.kernels import SINGLE_FLOOR, Radial
 from shrinkage._core.rows import Rows
 
@@ -18,7 +18,7 @@ _SINGLE_ALPHA = 2e-3
 
 
 @dataclass(frozen=True)
-class Loss:
+class Slopes:
     """A loss, and its gradients by the held-out residuals and by its own settings."""
 
     value: float
@@ -26,7 +26,7 @@ class Loss:
     by_setting: Host
 
 
-def log_squares(residuals: Host, rows: Rows, settings: Host) -> Loss:
+def log_squares(residuals: Host, rows: Rows, settings: Host) -> Slopes:
     """The negative log likelihood of Gaussian errors of unknown size. It has no settings.
 
     Targets are seldom independent, so t of them count as √t.
@@ -34,10 +34,10 @@ def log_squares(residuals: Host, rows: Rows, settings: Host) -> Loss:
     weighted = rows.all_weights[:, None] * residuals
     squares = float(np.sum(weighted * residuals)) + 1e-14 * len(rows) + TINY
     size = len(rows) * residuals.shape[1] ** 0.5
-    return Loss(size / 2 * np.log(squares), size * weighted / squares, 0 * settings)
+    return Slopes(size / 2 * np.log(squares), size * weighted / squares, 0 * settings)
 
 
-def log_loss(residuals: Host, rows: Rows, settings: Host) -> Loss:
+def log_loss(residuals: Host, rows: Rows, settings: Host) -> Slopes:
     """Of a softmax of the held-out scores. Its settings are a log sharpness and an offset each.
 
     Unlike the squared error, it does not mind a score that overshoots on the right side.
@@ -46,7 +46,7 @@ def log_loss(residuals: Host, rows: Rows, settings: Host) -> Loss:
     logs, weights = log_softmax(sharpness * scores + settings[1:], axis=1), rows.all_weights
     excess = weights[:, None] * (np.exp(logs) - rows.Y)
     by_setting = np.r_[sharpness * np.sum(excess * scores), excess.sum(axis=0)]
-    return Loss(-float(weights @ np.sum(rows.Y * logs, axis=1)), -sharpness * excess, by_setting)
+    return Slopes(-float(weights @ np.sum(rows.Y * logs, axis=1)), -sharpness * excess, by_setting)
 
 
 def held_out_gradient(
@@ -54,8 +54,8 @@ def held_out_gradient(
     radial: Radial,
     alpha: float,
     tests: Sequence[Host] | None,
-    loss_of: Callable[[Host, Rows], Loss],
-) -> tuple[Loss, Host, float]:
+    loss_of: Callable[[Host, Rows], Slopes],
+) -> tuple[Slopes, Host, float]:
     """The loss, and its gradients by the points rows.X and by log α.
 
     Each of `tests` is held out in turn, or else each row. With A = G̃Y, a set's residuals are
@@ -98,19 +98,4 @@ def held_out_gradient(
 
     by_alpha = alpha * float(np.trace(sensitivity))
     sensitivity *= decay
-    return loss, -2 * _distance_slopes(points, sensitivity, radial.power), by_alpha
-
-
-def _distance_slopes(points: Host, weights: Host, power: int) -> Host:
-    """Σₖ weightsᵢₖ ∂ distance(i, k)/∂ pointᵢ.
-
-    With power 1 it is left out at a coordinate of 0, which is where every warp is pinned.
-    """
-    if power == 2:
-        weights = weights.astype(np.float64, copy=False)
-        return 2 * (weights.sum(axis=1)[:, None] * points - weights @ points)
-    from shrinkage._core.compiled import city_block_slopes
-
-    slopes = np.empty(points.shape)
-    city_block_slopes(np.ascontiguousarray(points.T), weights, slopes)
-    return slopes
+    return loss, -2 * distance_slopes(points, sensitivity, radial.power), by_alpha

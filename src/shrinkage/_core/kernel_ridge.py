@@ -23,13 +23,15 @@ from shrinkage._core.banded_search import search_band
 from shrinkage._core.bases import StoredBasis, diagonalise
 from shrinkage._core.certificate import Certificate, certify
 from shrinkage._core.cholesky import KernelInverse
-from shrinkage._core.folds import Fold, FoldPath, HeldOut, held_out_positions, refit_path
+from shrinkage._core.fold_scores import FoldPath, refit_path
+from shrinkage._core.folds import Fold, HeldOut, held_out_positions
 from shrinkage._core.kernels import Anchors, Expansion, Kernel
-from shrinkage._core.linalg import LARGEST_EIGENPROBLEM, NotPositiveDefiniteError, require_finite
+from shrinkage._core.linalg import LARGEST_EIGENPROBLEM, require_finite
 from shrinkage._core.resources import require_memory, spare_numbers
 from shrinkage._core.rows import Rows
 from shrinkage._core.selection import Choice, Request, choose
 from shrinkage._core.spectrum import Spectrum
+from shrinkage._core.triangles import NotPositiveDefiniteError
 from shrinkage._errors import InputError
 
 # Below this share of K's trace, a strength is too weak for Cholesky to keep enough digits.

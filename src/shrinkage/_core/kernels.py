@@ -122,9 +122,7 @@ class Kernel:
 
     def map(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
         """In parallel, unless the kernel is the user's function, which need not be thread-safe."""
-        if callable(self.function):
-            return [function(item) for item in items]
-        return parallel_map(function, items)
+        return parallel_map(function, items, together=not callable(self.function))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from shrinkage._core.arrays import (
-    TINY,
     Array,
     Host,
     column_squares,
@@ -16,12 +15,8 @@ from shrinkage._core.arrays import (
     take,
     to_host,
 )
-from shrinkage._core.linalg import eigh
+from shrinkage._core.linalg import RESOLVABLE, TRUSTED, eigh_descending, orthonormal_beside
 
-# Eigenvalues below this share of the greatest have fewer than nine digits left.
-TRUSTED = 1e-7
-# Below this share, not even a second look at the data can tell an eigenvalue from zero.
-RESOLVABLE = 1e-22
 SPARE_VECTORS = 8
 BLOCKS_HELD = 7
 _RESIDUAL = 1e-6
@@ -102,8 +97,8 @@ def leading_eigenpairs(
     for _ in range(most_steps):
         space.extend(fresh, apply)
         age += 1
-        ascending, rotation = eigh(space.projection)
-        values, rotation = to_host(ascending)[::-1][:block], namespace(fresh).flip(rotation, axis=1)
+        values, rotation = eigh_descending(space.projection)
+        values = values[:block]
         vectors, images = space.turned(rotation[:, :block])
         if values[0] <= floor:
             return Eigenpairs(values * 0, vectors, True)
@@ -156,18 +151,3 @@ def _deflated(
     )
     vectors = namespace(rest.vectors).concat([known.vectors, rest.vectors], axis=1)
     return Eigenpairs(np.r_[known.values, rest.values], vectors, rest.converged)
-
-
-def orthonormal_beside(basis: Array, vectors: Array) -> Array:
-    """Orthonormal columns for the part of `vectors` outside the orthonormal `basis`."""
-    xp = namespace(basis)
-    for _ in range(2):  # The second pass removes what cancellation left in the first.
-        vectors = vectors - basis @ (basis.T @ vectors)
-        products = vectors.T @ vectors
-        units = 1 / xp.sqrt(xp.linalg.diagonal(products) + TINY)
-        values, rotation = eigh(products * units * units[:, None])
-        if float(values[0]) > 1e-10:  # Several times faster than QR, for columns this independent.
-            vectors = vectors @ (units[:, None] * rotation / xp.sqrt(values) @ rotation.T)
-        else:
-            vectors = xp.linalg.qr(vectors)[0]
-    return vectors

@@ -8,7 +8,8 @@ import numpy as np
 from shrinkage._core import leave_one_out
 from shrinkage._core.arrays import Array, Host, namespace, take, to_host
 from shrinkage._core.certificate import Certificate, worst
-from shrinkage._core.folds import Fold, FoldScorer, HeldOut, held_out_positions, restrict
+from shrinkage._core.fold_scores import FoldScorer
+from shrinkage._core.folds import Fold, HeldOut, held_out_positions, restrict
 from shrinkage._core.kernel_ridge import KernelProblem, fit_kernel_ridge
 from shrinkage._core.kernels import Expansion, Kernel
 from shrinkage._core.landmarks import LandmarkBasis, fit_landmarks, sample_size

@@ -1,12 +1,15 @@
 """Dense factorisations, guarded against the ways in which LAPACK lets us down."""
 
+import math
 from functools import partial
 
 import numpy as np
 import scipy.linalg
 
 from shrinkage._core.arrays import (
+    TINY,
     Array,
+    Host,
     as_type_of,
     column_squares,
     full,
@@ -16,22 +19,19 @@ from shrinkage._core.arrays import (
     on_host,
     spans,
     to_host,
-    working_device,
 )
 from shrinkage._errors import InputError
 
+# Eigenvalues below this share of the greatest have fewer than nine digits left.
+TRUSTED = 1e-7
+# Below this share, not even a second look at the data can tell an eigenvalue from zero.
+RESOLVABLE = 1e-22
 # LAPACK's 32-bit workspace size overflows in the symmetric eigensolver above this order.
 LARGEST_EIGENPROBLEM = 32_766
-# OpenBLAS 0.3.30 and 0.3.31 crash in large symmetric updates and Cholesky factorisations.
+# OpenBLAS 0.3.30 and 0.3.31 crash in large symmetric updates.
 LARGEST_SYMMETRIC_CALL = 8_192
 # Up to this order, more threads gain the symmetric eigensolver little.
 SMALL_EIGENPROBLEM = 512
-# A GPU factorises a tile this large in less time than it takes to start on many small ones.
-_DEVICE_TILE = 2048
-
-
-class NotPositiveDefiniteError(ArithmeticError):
-    pass
 
 
 def require_finite(array: Array) -> None:
@@ -54,6 +54,11 @@ def gram(matrix: Array) -> Array:
     return product
 
 
+def smaller_gram(matrix: Array) -> Array:
+    """Of the columns or, if they are more, of the rows."""
+    return gram(matrix.T if matrix.shape[0] < matrix.shape[1] else matrix)
+
+
 def add_to_diagonal(matrix: Array, value: float) -> None:
     for tile in spans(matrix.shape[0], 128):
         matrix[tile, tile] += value * as_type_of(identity(tile.stop - tile.start, matrix), matrix)
@@ -63,6 +68,18 @@ def eigh(matrix: Array) -> tuple[Array, Array]:
     """Eigenvalues, ascending, and eigenvectors of a symmetric matrix."""
     values, vectors = namespace(matrix).linalg.eigh(matrix)
     return values, vectors
+
+
+def eigh_descending(matrix: Array) -> tuple[Host, Array]:
+    """`eigh` from the greatest eigenvalue down, with the values on the host."""
+    values, vectors = eigh(matrix)
+    return to_host(values)[::-1], namespace(vectors).flip(vectors, axis=1)
+
+
+def spectral_norm(matrix: Array) -> float:
+    """The greatest singular value, through the smaller Gram matrix."""
+    xp = namespace(matrix)
+    return math.sqrt(max(float(xp.linalg.eigvalsh(smaller_gram(matrix))[-1]), 0.0))
 
 
 def svd(matrix: Array, complete: bool = False) -> tuple[Array, Array, Array]:
@@ -102,66 +119,27 @@ def triangular_factor(matrix: Array) -> Array:
     return namespace(matrix).linalg.qr(matrix)[1]
 
 
-def _tiles(size: int) -> list[slice]:
-    """Small enough that most of the work is matrix products, large enough that those are fast."""
-    if working_device.get() is not None:
-        return spans(size, _DEVICE_TILE)
-    return spans(size, min(512, max(64, size // 7 + 1)))
+def signs(vectors: Array) -> Array:
+    """±1 for each row, to make its largest entry positive; of near ties, the first."""
+    xp = namespace(vectors)
+    high, low = to_host(xp.max(vectors, axis=1)), to_host(xp.min(vectors, axis=1))
+    result, reach = np.sign(high + low), (1 - 1e-4) * np.maximum(high, -low)
+    for tied in np.flatnonzero(np.minimum(high, -low) >= reach):
+        entries = to_host(vectors[int(tied), :])
+        result[tied] = np.sign(entries[np.argmax(np.abs(entries) >= reach[tied])])
+    return like(result, vectors)
 
 
-def _cholesky_tile_inverse(tile: Array) -> Array:
-    if tile.shape[0] > 64 and working_device.get() is None:
-        return invert_cholesky(tile, spans(tile.shape[0], max(48, tile.shape[0] // 4 + 1)))
-    if not on_host(tile):
-        return small_cholesky_inverse(tile)
-    factorise, invert = scipy.linalg.get_lapack_funcs(("potrf", "trtri"), (tile,))
-    factor, failed = factorise(tile, lower=True)
-    if failed or not np.isfinite(factor.diagonal()).all():
-        raise NotPositiveDefiniteError
-    return invert(factor, lower=True, overwrite_c=True)[0]
-
-
-def small_cholesky_inverse(matrix: Array) -> Array:
-    """L⁻¹ for a positive definite matrix LLᵀ, or for each of a stack."""
-    xp = namespace(matrix)
-    try:
-        factor = xp.linalg.cholesky(matrix)
-    except (np.linalg.LinAlgError, RuntimeError) as error:
-        raise NotPositiveDefiniteError from error
-    if not bool(xp.all(xp.isfinite(factor))):  # CuPy reports failure as NaN.
-        raise NotPositiveDefiniteError
-    return xp.linalg.inv(factor.mT).mT  # LU of an upper triangle is back substitution.
-
-
-def invert_cholesky(matrix: Array, tiles: list[slice] | None = None) -> Array:
-    """Overwrite a positive definite matrix LLᵀ with the lower triangle M = L⁻¹, and return it.
-
-    The inverse of the matrix is then MᵀM. Working in tiles needs no second n × n array and no
-    triangular solve, which the array API lacks, and keeps every LAPACK call small.
-    """
-    size = matrix.shape[0]
-    tiles = tiles or _tiles(size)
-    for tile in tiles:
-        start, stop = tile.start, tile.stop
-        panel = matrix[start:, tile] - matrix[start:, :start] @ matrix[tile, :start].T
-        inverse = _cholesky_tile_inverse(panel[: stop - start, :])
-        matrix[tile, tile] = inverse
-        if stop < size:
-            matrix[stop:, tile] = panel[stop - start :, :] @ inverse.T
-            matrix[tile, stop:] = 0.0
-    for position, tile in enumerate(tiles):
-        row = -(matrix[tile, tile] @ matrix[tile, : tile.start])
-        for earlier in tiles[:position]:
-            below = slice(earlier.start, tile.start)
-            matrix[tile, earlier] = row[:, below] @ matrix[below, earlier]
-    return matrix
-
-
-def triangular_gram(lower: Array) -> Array:
-    """MᵀM for a lower triangle M, skipping its zeros."""
-    product = namespace(lower).empty_like(lower)
-    for tile in _tiles(lower.shape[0]):
-        strip = lower[tile.start :, tile].T @ lower[tile.start :, : tile.stop]
-        product[tile, : tile.stop] = strip
-        product[: tile.start, tile] = strip[:, : tile.start].T
-    return product
+def orthonormal_beside(basis: Array, vectors: Array) -> Array:
+    """Orthonormal columns for the part of `vectors` outside the orthonormal `basis`."""
+    xp = namespace(basis)
+    for _ in range(2):  # The second pass removes what cancellation left in the first.
+        vectors = vectors - basis @ (basis.T @ vectors)
+        products = vectors.T @ vectors
+        units = 1 / xp.sqrt(xp.linalg.diagonal(products) + TINY)
+        values, rotation = eigh(products * units * units[:, None])
+        if float(values[0]) > 1e-10:  # Several times faster than QR, for columns this independent.
+            vectors = vectors @ (units[:, None] * rotation / xp.sqrt(values) @ rotation.T)
+        else:
+            vectors = xp.linalg.qr(vectors)[0]
+    return vectors

@@ -9,18 +9,17 @@ from shrinkage._core.arrays import (
     Array,
     Host,
     column_squares,
+    inner,
     like,
     namespace,
     reciprocal,
     row_squares,
     to_host,
 )
-from shrinkage._core.certificate import Certificate, certify
+from shrinkage._core.certificate import Certificate, certify, under_cap
 from shrinkage._core.folds import Fold
-from shrinkage._core.pca import signs
-from shrinkage._core.penalised_proof import under_cap
+from shrinkage._core.linalg import signs
 from shrinkage._core.principal_axes import Axes, exact_axes
-from shrinkage._core.reduced import inner
 from shrinkage._core.resources import require_memory
 from shrinkage._core.rows import Rows, centre_on
 from shrinkage._core.search import Settings, SizedPath, simplest_good, strengths

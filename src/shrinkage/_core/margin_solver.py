@@ -59,9 +59,8 @@ class Contest:
         return alpha if alpha.all() else np.where(alpha, alpha, self.space.weakest(self.weights))
 
     def each(self, function: Callable[[int], Result], count: int) -> list[Result]:
-        if len(self.signs) * self.space.size < _FEWEST_PARALLEL_CELLS:
-            return [function(job) for job in range(count)]
-        return parallel_map(function, range(count))
+        large = len(self.signs) * self.space.size >= _FEWEST_PARALLEL_CELLS
+        return parallel_map(function, range(count), together=large)
 
 
 def solve_all(

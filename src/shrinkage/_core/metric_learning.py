@@ -10,9 +10,9 @@ from shrinkage._core.arrays import Host
 from shrinkage._core.folds import Fold
 from shrinkage._core.held_out_loss import held_out_gradient, log_loss, log_squares
 from shrinkage._core.kernels import Radial
-from shrinkage._core.linalg import NotPositiveDefiniteError
 from shrinkage._core.metric import Bins, Freedom, Metric, Warps
 from shrinkage._core.rows import Rows
+from shrinkage._core.triangles import NotPositiveDefiniteError
 
 _RATE = 0.2
 _FIRST_ALPHA, _WEAKEST_ALPHA = 0.1, 1e-8

@@ -39,7 +39,7 @@ class Patches:
         return in_row_order(self.anchors.kernel.map(piece, routes), [rows for _, rows in routes])
 
 
-class Sides:
+class _Sides:
     """Which rows each fold holds out and trains on, quick to look up for a few rows at a time."""
 
     def __init__(self, folds: Sequence[Fold], count: int) -> None:
@@ -49,14 +49,8 @@ class Sides:
 
     def within(self, rows: Host) -> dict[int, Fold]:
         """The folds that have both sides among the rows, by their numbers."""
-        found = {}
-        for column, (test, train) in enumerate(
-            zip(self.tests[rows].T, self.trains[rows].T, strict=True)
-        ):
-            if test.any() and train.any():
-                rest = None if (test ^ train).all() else np.flatnonzero(train)
-                found[column] = Fold(np.flatnonzero(test), rest)
-        return found
+        folds = map(Fold.marked, self.tests[rows].T, self.trains[rows].T)
+        return {number: fold for number, fold in enumerate(folds) if fold}
 
 
 def fit_patches(
@@ -74,7 +68,7 @@ def fit_patches(
     """
     (tree, cores), rows, xp = cells, problem.rows, namespace(residuals)
     _, fits, targets = residuals.shape
-    sides = None if one_at_a_time else Sides(folds, len(rows))
+    sides = None if one_at_a_time else _Sides(folds, len(rows))
 
     def fit_cell(cell: int) -> tuple[Array, Array, Certificate]:
         members, own = tree.members[cell], int(cores[cell])

@@ -62,9 +62,13 @@ def signal_rank(values: Host, shape: Shape, floor_start: Callable[[Shape], int] 
     cliffs = np.flatnonzero(values[:-1] > _CLIFF * values[1:]) + 1
     if min(starts) > 0 and len(cliffs := cliffs[cliffs <= 0.75 * size]):
         return int(cliffs[-1])
-    aspect = size / max(shape.rows, shape.columns)
-    threshold = np.polyval([0.56, -0.95, 1.82, 1.43], aspect) * np.median(np.sqrt(values))
+    threshold = hard_threshold(np.sqrt(values), size / max(shape.rows, shape.columns))
     return min(int((values > threshold**2).sum()), *starts)
+
+
+def hard_threshold(singular: Host, aspect: float) -> float:
+    """Gavish and Donoho's cut for unknown noise. `aspect` is the short side over the long one."""
+    return float(np.polyval([0.56, -0.95, 1.82, 1.43], aspect) * np.median(singular))
 
 
 def _is_step(values: Host, start: int) -> bool:

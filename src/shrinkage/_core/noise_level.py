@@ -7,6 +7,7 @@ from shrinkage._core import patches
 from shrinkage._core.arrays import TINY, Host, row_squares
 from shrinkage._core.clipping import Limits
 from shrinkage._core.frames import evenly
+from shrinkage._core.linalg import smaller_gram
 
 _PATCH_AREA, _SAMPLES_PER_CELL = 49, 6
 _FEWEST_ROWS, _MOST_ROWS, _MOST_COLUMNS = 10, 2000, 500
@@ -21,11 +22,10 @@ _SILENT = 1e-4
 def floor(matrix: Host) -> float:
     """What is left once the directions that stand above the noise are gone. Signal can only add."""
     centred = matrix - matrix.mean(axis=0, dtype=np.float64)
-    gram = centred.T @ centred if len(centred) > centred.shape[1] else centred @ centred.T
     fewer, more = sorted((len(centred) - 1, centred.shape[1]))
     if fewer == 0:
         return 0.0
-    values = np.maximum(np.linalg.eigvalsh(gram)[::-1][:fewer], 0)
+    values = np.maximum(np.linalg.eigvalsh(smaller_gram(centred))[::-1][:fewer], 0)
     ranks = np.arange(int(_MOST_SIGNAL * fewer) + 1)
     variances = np.cumsum(values[::-1])[::-1][ranks] / ((fewer - ranks) * (more - ranks))
     below = values[ranks] <= _EDGE * variances * (fewer**0.5 + more**0.5) ** 2

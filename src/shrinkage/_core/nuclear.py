@@ -16,15 +16,15 @@ from shrinkage._core.arrays import (
     Host,
     column_squares,
     identity,
+    inner,
     like,
     namespace,
     take,
     to_host,
 )
 from shrinkage._core.factorisation import Factorisation
-from shrinkage._core.linalg import eigh, gram, svd, triangular_factor
-from shrinkage._core.pca import signs
-from shrinkage._core.reduced import Solution, gap_of, inner
+from shrinkage._core.linalg import eigh, gram, signs, spectral_norm, svd, triangular_factor
+from shrinkage._core.reduced import Solution, gap_of
 
 _REMEMBERED_STEPS = 6
 _MOST_NEWTON_STEPS = 60
@@ -65,9 +65,8 @@ class NuclearProblem:
     def dual_norm(self, products: Array) -> float:
         if 0 in products.shape:
             return 0.0
-        tall = products if products.shape[0] >= products.shape[1] else products.T
-        largest = float(namespace(tall).max(abs(tall))) or 1.0
-        return largest * float(eigh(gram(tall / largest))[0][-1]) ** 0.5
+        largest = float(namespace(products).max(abs(products))) or 1.0
+        return largest * spectral_norm(products / largest)
 
     def strongest(self) -> float:
         return self.dual_norm(self.singular * self.targets)

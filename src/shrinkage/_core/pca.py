@@ -14,12 +14,8 @@ from shrinkage._core.arrays import (
     row_blocks,
     to_host,
 )
-from shrinkage._core.krylov import (
-    BLOCKS_HELD,
-    RESOLVABLE,
-    SPARE_VECTORS,
-    orthonormal_beside,
-)
+from shrinkage._core.krylov import BLOCKS_HELD, SPARE_VECTORS
+from shrinkage._core.linalg import RESOLVABLE, orthonormal_beside, signs
 from shrinkage._core.noise_floor import Shape, signal_rank, uneven_floor_start
 from shrinkage._core.principal_axes import Axes, exact_axes, leading_axes, rough_axes, summary_axes
 from shrinkage._core.resources import parallel_map, require_memory
@@ -192,17 +188,6 @@ def _above_rounding(axes: Axes, components: Array) -> int:
     if count == 0 or values[-1] > to_host(rounding).max():
         return count
     return int(np.flatnonzero(values > to_host(components**2 @ rounding)).max(initial=-1)) + 1
-
-
-def signs(vectors: Array) -> Array:
-    """±1 for each row, to make its largest entry positive; of near ties, the first."""
-    xp = namespace(vectors)
-    high, low = to_host(xp.max(vectors, axis=1)), to_host(xp.min(vectors, axis=1))
-    result, reach = np.sign(high + low), (1 - 1e-4) * np.maximum(high, -low)
-    for tied in np.flatnonzero(np.minimum(high, -low) >= reach):
-        entries = to_host(vectors[int(tied), :])
-        result[tied] = np.sign(entries[np.argmax(np.abs(entries) >= reach[tied])])
-    return like(result, vectors)
 
 
 def _summary(axes: Axes) -> Triangle:

@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from shrinkage._core.arrays import Array, Host, moved, namespace, row_squares, take, to_host
+from shrinkage._core.arrays import Array, Host, inner, moved, namespace, row_squares, take, to_host
 from shrinkage._core.certificate import Certificate
 from shrinkage._core.factorisation import Factorisation, factorise
 from shrinkage._core.folds import Fold, HeldOut, held_out_positions
 from shrinkage._core.penalised_proof import prove
-from shrinkage._core.reduced import Problem, Solution, inner
+from shrinkage._core.reduced import Problem, Solution
 from shrinkage._core.resources import require_memory
 from shrinkage._core.rows import Rows
 from shrinkage._core.scattered import AnyRows, Piece, Scattered, in_pieces

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 from functools import partial
 
-from shrinkage._core.arrays import EPS, Array, namespace
-from shrinkage._core.certificate import Certificate, certify
+from shrinkage._core.arrays import EPS, Array, inner, namespace
+from shrinkage._core.certificate import Certificate, certify, under_cap
 from shrinkage._core.factorisation import Factorisation
 from shrinkage._core.pieces import Pieces, add_each
-from shrinkage._core.reduced import Solution, inner
+from shrinkage._core.reduced import Solution
 from shrinkage._core.rows import Centred
 from shrinkage._core.scattered import Piece, Scattered
 from shrinkage._core.search import Follower
@@ -64,8 +64,3 @@ def prove(
     certificate = certify(objective, bound, baseline, follower.settings.tol, solution.iterations)
     duals = parts.map(partial(_Part.unweighted, factor=factor if bound >= 0 else 0.0))
     return duals, under_cap(certificate, solution.size) if solution.capped else certificate
-
-
-def under_cap(certificate: Certificate, rank: int) -> Certificate:
-    problem = f"rank capped at {rank}, which is not convex: the bound is that for any rank"
-    return replace(certificate, problem=problem)

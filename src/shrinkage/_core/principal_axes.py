@@ -20,8 +20,14 @@ from shrinkage._core.arrays import (
     to_host,
 )
 from shrinkage._core.factorisation import from_triangle, require_room, scaling
-from shrinkage._core.krylov import RESOLVABLE, TRUSTED, leading_eigenpairs
-from shrinkage._core.linalg import SMALL_EIGENPROBLEM, eigh, gram
+from shrinkage._core.krylov import leading_eigenpairs
+from shrinkage._core.linalg import (
+    RESOLVABLE,
+    SMALL_EIGENPROBLEM,
+    TRUSTED,
+    eigh_descending,
+    gram,
+)
 from shrinkage._core.pieces import add_each
 from shrinkage._core.resources import keeping_cores, parallel_map, parallel_reduce
 from shrinkage._core.rows import Centred, Rows, centre_on
@@ -91,11 +97,6 @@ def _resolved(values: Host, totals: Totals) -> int:
     return min(positive, totals.count - totals.intercept)
 
 
-def _descending(matrix: Array) -> tuple[Host, Array]:
-    values, vectors = eigh(matrix)
-    return to_host(values)[::-1], namespace(vectors).flip(vectors, axis=1)
-
-
 def _look_again(
     values: Host, vectors: Array, gram_within: Callable[[Array], Array], suffice: Suffice
 ) -> tuple[Host, Array]:
@@ -109,7 +110,7 @@ def _look_again(
         start += int((values[start:] > TRUSTED * values[start]).sum())
         if start == len(values) or suffice(values, start):
             break
-        weak, rotation = _descending(gram_within(vectors[:, start:]))
+        weak, rotation = eigh_descending(gram_within(vectors[:, start:]))
         values = np.r_[values[:start], np.minimum(weak, values[start - 1])]
         vectors = xp.concat([vectors[:, :start], vectors[:, start:] @ rotation], axis=1)
     return values, vectors
@@ -149,7 +150,7 @@ def _tall(rows: AnyRows, moments: Moments, multipliers: Array, suffice: Suffice)
     if used.size == 0:
         return Axes(totals, multipliers, np.zeros(0), _from_right(np.zeros(0), moments.xx))
     scaled = moments.xx * multipliers * multipliers[:, None]
-    values, vectors = _descending(take(take(scaled, used), used, axis=1))
+    values, vectors = eigh_descending(take(take(scaled, used), used, axis=1))
     vectors = take(vectors, np.maximum(np.cumsum(varies) - 1, 0))
     vectors = xp.where(multipliers[:, None] > 0, vectors, 0.0)
 
@@ -181,7 +182,7 @@ def _wide(rows: Rows, scale: bool, imposed: Array | None, suffice: Suffice) -> A
 
     with keeping_cores(len(strips) if count <= SMALL_EIGENPROBLEM else 1):
         each_totals, parts, product = parallel_reduce(summarise, add_each, strips)
-        values, left = _descending(product)
+        values, left = eigh_descending(product)
 
     def gram_within(weak: Array) -> Array:
         few = spans(weak.shape[1], 2**22 // strips[0].stop)

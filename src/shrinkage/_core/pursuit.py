@@ -5,7 +5,7 @@ is ‖·‖²/2τ. The dual maximises ⟨Y, X⟩ − h*(Y) with σ_max(Y) ≤ 1,
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
 from operator import attrgetter
@@ -159,10 +159,7 @@ def _assemble(solver: Solver, X: Array, unit: float, tol: float) -> Split:
     answers = solver.slabs.map(partial(_Answer.of, *maps, solver.cut, shrink)).keep()
     spikes, noise = answers.reduce(attrgetter("sums"), add_each)
     objective = total(values - threshold) + penalty.sparsity * spikes + penalty.noise_cost(noise)
-    certificate = certify(objective, bound, 0.0, tol, solver.iterations)
-    certificate = replace(
-        certificate, objective=unit * objective, lower_bound=unit * certificate.lower_bound
-    )
+    certificate = certify(objective, bound, 0.0, tol, solver.iterations).times(unit)
     low_rank, sparse, dual, left = (
         answers.stacked(partial(_Answer.part, which=which), (width,), X.dtype)
         for which, width in enumerate([min(X.shape)] * 3 + [rank])

@@ -1,8 +1,7 @@
 """The table model's kernel machines: each learns its own metric, and is then fitted to all rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 
@@ -28,8 +27,6 @@ from shrinkage._core.resources import parallel_map
 from shrinkage._core.rows import Rows
 from shrinkage._core.selection import Request
 
-Result = TypeVar("Result")
-
 _BINS, _FEW_BINS = 32, 4
 # A metric is learned from at most about this many cells, and never fewer than this many rows.
 _LESSON_CELLS, _LESSON_ROWS = 2_000_000, 4000
@@ -39,7 +36,7 @@ _SIDE_BY_SIDE_ROWS = (150, 4000)
 
 
 @dataclass(frozen=True)
-class Machine:
+class KernelMachine:
     """A kernel, how freely its metric may bend, and whether it takes a skewed target's log."""
 
     kernel: str
@@ -48,10 +45,10 @@ class Machine:
 
 
 # Thresholds and additive effects; oblique directions and products; smooth, precise laws.
-STEPPED = Machine("laplacian", Freedom(shape=0.5, ranks=0.5, mixing=0))
-OBLIQUE = Machine("exponential", Freedom(shape=0.3, ranks=0.5, mixing=0.5), logs=True)
-SMOOTH = Machine("gaussian", Freedom(shape=0, ranks=0, mixing=0.5))
-SUPPLE = Machine("matern", Freedom(shape=0.2, ranks=0.5, mixing=1))
+STEPPED = KernelMachine("laplacian", Freedom(shape=0.5, ranks=0.5, mixing=0))
+OBLIQUE = KernelMachine("exponential", Freedom(shape=0.3, ranks=0.5, mixing=0.5), logs=True)
+SMOOTH = KernelMachine("gaussian", Freedom(shape=0, ranks=0, mixing=0.5))
+SUPPLE = KernelMachine("matern", Freedom(shape=0.2, ranks=0.5, mixing=1))
 
 
 @dataclass(frozen=True)
@@ -62,7 +59,7 @@ class Effort:
     Past `exact_rows`, it is fitted by the `plan`.
     """
 
-    machines: tuple[Machine, ...]
+    machines: tuple[KernelMachine, ...]
     steps: int
     most_steps: int
     block_rows: int
@@ -96,12 +93,12 @@ class _Round:
     certificate: Certificate
 
 
-def _for_machine(rows: Rows, machine: Machine, scale: LogScale | None) -> Rows:
+def _for_machine(rows: Rows, machine: KernelMachine, scale: LogScale | None) -> Rows:
     return replace(rows, Y=scale.logs(rows.Y)) if scale and machine.logs else rows
 
 
 def learn_metrics(
-    task: Task, effort: Effort, machines: Sequence[Machine], scale: LogScale | None = None
+    task: Task, effort: Effort, machines: Sequence[KernelMachine], scale: LogScale | None = None
 ) -> list[tuple[Metric, float]]:
     """A metric and a strength for each machine and, within it, each of the task's rounds."""
     rng, (count, width) = np.random.default_rng(task.seed), task.rows.X.shape
@@ -121,7 +118,7 @@ def learn_metrics(
         radial, draws = RADIAL[machine.kernel], np.random.default_rng([task.seed, job])
         return learn_metric(lesson, bins, radial, machine.freedom, steps, block_rows, draws)
 
-    return _each(learn, len(jobs), count >= _SIDE_BY_SIDE_ROWS[0])
+    return parallel_map(learn, range(len(jobs)), count >= _SIDE_BY_SIDE_ROWS[0])
 
 
 def kernels(task: Task, effort: Effort) -> list[Candidate]:
@@ -141,7 +138,7 @@ def kernels(task: Task, effort: Effort) -> list[Candidate]:
         return replace(own, model=Mapped(metric, own.model), sketch=Mapped(metric, own.sketch))
 
     together = _SIDE_BY_SIDE_ROWS[0] <= len(rows) <= _SIDE_BY_SIDE_ROWS[1]
-    rounds = _each(fit, len(learned), together and not on_device(task.place))
+    rounds = parallel_map(fit, range(len(learned)), together and not on_device(task.place))
     candidates = []
     for number, machine in enumerate(machines):
         own = rounds[number * len(parts) : (number + 1) * len(parts)]
@@ -150,10 +147,6 @@ def kernels(task: Task, effort: Effort) -> list[Candidate]:
             _candidate(name, own, parts, rows[positions], scale if machine.logs else None)
         )
     return candidates
-
-
-def _each(function: Callable[[int], Result], count: int, side_by_side: bool) -> list[Result]:
-    return parallel_map(function, range(count)) if side_by_side else [*map(function, range(count))]
 
 
 def _lesson(task: Task, part: Part, bins: Bins, most_rows: int, rng: np.random.Generator) -> Lesson:

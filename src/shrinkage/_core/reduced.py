@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from shrinkage._core.arrays import Array, namespace
+from shrinkage._core.arrays import Array, inner, namespace
 from shrinkage._core.certificate import relative_gap
 from shrinkage._core.spectrum import Spectrum
 
@@ -36,10 +36,6 @@ class Problem(Protocol):
         """The least α at which W = 0."""
 
     def solve(self, alpha: float, start: Any, tol: float, max_iter: int) -> Solution: ...
-
-
-def inner(first: Array, second: Array) -> float:
-    return float(namespace(first).sum(first * second))
 
 
 def gap_of(spectrum: Spectrum, objective: float, dual: Array, targets: Array) -> float:

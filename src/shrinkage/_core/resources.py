@@ -74,9 +74,14 @@ def keeping_cores(most: int) -> Iterator[None]:
                 del _kept.pool, _kept.workers
 
 
-def parallel_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """Give each core whole items, so that element-wise work runs in parallel as well as BLAS."""
-    if len(items) > 1:
+def parallel_map(
+    function: Callable[[Item], Result], items: Sequence[Item], together: bool = True
+) -> list[Result]:
+    """Give each core whole items, so that element-wise work runs in parallel as well as BLAS.
+
+    Unless `together`, the items are done one at a time.
+    """
+    if together and len(items) > 1:
         with keeping_cores(len(items)):
             if hasattr(_kept, "pool"):
                 return list(_kept.pool.map(function, items))

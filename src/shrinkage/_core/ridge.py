@@ -18,7 +18,7 @@ from shrinkage._core.arrays import (
 )
 from shrinkage._core.certificate import Certificate, certify
 from shrinkage._core.factorisation import Directions, Factorisation, factorise, from_triangle
-from shrinkage._core.folds import FoldPath, refit_path
+from shrinkage._core.fold_scores import FoldPath, refit_path
 from shrinkage._core.rows import Rows, centre_on
 from shrinkage._core.selection import Choice, Request, choose, choose_from_spectrum
 from shrinkage._core.spectrum import Spectrum

@@ -52,11 +52,8 @@ class Folding:
 
     def folds(self, cells: Host) -> list[Fold]:
         """Among rows of these cells, the folds that have both sides."""
-        return [
-            Fold(np.flatnonzero(test), None if (test ^ train).all() else np.flatnonzero(train))
-            for test, train in zip(self.tests[cells].T, self.trains[cells].T, strict=True)
-            if test.any() and train.any()
-        ]
+        folds = map(Fold.marked, self.tests[cells].T, self.trains[cells].T)
+        return [fold for fold in folds if fold]
 
 
 @dataclass(frozen=True)

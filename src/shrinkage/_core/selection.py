@@ -8,7 +8,8 @@ import numpy as np
 from shrinkage._core import leave_one_out
 from shrinkage._core.arrays import Array, Host, like, namespace, take, to_host
 from shrinkage._core.bases import Basis
-from shrinkage._core.folds import Fold, FoldScorer, HeldOut, Refit, held_out_positions
+from shrinkage._core.fold_scores import FoldScorer, Refit
+from shrinkage._core.folds import Fold, HeldOut, held_out_positions
 from shrinkage._core.rows import Rows
 from shrinkage._core.spectrum import Spectrum
 

@@ -14,7 +14,8 @@ import numpy as np
 from scipy import sparse
 
 from shrinkage._core.arrays import EPS, TINY, Host, column_squares, row_blocks, row_squares
-from shrinkage._core.linalg import NotPositiveDefiniteError, gram, invert_cholesky
+from shrinkage._core.linalg import gram
+from shrinkage._core.triangles import NotPositiveDefiniteError, invert_cholesky
 from shrinkage._errors import InputError
 
 # From a gradient in (w, b) to the step that the Hessian 2α‖w‖² + Σ Dᵢ(w·Φᵢ + b)² answers it with.
@@ -138,11 +139,13 @@ class Features(Space):
     def inner(self, first: Host, second: Host, second_scores: Host | None = None) -> float:
         return float(first @ second)
 
-    def _factor(self, rows: Host, curvature: Host, alpha: float, b: bool) -> tuple[Host, Host]:
+    def _factor(
+        self, rows: Host, curvature: Host, alpha: float, intercept: bool
+    ) -> tuple[Host, Host]:
         """The features' mean under the curvature, and the root of their inverse Hessian."""
         part = self.matrix if len(rows) == self.matrix.shape[0] else self.matrix[rows]
         total = curvature.sum()
-        mean = curvature @ part / total if b and total else np.zeros(self.size)
+        mean = curvature @ part / total if intercept and total else np.zeros(self.size)
         if sparse.issparse(part):
             hessian = (part.T @ (sparse.diags_array(curvature) @ part)).toarray()
             hessian.flat[:: self.size + 1] *= 1 + 1e-13

@@ -21,13 +21,13 @@ from shrinkage._core.arrays import (
     take,
     to_host,
 )
-from shrinkage._core.krylov import RESOLVABLE
+from shrinkage._core.linalg import RESOLVABLE
 from shrinkage._core.resources import parallel_map
 from shrinkage._core.rows import centre_on
 from shrinkage._core.summaries import Totals
 
 
-def by_blocks(function: Callable[[Array], Array], X: Array, reference: Array) -> Array:
+def _by_blocks(function: Callable[[Array], Array], X: Array, reference: Array) -> Array:
     """Apply a function of rows without ever holding a centred copy of all of X."""
     blocks = spans(X.shape[0], 2**14) if sparse.issparse(X) else row_blocks(*X.shape)
     return namespace(reference).concat(parallel_map(lambda b: function(take(X, b)), blocks))
@@ -35,7 +35,7 @@ def by_blocks(function: Callable[[Array], Array], X: Array, reference: Array) ->
 
 def codes_of(X: Array, mean: Array, encoder: Array) -> Array:
     """(X − mean) encoder."""
-    return by_blocks(lambda part: centre_on(part, mean, None).times(encoder), X, mean)
+    return _by_blocks(lambda part: centre_on(part, mean, None).times(encoder), X, mean)
 
 
 def squared_misses(X: Array, mean: Array, units: Array, encoder: Array, decoder: Array) -> Array:
@@ -47,7 +47,7 @@ def squared_misses(X: Array, mean: Array, units: Array, encoder: Array, decoder:
         return row_squares(centred * units - (centred @ encoder) @ decoder)
 
     if not sparse.issparse(X):
-        return by_blocks(of_dense, X, mean)
+        return _by_blocks(of_dense, X, mean)
     overlap = decoder @ decoder.T
 
     def of_sparse(part: Array) -> Array:
@@ -60,7 +60,7 @@ def squared_misses(X: Array, mean: Array, units: Array, encoder: Array, decoder:
             misses[cancelled[few]] = of_dense(part[cancelled[few]].toarray())
         return misses
 
-    return by_blocks(of_sparse, X, mean)
+    return _by_blocks(of_sparse, X, mean)
 
 
 @dataclass(frozen=True)
