@@ -126,9 +126,8 @@ class ConeProblem:
         norms[point.active] = np.sqrt(row_squares(point.units))
         pulls[point.active] = [np.linalg.norm(point.pulls[group]) for group in point.active]
         bounds = self._bounds(point.products, point.lengths == 0)
-        for group in point.active[
-            bounds[point.active] > np.maximum(pulls[point.active], 1) + 1e-10
-        ]:
+        loose = bounds[point.active] > np.maximum(pulls[point.active], 1) + 1e-10
+        for group in point.active[loose]:
             bounds[group] = np.linalg.norm(self._project(group, point.products[group]))
         suspects = np.flatnonzero((bounds > 1) & (point.lengths == 0))
         seen, entrants = [point.pulls[group] for group in point.active], 0

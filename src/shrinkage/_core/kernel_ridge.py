@@ -108,12 +108,10 @@ class KernelProblem:
         train, test = fold.training_rows(len(self.rows)), self.rows[fold.test]
         part = self[train]
         try:
-            coef = (
-                part.invert(alpha).times(part.rows.centred_targets())
-                * part.rows.root_weights[:, None]
-            )
+            dual = part.invert(alpha).times(part.rows.centred_targets())
         except NotPositiveDefiniteError:
             return self.refit(train, fold.test)(np.array([alpha]))[0, ...]
+        coef = dual * part.rows.root_weights[:, None]
         offset = part.rows.centre(part.rows.Y)[1] - part.mean_row() @ coef
         return test.Y - offset - part.anchors.expand(test.X, coef)
 

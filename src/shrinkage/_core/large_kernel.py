@@ -196,10 +196,8 @@ def fit_scattered(
     problem = KernelProblem.of(basis.sampled, kernel)
     neighbourhood = Plan.for_shape(size, rows.width, "landmarks").neighbourhood
     tree = partition(problem.anchors.points, neighbourhood, rng)[0]
-    model, posterior = (
-        trend.expansion,
-        LocalPosterior(problem, tree, choice.alpha, size / len(rows)),
-    )
+    model = trend.expansion
+    posterior = LocalPosterior(problem, tree, choice.alpha, size / len(rows))
     fit = LargeFit(model, model, basis.positions, choice, trend.certificate, posterior)
     residuals = FoldFits(trend.fold_models, rows.folding)
     return fit, Outcome(choice, rows, residuals, residuals)

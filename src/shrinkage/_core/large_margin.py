@@ -61,10 +61,8 @@ def fit_large_margin(rows: Rows, request: MarginRequest, plan: Plan) -> MarginFi
     problem = KernelProblem.of(rows, kernel)
     embedding = embeddings.landmarks(problem, plan.landmarks, rng)
     contest = Contest.of(embedding.space, request.loss, rows)
-    alpha, limits = (
-        contest.strengths(alpha),
-        (request.schedule.tolerance, request.schedule.most_steps or MOST_STEPS),
-    )
+    alpha = contest.strengths(alpha)
+    limits = (request.schedule.tolerance, request.schedule.most_steps or MOST_STEPS)
     trial = solve_all([contest.trained_on(fold)], alpha)
     solutions = solve_all([contest], alpha, trial, *limits)[0]
     unseen, fitted = (decisions([s.point for s in each]) for each in (trial[0], solutions))

@@ -75,19 +75,14 @@ class History:
         """Shrunk mean targets and the log of 1 + the rows: for each of `count` categories and then
         an unseen one, and for each training row."""
         values = self.weights[:, None] * np.column_stack([self.targets, np.ones(len(labels))])
-        totals, earlier = (
-            _sums(labels, values, count + 1),
-            _earlier_sums(labels, self.stages, values),
-        )
+        totals = _sums(labels, values, count + 1)
+        earlier = _earlier_sums(labels, self.stages, values)
         if self.groups is not None:
-            pairs = np.unique(labels * (self.groups.max() + 1) + self.groups, return_inverse=True)[
-                1
-            ]
+            keys = labels * (self.groups.max() + 1) + self.groups
+            pairs = np.unique(keys, return_inverse=True)[1]
             earlier -= _earlier_sums(pairs, self.stages, values)
-        prior, sizes = (
-            self._prior_rows(labels, totals),
-            np.log(1 + np.bincount(labels, minlength=count + 1)),
-        )
+        prior = self._prior_rows(labels, totals)
+        sizes = np.log(1 + np.bincount(labels, minlength=count + 1))
         table, own = (sums[:, :-1] / (sums[:, -1:] + prior) for sums in (totals, earlier))
         return np.column_stack([table, sizes]), np.column_stack([own, sizes[labels]])
 

@@ -169,9 +169,8 @@ def fit_perceptron_loss(rows: Rows, request: MarginRequest) -> MarginFit:
     embedding, kernel = request.embed(rows)
     contest, folds = Contest.of(embedding.space, request.loss, rows), request.folds(rows)
     alpha = np.zeros(contest.columns) if request.strength.alpha is None else request.strength.alpha
-    rate = request.schedule.rate or 1 / (
-        float(np.max(contest.weights * contest.space.diagonal)) or 1.0
-    )
+    longest = float(np.max(contest.weights * contest.space.diagonal))
+    rate = request.schedule.rate or 1 / (longest or 1.0)
     schedule, at_once = replace(request.schedule, rate=rate), request.solver == "gradient"
 
     def learn(some: Contest) -> list[Run]:

@@ -158,10 +158,8 @@ def choose_strength(trials: Trials, alphas: Host | None) -> Step:
     if alphas is not None:
         walk(np.unique(contest.strengths(alphas))[::-1], None)
     else:
-        weakest, strides = (
-            contest.space.weakest(trials.weights),
-            _STRIDE ** np.arange(_MOST_STRIDES),
-        )
+        weakest = contest.space.weakest(trials.weights)
+        strides = _STRIDE ** np.arange(_MOST_STRIDES)
         first = max(_guide(trials), weakest)
         walk((first / strides)[first / strides >= weakest], None, _PATIENCE)
         if _favourite(steps) is steps[0]:

@@ -69,9 +69,8 @@ def _tamed_widths(knots: Host, ordered: Host) -> Host:
     low, high = next((span for span in spans if span[1] > span[0]), knots[[0, -1]])
     reach = _OUTLYING * (high - low)
     inside = np.clip(knots, low - reach, high + reach)
-    tamed = inside + np.sign(knots - inside) * reach * np.log1p(
-        np.log1p(np.abs(knots - inside) / reach)
-    )
+    beyond = np.log1p(np.log1p(np.abs(knots - inside) / reach))
+    tamed = inside + np.sign(knots - inside) * reach * beyond
     return np.maximum(np.diff(tamed), 1e-12 * reach)
 
 

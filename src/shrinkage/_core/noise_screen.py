@@ -57,9 +57,8 @@ class Screen:
         if len(self.free) == pictures.shape[3]:
             return
         misses = pictures - pictures[..., self.free] @ self.mixing - self.offset
-        if (
-            np.abs(misses).mean(axis=(0, 1, 2)) > 10 * self.slack + 1e-9 * np.abs(self.offset)
-        ).any():
+        allowed = 10 * self.slack + 1e-9 * np.abs(self.offset)
+        if (np.abs(misses).mean(axis=(0, 1, 2)) > allowed).any():
             raise InputError(
                 "The model learnt from data in which some columns or colours only repeat others, "
                 "and here they do not. Run shrinkage denoise on these data."

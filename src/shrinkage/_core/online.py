@@ -40,9 +40,8 @@ class Stream:
             units = replace(self.features, multipliers=multipliers)
             embedding = embeddings.linear(batch, units, "primal")
         space, weights, order = embedding.space, batch.all_weights, np.arange(len(batch))
-        longest = np.maximum.accumulate(weights * (space.diagonal + batch.intercept)).clip(
-            self.longest
-        )
+        lengths = weights * (space.diagonal + batch.intercept)
+        longest = np.maximum.accumulate(lengths).clip(self.longest)
         counts = self.rows + 1 + order
         rates = rate or 1 / np.maximum(2 * longest * np.sqrt(1 + counts / _EAGER_ROWS), TINY**0.5)
         decays = 2 * alpha * rates / (counts + 2 * alpha * rates)
@@ -64,10 +63,8 @@ class Stream:
         if isinstance(model, Expansion):
             assert earlier is not None
             points = np.vstack([model.anchors.points, problem.anchors.points])
-            anchors, dual = (
-                Anchors(model.anchors.kernel, points),
-                np.vstack([left * model.dual, coef]),
-            )
+            anchors = Anchors(model.anchors.kernel, points)
+            dual = np.vstack([left * model.dual, coef])
             whole = embeddings.expansion(anchors, dual, machine.intercept)
             machine = Machine(whole, machine.intercept, np.vstack([left * earlier.dual, coef]))
         stream = Stream(self.features, int(counts[-1]), float(longest[-1]))

@@ -93,10 +93,8 @@ class Contest:
     def of(cls, task: Task, candidates: Sequence[Candidate], constant: Candidate) -> "Contest":
         rows, judged = task.rows, task.judged
         held, each = rows[task.positions[judged]], [c.residuals[judged] for c in candidates]
-        counts, shares = (
-            held.all_weights * (rows.repeats / rows.total_weight),
-            judged_shares(task.parts),
-        )
+        counts = held.all_weights * (rows.repeats / rows.total_weight)
+        shares = judged_shares(task.parts)
         baseline = constant.residuals[judged]
         return cls(candidates, np.array(each), baseline, held.Y, counts, shares, len(rows))
 

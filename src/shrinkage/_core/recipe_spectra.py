@@ -67,9 +67,8 @@ def _in_bands(task: Task, channels: Channels) -> Candidate:
             )
         fits.append(fit := fit_ridge(rows, request))
         members.append((scales[:, None] * fit.coef, fit.intercept))
-        residuals[part.judged] = recipe.residuals_of(fit)[
-            slice(None) if part.inside else part.judged
-        ]
+        own = recipe.residuals_of(fit)
+        residuals[part.judged] = own if part.inside else own[part.judged]
     member = LinearMember(*(np.mean(values, axis=0) for values in zip(*members, strict=True)))
     return Candidate(
         "ridge on weighted bands", member, residuals, worst(fit.certificate for fit in fits)

@@ -170,9 +170,8 @@ def perceptron(problem: Problem, schedule: Schedule, at_once: bool = False) -> R
         if records[-1][1] < fewest:
             best, fewest = point, records[-1][1]
         # The best hyperplane's intercept is no longer than the radius.
-        length = math.sqrt(problem.squared_norm(point)) + problem.intercept * radius * abs(
-            learner.coef.sum()
-        )
+        offset = problem.intercept * radius * abs(learner.coef.sum())
+        length = math.sqrt(problem.squared_norm(point)) + offset
         widest = min(widest, length / max(np.abs(learner.coef).sum(), TINY))
     return Run(best, LearningCurve.of(records), None, widest, learner.coef != 0)
 
