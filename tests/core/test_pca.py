@@ -3,11 +3,11 @@
 import array_api_strict as xp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from shrinkage._core import pca
-from shrinkage._core.arrays import to_host
+from shrinkage._core.arrays import row_blocks, to_host
 from shrinkage._core.pca import Keep, find_axes, fit_pca, fit_pca_summary
 from shrinkage._core.principal_axes import unlabelled
 from shrinkage._core.rows import Rows
@@ -66,6 +66,34 @@ def test_skipping_constant_columns_changes_no_moment(rng, intercept):
     assert_allclose(moments.xy, expected.xy, atol=1e-8)
     assert_allclose(moments.totals.x_mean, expected.totals.x_mean, atol=1e-12)
     assert_allclose(moments.totals.x_squares, expected.totals.x_squares, atol=1e-8)
+
+
+@pytest.mark.parametrize("scale", [False, True])
+@pytest.mark.parametrize("values", [np.linspace(9, 1, 39), np.logspace(0, -6, 39)])
+def test_strips_of_columns_give_the_svd_of_all_the_columns(rng, scale, values):
+    X, weights = planted(rng, (40, 10_000), values, 0) + 3, rng.uniform(0.5, 2, 40)
+    X[:, 7000] = 5
+    assert len(row_blocks(10_000, 40)) > 2
+    Z = np.sqrt(weights)[:, None] * (X - np.average(X, axis=0, weights=weights))
+    Z[:, 7000] = 0
+    if scale:
+        Z *= np.sqrt(weights.sum()) / np.maximum(np.linalg.norm(Z, axis=0), 1e-100)
+    _, singular, axes = np.linalg.svd(Z, full_matrices=False)
+    subspace = fit_pca(unlabelled(X, weights), Keep(40), scale).subspace
+    assert_allclose(np.sqrt(subspace.values), np.r_[singular[:39], 0], rtol=1e-6)
+    assert_allclose(np.abs(np.sum(subspace.components * axes, axis=1))[:39], 1, atol=1e-9)
+    assert_allclose(subspace.components @ subspace.components.T, np.eye(40), atol=1e-8)
+    assert (subspace.components.max(axis=1) >= -0.999 * subspace.components.min(axis=1)).all()
+
+
+def test_a_sparse_matrix_with_repeated_cells_is_read_and_left_as_it_was(rng):
+    starts, columns = np.arange(0, 301, 6), rng.integers(20, size=300)
+    X = sparse.csr_array((rng.standard_normal(300), columns.copy(), starts), shape=(50, 20))
+    weights, stored = rng.uniform(0.5, 2, 50), X.data.copy()
+    expected = fit_pca(unlabelled(X.toarray(), weights), Keep(5), True)
+    assert_same(fit_pca(unlabelled(X, weights), Keep(5), True), expected, 1e-9)
+    assert_array_equal(X.data, stored)
+    assert_array_equal(X.indices, columns)
 
 
 def test_large_sides_iterate_and_many_components_do_not(rng):
