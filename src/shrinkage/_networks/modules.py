@@ -85,7 +85,9 @@ def exactly() -> Iterator[None]:
         with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
             yield
     except torch.OutOfMemoryError:
-        raise InputError("The GPU's memory ran out. Use fewer rows, or the device cpu.") from None
+        raise InputError(
+            "The GPU's memory ran out. Use smaller layers or the device cpu."
+        ) from None
 
 
 def _operation(layer: Layer) -> nn.Module:

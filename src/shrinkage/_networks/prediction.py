@@ -68,10 +68,8 @@ def fit_predictor(
         for network in (start, fit.network)
     )
     if gained and request.alpha is None and not signs and len(examples.held_out):
-        power, units = (
-            2 if plan.loss == "l2" else 1,
-            np.where(outputs.spread > 0, outputs.spread, 1),
-        )
+        power = 2 if plan.loss == "l2" else 1
+        units = np.where(outputs.spread > 0, outputs.spread, 1)
         gains = np.sum(np.abs(linear / units) ** power - np.abs(own / units) ** power, axis=1)
         gained = _is_clear(gains, examples.weights[judges])
     kept = fit if gained else fit.back_to(ridge_on(examples.used))

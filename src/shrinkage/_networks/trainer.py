@@ -38,14 +38,11 @@ class Trained:
 
 
 class _Feed:
-    """The examples on the device, in batches with their noise."""
+    """The examples in batches, with their noise. Only the batch goes to the device."""
 
     def __init__(self, examples: Examples, plan: Plan) -> None:
         self.examples, self.plan = examples, plan
-        self.inputs = self._placed(examples.inputs)
-        same = examples.targets is examples.inputs
-        self.targets = self.inputs if same else self._placed(examples.targets)
-        self.weights = self._placed(examples.weights / examples.weights[examples.used].mean())
+        self.weights = examples.weights / examples.weights[examples.used].mean()
         if noise := examples.noise:
             self.deviation = self._placed(noise.deviation)
             self.limits = [self._placed(limit) for limit in noise.limits or ()]
@@ -57,10 +54,11 @@ class _Feed:
         return torch.Generator(self.plan.device).manual_seed(2 * self.plan.seed + stream)
 
     def batch(self, positions: np.ndarray, rng: torch.Generator) -> tuple[Tensor, Tensor, Tensor]:
-        index = torch.as_tensor(positions, device=self.plan.device)
-        inputs = self.inputs.index_select(0, index)
-        targets = inputs if self.targets is self.inputs else self.targets.index_select(0, index)
-        if noise := self.examples.noise:
+        examples = self.examples
+        inputs = targets = self._placed(examples.inputs[positions])
+        if examples.targets is not examples.inputs:
+            targets = self._placed(examples.targets[positions])
+        if noise := examples.noise:
             drawn = torch.empty_like(inputs).normal_(generator=rng).mul_(self.deviation)
             if noise.inherent:
                 inputs, targets = inputs + RECORRUPTION * drawn, targets - drawn / RECORRUPTION
@@ -68,7 +66,7 @@ class _Feed:
                 inputs = drawn.add_(inputs)
             if self.limits:
                 inputs.clamp_(*self.limits)
-        return inputs, targets, self.weights[index]
+        return inputs, targets, self._placed(self.weights[positions])
 
     def endless(self, size: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         shuffler, rng = np.random.default_rng(self.plan.seed), self.generator(0)
