@@ -268,7 +268,7 @@ def test_bad_input_is_refused(rng):
         RobustPCA().fit(np.full((5, 3), np.nan))
     with pytest.raises(ValueError, match="infinity"):
         RobustPCA().fit([[1, np.inf], [2, 3]])
-    with pytest.raises(InputError, match="transform gives 3"):
+    with pytest.raises(InputError, match="takes the 3 columns that transform gives"):
         RobustPCA().fit(noisy(rng, (200, 12))).inverse_transform(np.ones((1, 5)))
 
 

@@ -11,8 +11,8 @@ from shrinkage._core.arrays import Host, row_blocks
 from shrinkage._errors import DataWarning, InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.fitting import forget
-from shrinkage._estimators.pca import Reducer
 from shrinkage._estimators.placement import FLOATS
+from shrinkage._estimators.reducer import Reducer
 from shrinkage._estimators.trained import ERRORS, NetworkModel
 from shrinkage._networks.autoencoding import Recipe, fit_convolutional, fit_dense
 from shrinkage._networks.examples import Noise, Plan
@@ -59,7 +59,7 @@ class NetworkReducer(NetworkModel, Reducer):
         return tags
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """X is n × length, n × height × width, or n × height × width × channels."""
+        """Train on X: n × length, n × height × width, or n × height × width × channels."""
         forget(self)
         X = self._read(X, reset=True)
         weights = settings.row_weights(sample_weight, len(X))
@@ -103,10 +103,12 @@ class NetworkReducer(NetworkModel, Reducer):
         return rows
 
     def transform(self, X: Any) -> Host:
+        """Each row's code, flattened."""
         X = self._read(X, reset=False)
         return self._model.encode(X)
 
     def inverse_transform(self, X: Any) -> Host:
+        """The rows that these codes stand for, in the original shape and units."""
         codes = self._read_codes(X)
         return self._model.decode(codes)
 
@@ -130,8 +132,10 @@ class Autoencoder(NetworkReducer):
 
     Parameters
     ----------
-    code : "auto" or how many numbers `transform` gives for a row
-    hidden : "auto" or the sizes of the encoder's hidden layers, which the decoder mirrors
+    code : "auto" or int
+        How many numbers `transform` gives for a row.
+    hidden : "auto" or sequence of int
+        The sizes of the encoder's hidden layers, which the decoder mirrors.
     loss : "l2" or "l1"
         The absolute error suits training rows with gross corruptions.
     input_noise : number
@@ -143,7 +147,10 @@ class Autoencoder(NetworkReducer):
 
     Attributes
     ----------
-    code_, and those of `NetworkRegressor`. `module_` has the parts `encoder` and `decoder`.
+    code_ : int
+        The length of a code. `module_.encoder` makes it, and `module_.decoder` reads it.
+    history_, hidden_, alpha_, epochs_, device_, path_
+        As in `NetworkRegressor`.
     """
 
     def _fit(self, X: Host, weights: Host | None, recipe: Recipe, plan: Plan) -> NetworkFit:
@@ -160,18 +167,28 @@ class Autoencoder(NetworkReducer):
 class ConvAutoencoder(NetworkReducer):
     """A convolutional autoencoder for signals (n × length) and pictures (channels last).
 
-    It has the parameters and attributes of `Autoencoder`.
-
     Parameters
     ----------
     code : "auto", None or a count
         With a count, each layer halves the picture, and a dense one gives that many numbers. With
         None, nothing is compressed: the code is the last layer's maps, which suits denoising.
         "auto" is None if there is `input_noise`, and otherwise chooses a count.
-    hidden : "auto" or the channels of the encoder's layers, which the decoder mirrors
-        Without a count, "auto" is (128, 32): the reference denoiser.
+    hidden : "auto" or sequence of int
+        The channels of the encoder's layers, which the decoder mirrors. Without a count for `code`,
+        "auto" is (128, 32): the reference denoiser.
     scale : bool
         Standardise the channels inside.
+    loss, input_noise
+        As in `Autoencoder`.
+    activation, alpha, alphas, epochs, learning_rate, batch_size, device, random_state
+        As in `NetworkRegressor`.
+
+    Attributes
+    ----------
+    code_ : int or None
+        The length of a code, or None if nothing is compressed.
+    history_, hidden_, alpha_, epochs_, device_, path_
+        As in `NetworkRegressor`.
     """
 
     def _code(self) -> int | None:

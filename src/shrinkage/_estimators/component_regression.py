@@ -17,6 +17,7 @@ class PrincipalComponentRegression(SearchingRegressor):
     Parameters
     ----------
     n_components : "auto" or a count
+        "auto" takes the fewest that do about as well as any number.
     cv : number of folds, splitter or list of splits, optional
         Instead of five random folds. Each fold finds its own components.
     fit_intercept : bool
@@ -28,8 +29,14 @@ class PrincipalComponentRegression(SearchingRegressor):
 
     Attributes
     ----------
-    coef_, intercept_, certificate_, and path_ after a search.
-    n_components_ : never more than the rank of X, and 0 if no component helps
+    coef_, intercept_ : array
+        In the units of X. With several targets, `coef_` is targets × inputs.
+    n_components_ : int
+        Never more than the rank of X, and 0 if no component helps.
+    path_
+        After a search: each count of components as `size`, and its held-out `loss`.
+    certificate_
+        `objective`, `lower_bound`, `gap`, `iterations`, `converged` and `problem`.
     """
 
     def __init__(

@@ -3,7 +3,6 @@
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from shrinkage._core.arrays import Host
 from shrinkage._core.convex_network import fit_network
@@ -11,11 +10,13 @@ from shrinkage._core.search import Settings
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.fitting import warn_if_short
-from shrinkage._estimators.searching import every_row, iterative_strength, search_folds
-from shrinkage._estimators.supervised import Supervised
+from shrinkage._estimators.quantities import Quantities
+from shrinkage._estimators.strengths import iterative_strength
+from shrinkage._estimators.validation_folds import search_folds
+from shrinkage._estimators.weighted import every_row
 
 
-class ConvexNetworkRegressor(MultiOutputMixin, RegressorMixin, Supervised):
+class ConvexNetworkRegressor(Quantities):
     """The ReLU network f(X) = relu(XW₁ + b₁)w₂ + b₂, of any width, from its convex program.
 
     It minimises ½‖f(X) − y‖² + (α/2)(‖W₁‖² + ‖b₁‖² + ‖w₂‖²). Several targets get a network each,
@@ -44,9 +45,18 @@ class ConvexNetworkRegressor(MultiOutputMixin, RegressorMixin, Supervised):
 
     Attributes
     ----------
-    alpha_, n_patterns_, scale_, n_iter_, certificate_, and path_ after a search.
-    weights_ : ((W₁, b₁), (w₂, b₂)), with W₁ inputs × units, and w₂ units (× targets), in float64
-    dual_ : the feasible dual point behind the certificate's bound, shaped like y
+    weights_ : ((W₁, b₁), (w₂, b₂))
+        In float64. W₁ is inputs × units, and w₂ is units, or units × targets.
+    dual_ : array, shaped like y
+        The feasible dual point behind the certificate's bound.
+    alpha_, n_patterns_, scale_
+        The strength, the number of patterns and the scaling that were used.
+    n_iter_ : int
+        The iterations of the final fit.
+    path_
+        After a search: the `alphas` tried, and the held-out `loss` of each.
+    certificate_
+        `objective`, `lower_bound`, `gap`, `iterations`, `converged` and `problem`.
     """
 
     _sparse_format = False
@@ -98,10 +108,6 @@ class ConvexNetworkRegressor(MultiOutputMixin, RegressorMixin, Supervised):
         remedy = "Raise max_iter, tol or alpha" + ("." if scale else ", or use scale=True.")
         warn_if_short(fit.certificate, remedy)
         return self
-
-    def predict(self, X: Any) -> Host:
-        X = self._new_rows(X)
-        return self._shaped(self._scores(X), X.dtype)
 
     def _scores(self, X: Any) -> Host:
         return self._model.predict(X)

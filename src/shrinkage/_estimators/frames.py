@@ -11,8 +11,8 @@ from shrinkage._cells.columns import Column, interpret
 from shrinkage._cells.headers import counted, listed
 from shrinkage._core.arrays import Host
 from shrinkage._errors import InputError
-from shrinkage._estimators import settings
 from shrinkage._estimators.validation_folds import per_row
+from shrinkage._estimators.weighted import counted_positions
 
 
 def has_names(X: Any) -> bool:
@@ -44,7 +44,7 @@ def usable_rows(targets: pd.DataFrame, weights: Host | None, notes: list[str]) -
     known = targets.notna().all(axis=1).to_numpy()
     if not known.all():
         notes.append(without_target(int((~known).sum())))
-    weighted = np.arange(len(known)) if weights is None else settings.weighted_positions(weights)
+    weighted = counted_positions(weights, len(known))
     kept = weighted[known[weighted]]
     if len(kept) < 3:
         raise InputError(

@@ -17,6 +17,7 @@ from shrinkage._errors import DataWarning, InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.fitting import forget, warn_if_short
 from shrinkage._estimators.gaps import WITH_GAPS, empty_columns_note
+from shrinkage._estimators.strengths import grid
 
 
 def _positions(name: str, values: Any, count: int) -> Host:
@@ -54,9 +55,20 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     Attributes
     ----------
-    alpha_, center_, scale_, certificate_, n_iter_, notes_, and path_ after a search.
     rank_ : int
         The fewest directions that predict held-out cells about as well as any number.
+    center_, scale_ : array
+        What is taken from each column, and what it is then divided by.
+    notes_ : list of str
+        Names any columns that are all gaps. Each note is also a warning.
+    alpha_ : number
+        The strength that was used.
+    n_iter_ : int
+        The iterations of the final fit.
+    path_
+        After a search: the `alphas` tried, and the held-out `loss` of each.
+    certificate_
+        `objective`, `lower_bound`, `gap`, `iterations`, `converged` and `problem`.
     """
 
     def __init__(
@@ -89,11 +101,9 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def _options(self) -> Options:
         alpha = None if settings.is_auto(self.alpha) else settings.number("alpha", self.alpha)
-        if alpha is not None and self.alphas is not None:
-            raise InputError("alpha fixes the strength and alphas searches for it: give one.")
         return Options(
             alpha,
-            None if self.alphas is None else settings.numbers("alphas", self.alphas),
+            grid(self.alpha, self.alphas, zero=False),
             None if settings.is_auto(self.scale) else settings.flag("scale", self.scale),
             settings.flag("refine", self.refine),
             settings.number("tol", self.tol),
@@ -107,6 +117,7 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         return validate_data(self, X, reset=reset, accept_sparse=True, **WITH_GAPS)
 
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn from the observed cells of X. y is ignored."""
         forget(self)
         options, X = self._options(), self._rows(X, reset=True)
         cells = observed_cells(X)

@@ -35,7 +35,7 @@ from shrinkage._estimators.cluster_rows import ClusterRows
 from shrinkage._estimators.kernel_settings import KernelSettings, dense
 from shrinkage._estimators.least_squares import LeastSquares
 from shrinkage._estimators.outputs import Classification, Regression
-from shrinkage._estimators.searching import every_row
+from shrinkage._estimators.weighted import every_row
 
 SOLVERS = ("auto", "exact", "landmarks", "neighbourhoods")
 # An exact search on this many rows takes about a minute on two cores.
@@ -176,14 +176,20 @@ class KernelRidge(Regression, KernelModel):
         matrix: "landmarks" expands the model on a sample of the rows, and "neighbourhoods" adds
         exact local fits of what that leaves.
     n_landmarks : "auto" or int
+        How many rows the large solvers expand the model on.
     random_state : int
         Draws the landmarks, and the rows on which bandwidths are learned.
 
     Attributes
     ----------
-    dual_coef_, intercept_, alpha_, bandwidth_, solver_, loo_residuals_, certificate_, and path_
-    after a search. Beyond the exact solver, dual_coef_ and intercept_ are those of the landmarks,
-    and loo_residuals_ come from folds.
+    dual_coef_, intercept_ : array
+        A coefficient for each training row. Beyond the exact solver, they are the landmarks' part.
+    bandwidth_ : number, one for each column, or None
+        The bandwidth that was used, if the kernel has one.
+    solver_ : str
+        The solver that was used.
+    alpha_, loo_residuals_, path_, certificate_
+        As in `Ridge`. Beyond the exact solver, the residuals come from folds.
     """
 
     def __init__(
@@ -219,7 +225,21 @@ class KernelRidge(Regression, KernelModel):
 class KernelRidgeClassifier(Classification, KernelModel):
     """`KernelRidge` on class labels coded as ±1, with probabilities calibrated on held-out rows.
 
-    It takes `KernelRidge`'s parameters, and `class_weight`: "balanced", or a weight for each label.
+    Parameters
+    ----------
+    alpha, alphas, cv, per_target, fit_intercept
+        As in `Ridge`.
+    kernel, bandwidth, degree, coef0, solver, n_landmarks, random_state
+        As in `KernelRidge`.
+    class_weight : "balanced" or dict, optional
+        A weight for each label.
+
+    Attributes
+    ----------
+    classes_ : array
+        The labels, sorted.
+    dual_coef_, intercept_, bandwidth_, solver_, alpha_, loo_residuals_, path_, certificate_
+        As in `KernelRidge`, with one target for two classes and otherwise one for each.
     """
 
     def __init__(

@@ -1,5 +1,6 @@
 """What the classifiers of numeric rows share: labels as ±1, their weights, and decisions."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,12 +11,14 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from shrinkage._core.arrays import EPS, Array, Host, precision_of, to_host
 from shrinkage._core.calibration import Link, indicators
+from shrinkage._core.rows import Rows
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.cluster_rows import ClusterRows, weight_by_label
 from shrinkage._estimators.placement import rowwise
 from shrinkage._estimators.scores import Classifier
 from shrinkage._estimators.supervised import Supervised
+from shrinkage._estimators.weighted import counting_weights
 
 
 def classes_of(labels: Host) -> Host:
@@ -41,18 +44,28 @@ def _encoded(
     return _signs(classes, y), weights
 
 
+def held_out_link(
+    calibrate: Callable[[Host, Host, Host], Link], rows: Rows, positions: Host, decisions: Host
+) -> Link:
+    """From the `decisions` on the rows at `positions`, which a model did not learn from."""
+    labels = indicators(rows.Y[positions]).argmax(axis=1)
+    return calibrate(indicators(decisions), labels, counting_weights(rows)[positions])
+
+
 class Labels(Classifier, Supervised):
     """One column of ±1 for two classes, and otherwise one for each class against the rest."""
 
-    class_weight: Any = None
+    class_weight: Any
 
     @rowwise
     def decision_function(self, X: Any) -> Array:
+        """A score for each row and class. Of two classes, one score positive for the second."""
         X = self._new_rows(X)
         return self._shaped(self._scores(X), X.dtype)
 
     @rowwise
     def predict(self, X: Any) -> Array:
+        """The class of each row of X: the one with the highest score."""
         best = self._best(to_host(self._scores(self._new_rows(X))))
         return self.classes_[best]
 

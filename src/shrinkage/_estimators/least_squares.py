@@ -18,6 +18,7 @@ from shrinkage._core.selection import Choice, Request
 from shrinkage._estimators import settings
 from shrinkage._estimators.cluster_rows import ClusterRows
 from shrinkage._estimators.placement import at_home, placed_fit
+from shrinkage._estimators.strengths import strengths
 from shrinkage._estimators.supervised import Supervised
 from shrinkage._estimators.validation_folds import make_folds
 
@@ -42,7 +43,6 @@ class LeastSquares(Supervised):
     alpha: Any
     alphas: Any
     cv: Any
-    per_target: bool
 
     @placed_fit
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
@@ -85,12 +85,15 @@ class LeastSquares(Supervised):
         return hasattr(self, "certificate_")
 
     def _request(self, targets: int, folds: Any) -> Request:
-        alpha, alphas = settings.strengths(self.alpha, self.alphas, targets)
-        per_target = settings.flag("per_target", self.per_target)
-        return Request(alpha, alphas, per_target=per_target, folds=folds)
+        alpha, alphas = strengths(self.alpha, self.alphas, targets)
+        return Request(alpha, alphas, per_target=self._per_target, folds=folds)
+
+    @property
+    def _per_target(self) -> bool:
+        return settings.flag("per_target", getattr(self, "per_target", False))
 
     def _keep(self, choice: Choice) -> None:
-        several = not self._flat and (self.per_target or np.size(self.alpha) > 1)
+        several = not self._flat and (self._per_target or np.size(self.alpha) > 1)
         self.alpha_ = choice.alpha if several else float(choice.alpha[0])
         if choice.path is not None:
             self.path_ = choice.path

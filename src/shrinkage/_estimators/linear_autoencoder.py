@@ -8,17 +8,14 @@ from sklearn.utils.validation import check_is_fitted
 from shrinkage._core.arrays import Host
 from shrinkage._core.linear_autoencoder import fit_autoencoder
 from shrinkage._core.resources import require_memory
+from shrinkage._core.rows import Rows
 from shrinkage._core.subspace import codes_of, squared_misses
 from shrinkage._estimators import settings
 from shrinkage._estimators.fitting import forget
-from shrinkage._estimators.pca import Reducer
-from shrinkage._estimators.searching import (
-    every_row,
-    rank_cap,
-    search_folds,
-    strength,
-    weighted_rows,
-)
+from shrinkage._estimators.reducer import Reducer
+from shrinkage._estimators.strengths import rank_cap, strength
+from shrinkage._estimators.validation_folds import search_folds
+from shrinkage._estimators.weighted import counted, counted_positions, every_row
 
 
 class LinearAutoencoder(Reducer):
@@ -35,10 +32,12 @@ class LinearAutoencoder(Reducer):
 
     Attributes
     ----------
-    mean_, encoder_, decoder_
-        A row x is rebuilt as mean_ + (x − mean_) @ encoder_ @ decoder_.
-    coef_, intercept_, alpha_, dual_, certificate_, and path_ after a search.
-    rank_ : if it is 0, `transform` gives one column of zeros
+    mean_, encoder_, decoder_ : array
+        A row x is rebuilt as `mean_ + (x − mean_) @ encoder_ @ decoder_`.
+    rank_ : int
+        The length of a code. If it is 0, `transform` gives one column of zeros.
+    intercept_, dual_, alpha_, path_, certificate_
+        As in `LowRankRegression`.
     """
 
     def __init__(
@@ -65,8 +64,10 @@ class LinearAutoencoder(Reducer):
         forget(self)
         X, request = self._read(X, reset=True), strength(self.alpha, self.alphas)
         count, scale = X.shape[0], settings.flag("scale", self.scale)
-        rows, kept = weighted_rows(X, np.empty((count, 0)), sample_weight, self.fit_intercept)
-        folds = []
+        weights = settings.row_weights(sample_weight, count)
+        intercept = settings.flag("fit_intercept", self.fit_intercept)
+        rows = counted(Rows(X, np.empty((count, 0)), weights, intercept))
+        kept, folds = counted_positions(weights, count), []
         if request.alpha is None:
             folds = search_folds(self.cv, groups, kept, np.zeros(count), self.random_state)
         fit = fit_autoencoder(rows, request, rank_cap(self.rank), folds, scale)
@@ -86,17 +87,19 @@ class LinearAutoencoder(Reducer):
 
     @property
     def coef_(self) -> Host:
-        """Columns × columns, so it is formed only when asked for."""
+        """The map from a row to its reconstruction: columns × columns, so formed on request."""
         check_is_fitted(self)
         width = self.n_features_in_
         require_memory(width**2, f"A matrix of {width:,} × {width:,}", "Use the two layers.")
         return (self.encoder_ @ self.decoder_).T
 
     def transform(self, X: Any) -> Host:
+        """Each row's code: its offset from `mean_`, times `encoder_`."""
         X = self._read(X, reset=False)
         return codes_of(X, self._mean, self._encoder).astype(X.dtype, copy=False)
 
     def inverse_transform(self, X: Any) -> Host:
+        """The rows that these codes stand for, in the original units."""
         codes = self._read_codes(X)
         return (codes @ self._decoder + self._mean).astype(codes.dtype, copy=False)
 

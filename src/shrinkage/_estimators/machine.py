@@ -17,6 +17,7 @@ from shrinkage._core.rules import LearningCurve, Run
 from shrinkage._estimators import settings
 from shrinkage._estimators.kernel_settings import KernelSettings, dense
 from shrinkage._estimators.supervised import Supervised
+from shrinkage._estimators.weighted import every_row
 
 SLOW_RULE = (
     "Plain rules are slow on related or unscaled columns: try scale=True, or raise max_iter."
@@ -64,10 +65,8 @@ class MachineModel(KernelSettings, Supervised):
         if isinstance(predictor, LinearMember):
             coef = np.zeros((self.n_features_in_, len(machine.intercept)))
             coef[slice(None) if selected is None else selected] = predictor.coef
-            self._model, self.coef_ = (
-                LinearMember(coef, machine.intercept),
-                listed(self._shaped(coef, dtype).T),
-            )
+            self._model = LinearMember(coef, machine.intercept)
+            self.coef_ = listed(self._shaped(coef, dtype).T)
         elif selected is not None:
             self._model = Mapped(Selection(selected), predictor)
         self.bandwidth_ = kernel.bandwidth if kernel and kernel.radial else None
@@ -79,8 +78,7 @@ class MachineModel(KernelSettings, Supervised):
     def _keep_dual(self, dual: Host | None, kept: Host, count: int, dtype: Any) -> None:
         """With zeros for the rows of weight 0."""
         if dual is not None:
-            self.dual_coef_ = self._shaped(np.zeros((count, dual.shape[1])), dtype)
-            self.dual_coef_[kept] = self._shaped(dual, dtype)
+            self.dual_coef_ = self._shaped(every_row(dual.copy(), kept, count, dtype), dtype)
 
     def _keep_history(self, runs: Sequence[Run]) -> None:
         self.history_ = LearningCurve.merged([run.curve for run in runs])

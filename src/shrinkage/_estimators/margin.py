@@ -8,7 +8,7 @@ import numpy as np
 
 from shrinkage._core import kernel_ridge, large_margin, margin
 from shrinkage._core.arrays import Host
-from shrinkage._core.calibration import SOFTMAX, Link, calibrate, calibrate_any_scale, indicators
+from shrinkage._core.calibration import SOFTMAX, Link, calibrate, calibrate_any_scale
 from shrinkage._core.large_kernel import Corrected, Plan
 from shrinkage._core.losses import HINGE, LOGISTIC, LOSSES, PERCEPTRON, SQUARE, Loss
 from shrinkage._core.margin import RULES, MarginFit, MarginRequest
@@ -20,9 +20,9 @@ from shrinkage._errors import InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.fitting import warn_if_short
 from shrinkage._estimators.kernel_ridge import SOLVERS
-from shrinkage._estimators.labels import Probabilities
+from shrinkage._estimators.labels import Probabilities, held_out_link
 from shrinkage._estimators.machine import SLOW_RULE, MachineModel, warn_if_unseparated
-from shrinkage._estimators.outputs import counting_weights
+from shrinkage._estimators.strengths import strengths
 from shrinkage._estimators.validation_folds import make_folds
 
 # Up to this order, ridge's one factorisation is the quickest way to the square loss's path.
@@ -49,7 +49,8 @@ class MarginClassifier(Probabilities, MachineModel):
         gradient descent with weight decay, on all the rows at once or on one at a time.
     scale : bool
         Standardise the columns inside. `coef_` stays in the original units.
-    class_weight : "balanced", or a weight for each label, optional
+    class_weight : "balanced" or dict, optional
+        A weight for each label.
     max_features : int or "auto", optional
         Use only the columns that `rank_features` puts first, ranked afresh inside each fold.
     learning_rate : "auto" or a number
@@ -57,14 +58,26 @@ class MarginClassifier(Probabilities, MachineModel):
     tol : "auto" or a number
         The duality gap at which to stop. "auto" suits the loss and the solver.
     max_iter : "auto" or int
+        The most iterations for one strength.
     random_state : int
         Draws the folds, the landmarks, and the order of the rows for "sgd".
 
     Attributes
     ----------
-    coef_ (linear) or dual_coef_ (one for each training row), intercept_, support_ (the rows that
-    the model rests on), alpha_, bandwidth_, solver_, n_iter_ and certificate_; path_ after a
-    search, selected_ with `max_features`, and history_ after a plain rule.
+    classes_ : array
+        The labels, sorted.
+    coef_, dual_coef_, intercept_ : array
+        A linear model has `coef_`. Any other has `dual_coef_`, one for each training row.
+    support_ : array
+        The positions of the training rows that the model rests on.
+    selected_ : array
+        With `max_features`: the positions of the columns used.
+    history_
+        After "gradient" or "sgd": arrays `updates` and `loss`, the objective after each pass.
+    n_iter_ : int
+        The iterations of the final fit.
+    alpha_, bandwidth_, solver_, path_, certificate_
+        As in `KernelRidge`. The perceptron's loss has no certificate.
     """
 
     def __init__(
@@ -114,9 +127,7 @@ class MarginClassifier(Probabilities, MachineModel):
         folds = make_folds(self.cv, y, groups, kept, classifier=True)
         loss = LOSSES[settings.one_of("loss", self.loss, LOSSES)]
         solver, plan = self._solver(loss, rows)
-        strength = Request(
-            *settings.strengths(self.alpha, self.alphas, rows.Y.shape[1]), folds=folds
-        )
+        strength = Request(*strengths(self.alpha, self.alphas, rows.Y.shape[1]), folds=folds)
         seed, counts = settings.seed(self.random_state), self._feature_counts(rows.X.shape[1])
         kernel = partial(self._make_kernel, request=Request(folds=folds), scale=self._scales)
         request = MarginRequest(
@@ -130,17 +141,7 @@ class MarginClassifier(Probabilities, MachineModel):
             counts,
             kept,
         )
-        if self._suits_ridge(rows, request, plan):
-            fit = margin.fit_square(rows, request)
-        else:
-            if folds and self.cv is None:
-                request = replace(request, strength=replace(strength, folds=few_folds(folds)))
-            if plan is not None:
-                fit = large_margin.fit_large_margin(rows, request, plan)
-            else:
-                fit = (margin.fit_perceptron_loss if loss is PERCEPTRON else margin.fit_margin)(
-                    rows, request
-                )
+        fit = self._solve(rows, request, plan)
         self._link = self._calibrated(fit, rows, loss)
         self.solver_ = solver if solver in RULES else "exact" if plan is None else "landmarks"
         if isinstance(fit.machine.predictor, Corrected):
@@ -152,6 +153,17 @@ class MarginClassifier(Probabilities, MachineModel):
             remedy = "Use a larger alpha or max_iter, or scale=True."
             warn_if_short(fit.certificate, SLOW_RULE if fit.runs else remedy)
         return self
+
+    def _solve(self, rows: Rows, request: MarginRequest, plan: Plan | None) -> MarginFit:
+        if self._suits_ridge(rows, request, plan):
+            return margin.fit_square(rows, request)
+        if (folds := request.strength.folds) and self.cv is None:
+            request = replace(request, strength=replace(request.strength, folds=few_folds(folds)))
+        if plan is not None:
+            return large_margin.fit_large_margin(rows, request, plan)
+        if request.loss is PERCEPTRON:
+            return margin.fit_perceptron_loss(rows, request)
+        return margin.fit_margin(rows, request)
 
     @property
     def _separates(self) -> bool:
@@ -195,11 +207,8 @@ class MarginClassifier(Probabilities, MachineModel):
         self._require_rows("max_features")
         if count := settings.unless_auto("max_features", self.max_features, settings.whole_number):
             return [min(count, columns)]
-        return (
-            np.unique(np.geomspace(1, columns, int(np.log(columns)) + 2).round())
-            .astype(int)
-            .tolist()
-        )
+        counts = np.geomspace(1, columns, int(np.log(columns)) + 2).round().astype(int)
+        return np.unique(counts).tolist()
 
     def _suits_ridge(self, rows: Rows, request: MarginRequest, plan: Plan | None) -> bool:
         if request.loss is not SQUARE or plan or request.counts or request.solver in RULES:
@@ -211,14 +220,8 @@ class MarginClassifier(Probabilities, MachineModel):
     def _calibrated(self, fit: MarginFit, rows: Rows, loss: Loss) -> Link:
         if fit.held_out is None or (loss is LOGISTIC and self._flat):
             return SOFTMAX
-        positions, decisions = fit.held_out
-        labels, weights = (
-            indicators(rows.Y[positions]).argmax(axis=1),
-            counting_weights(rows)[positions],
-        )
-        return (calibrate if loss is SQUARE else calibrate_any_scale)(
-            indicators(decisions), labels, weights
-        )
+        method = calibrate if loss is SQUARE else calibrate_any_scale
+        return held_out_link(method, rows, *fit.held_out)
 
     def _keep(self, fit: MarginFit, kept: Host, everything: Rows) -> None:
         self._keep_dual(fit.machine.dual, kept, len(everything), everything.X.dtype)

@@ -2,25 +2,20 @@
 
 from typing import Any
 
-from shrinkage._core.arrays import Array, Host, like, to_host
-from shrinkage._core.calibration import Link, calibrate, indicators
+from shrinkage._core.arrays import Array, like, to_host
+from shrinkage._core.calibration import Link, calibrate
 from shrinkage._core.folds import HeldOut
 from shrinkage._core.intervals import Intervals
 from shrinkage._core.rows import Rows
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
-from shrinkage._estimators.labels import Probabilities
+from shrinkage._estimators.labels import Probabilities, held_out_link
 from shrinkage._estimators.least_squares import LeastSquares
 from shrinkage._estimators.placement import rowwise
-from shrinkage._estimators.scores import Regressor
+from shrinkage._estimators.quantities import Quantities
 
 
-def counting_weights(rows: Rows) -> Host:
-    """The weights, scaled to add up to the number of observations."""
-    return rows.all_weights * (rows.repeats / rows.total_weight)
-
-
-class Regression(Regressor, LeastSquares):
+class Regression(Quantities, LeastSquares):
     @rowwise
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Predictions and, with `return_std`, the posterior predictive deviations too."""
@@ -56,6 +51,5 @@ class Classification(Probabilities, LeastSquares):
     def _learn_from(self, rows: Rows, held_out: HeldOut | None) -> None:
         self._link = Link()
         if held_out is not None:
-            signs, weights = rows.Y[held_out.positions], counting_weights(rows)[held_out.positions]
-            scores = indicators(signs - held_out.residuals)
-            self._link = calibrate(scores, indicators(signs).argmax(axis=1), weights)
+            decisions = rows.Y[held_out.positions] - held_out.residuals
+            self._link = held_out_link(calibrate, rows, held_out.positions, decisions)

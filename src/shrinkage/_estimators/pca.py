@@ -5,9 +5,7 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from shrinkage._core.arrays import (
@@ -32,40 +30,12 @@ from shrinkage._estimators import settings
 from shrinkage._estimators.cluster_rows import ClusterRows, beside, no_columns
 from shrinkage._estimators.fitting import forget
 from shrinkage._estimators.placement import (
-    Placed,
-    checked_codes,
     floats_on_cluster,
     placed_fit,
     rowwise,
 )
-
-
-class Reducer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Placed):
-    """What the linear maps from rows to short codes share."""
-
-    _n_features_out: int
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "rank_")
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
-        return tags
-
-    def _read(self, X: Any, reset: bool) -> Any:
-        return self._validated(X, reset, accept_sparse="csr")
-
-    def _read_codes(self, codes: Any) -> Host:
-        check_is_fitted(self)
-        codes = checked_codes(codes, self._place)
-        if codes.shape[1] != self._n_features_out:
-            raise InputError(
-                f"inverse_transform takes the {self._n_features_out} columns that transform "
-                f"gives, not {codes.shape[1]}."
-            )
-        return codes
+from shrinkage._estimators.reducer import Reducer
+from shrinkage._estimators.weighted import counted, with_batch
 
 
 class PCA(Reducer):
@@ -73,7 +43,8 @@ class PCA(Reducer):
 
     Parameters
     ----------
-    n_components : "auto", a count, a share of the variance in (0, 1], or None for all
+    n_components : "auto", a count, a share of the variance in (0, 1], or None
+        How many to keep. None keeps all.
     whiten : bool
         Give each code unit variance. A component that has no variance gives 0.
     scale : bool
@@ -83,11 +54,13 @@ class PCA(Reducer):
 
     Attributes
     ----------
-    components_, explained_variance_, explained_variance_ratio_, singular_values_, mean_,
-    noise_variance_, n_components_, n_samples_
+    components_, explained_variance_, explained_variance_ratio_, singular_values_ : array
         As in scikit-learn.
-    scale_ : what each column is divided by
-    rank_
+    mean_, noise_variance_, n_components_, n_samples_
+        As in scikit-learn.
+    scale_ : array
+        What each column is divided by.
+    rank_ : int
         The components that carry signal. If "auto" finds none, one is still kept.
     """
 
@@ -108,6 +81,7 @@ class PCA(Reducer):
 
     @placed_fit
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Find the components of X. A whole-number weight repeats a row, and y is ignored."""
         forget(self)
         if self._stays_on_cluster(X):
             X = floats_on_cluster(self, X, reset=True)
@@ -144,10 +118,7 @@ class PCA(Reducer):
         if not first and weights is not None and not weights.any():
             return self
         rows, width = _weighted_rows(X, weights), X.shape[1]
-        count = len(rows) + (earlier.totals.count if earlier else 0)
-        job = f"A summary of {count:,} rows × {width:,} columns"
-        require_memory(8 * min(count, width) * width, job, "Use fit, or fewer columns.")
-        summary = earlier.merge(Triangle.of(rows)) if earlier else Triangle.of(rows)
+        summary = with_batch(earlier, rows)
         heaviest = float(to_host(rows.all_weights).max())
         self._heaviest = heaviest if first else max(heaviest, self._heaviest)
         keep = self._keep(summary.totals.repeats, summary.totals.weight)
@@ -198,11 +169,13 @@ class PCA(Reducer):
 
     @rowwise
     def transform(self, X: Any) -> Array:
+        """Each row's coordinates along `components_`."""
         X = self._read(X, reset=False)
         return cast(self._subspace.transform(X, self.whiten), X.dtype)
 
     @rowwise
     def inverse_transform(self, X: Any) -> Array:
+        """The rows that these codes stand for, in the original units."""
         codes = self._read_codes(X)
         return cast(self._subspace.inverse_transform(codes, self.whiten), codes.dtype)
 
@@ -245,5 +218,4 @@ class PCA(Reducer):
 
 
 def _weighted_rows(X: Any, weights: Host | None) -> Rows:
-    rows = unlabelled(X, None if weights is None else moved(weights, X))
-    return rows if weights is None or weights.all() else rows[settings.weighted_positions(weights)]
+    return counted(unlabelled(X, None if weights is None else moved(weights, X)))

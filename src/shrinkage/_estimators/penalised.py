@@ -16,16 +16,15 @@ from shrinkage._core.scattered import AnyRows
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.fitting import warn_if_short
-from shrinkage._estimators.searching import (
-    SearchingRegressor,
-    every_row,
-    iterative_strength,
-    rank_cap,
-    search_folds,
-)
+from shrinkage._estimators.searching import SearchingRegressor
+from shrinkage._estimators.strengths import iterative_strength, rank_cap
+from shrinkage._estimators.validation_folds import search_folds
+from shrinkage._estimators.weighted import every_row
 
 
 class PenalisedRegressor(SearchingRegressor):
+    alpha: Any
+    alphas: Any
     tol: float
     max_iter: int
     _portable = True
@@ -96,9 +95,22 @@ class LowRankRegression(PenalisedRegressor):
 
     Attributes
     ----------
-    coef_, intercept_, alpha_, rank_, n_iter_, certificate_, and path_ after a search.
-    encoder_, decoder_ : the optimal network's layers, inputs × rank and rank × targets
-    dual_ : the feasible dual point behind the certificate's bound, shaped like y
+    coef_, intercept_ : array
+        In the units of X. With several targets, `coef_` is targets × inputs.
+    rank_ : int
+        The rank of `coef_`.
+    encoder_, decoder_ : array
+        The optimal network's layers: inputs × rank, and rank × targets.
+    dual_ : array, shaped like y
+        The feasible dual point behind the certificate's bound.
+    alpha_ : number
+        The strength that was used.
+    n_iter_ : int
+        The iterations of the final fit.
+    path_
+        After a search: the `alphas` tried, and the held-out `loss` of each.
+    certificate_
+        `objective`, `lower_bound`, `gap`, `iterations`, `converged` and `problem`.
     """
 
     def __init__(
@@ -136,16 +148,19 @@ class LowRankRegression(PenalisedRegressor):
 class GroupLasso(PenalisedRegressor):
     """Keeps or drops whole groups of inputs, for all targets at once: ½‖XW − Y‖² + α Σ‖W_g‖.
 
-    It has the parameters and attributes of `LowRankRegression`, without those of the rank.
-
     Parameters
     ----------
     feature_groups : one label for each column, optional
         Columns with the same label form a group. By default each column is its own.
+    alpha, alphas, cv, fit_intercept, scale, tol, max_iter, random_state
+        As in `LowRankRegression`.
 
     Attributes
     ----------
-    selected_ : for each column, whether its group is kept
+    selected_ : array of bool
+        For each column, whether its group is kept.
+    coef_, intercept_, dual_, alpha_, n_iter_, path_, certificate_
+        As in `LowRankRegression`.
     """
 
     def __init__(

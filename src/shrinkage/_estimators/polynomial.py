@@ -22,17 +22,19 @@ class PolynomialRegression(Regression):
     ----------
     degree : "auto" or a whole number
         The highest total degree of a term.
-    alpha, alphas, cv, per_target, scale
+    alpha, alphas, cv, scale
         As in `Ridge`. `scale` standardises the Legendre terms.
 
     Attributes
     ----------
-    degree_
-    coef_, intercept_
+    degree_ : int
+        The degree that was used.
+    coef_, intercept_ : array
         In powers of the inputs as given, lowest first.
     powers_ : terms × inputs
         The power of each input in the term that each coefficient multiplies.
-    alpha_, loo_residuals_, certificate_, and path_ after a search.
+    alpha_, loo_residuals_, path_, certificate_
+        As in `Ridge`.
     """
 
     _sparse_format = False
@@ -44,14 +46,12 @@ class PolynomialRegression(Regression):
         alpha: Any = "auto",
         alphas: Any = None,
         cv: Any = None,
-        per_target: bool = False,
         scale: bool = False,
     ) -> None:
         self.degree = degree
         self.alpha = alpha
         self.alphas = alphas
         self.cv = cv
-        self.per_target = per_target
         self.scale = scale
 
     def _has_intercept(self) -> bool:

@@ -14,6 +14,7 @@ from shrinkage._core.rows import Rows
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.placement import FLOATS
+from shrinkage._estimators.weighted import counted
 
 MOST_NUMBERED_CLASSES = 12
 
@@ -42,8 +43,21 @@ def rank_features(X: Any, y: Any, *, task: str = "auto", sample_weight: Any = No
 
     Parameters
     ----------
+    X : array, frame or sparse matrix
+        Numbers, with a column for each feature.
+    y : array
+        Classes, or one or more quantities.
     task : "auto", "classification" or "regression"
         "auto" takes text, categories, and a few whole numbers that count up from 0 or 1 as classes.
+    sample_weight : array, optional
+        A weight for each row.
+
+    Returns
+    -------
+    order : array
+        The columns' positions, best first.
+    scores : array
+        The score of each, in that order.
     """
     task = settings.one_of("task", task, ("auto", "classification", "regression"))
     X = check_array(X, accept_sparse="csr", dtype=FLOATS, ensure_all_finite="allow-nan")
@@ -68,9 +82,7 @@ def rank_features(X: Any, y: Any, *, task: str = "auto", sample_weight: Any = No
     Y = check_array(
         pd.get_dummies(labels[0]) if classes else labels, dtype=np.float64, input_name="y"
     )
-    rows = Rows(X, Y, settings.row_weights(sample_weight, len(Y)))
-    if rows.weights is not None:
-        rows = rows[settings.weighted_positions(rows.weights)]
+    rows = counted(Rows(X, Y, settings.row_weights(sample_weight, len(Y))))
     scores = correlations(_without_gaps(rows), classes)
     order = best_first(scores)
     return Ranking(order, scores[order].astype(X.dtype))

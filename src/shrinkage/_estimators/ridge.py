@@ -8,7 +8,6 @@ from scipy.special import stdtrit
 
 from shrinkage._core import ridge
 from shrinkage._core.arrays import Array, Host, cast, like
-from shrinkage._core.resources import require_memory
 from shrinkage._core.rows import Rows
 from shrinkage._core.scattered import MOST_CELLS
 from shrinkage._core.scattered_folds import Outcome
@@ -22,7 +21,7 @@ from shrinkage._estimators.cluster_rows import ClusterRows
 from shrinkage._estimators.least_squares import LeastSquares
 from shrinkage._estimators.outputs import Classification, Regression
 from shrinkage._estimators.placement import placed_fit
-from shrinkage._estimators.supervised import rows_beside
+from shrinkage._estimators.weighted import counted, rows_beside, with_batch
 
 CRITERIA = ("loo", "gcv", "evidence")
 
@@ -101,13 +100,7 @@ class LinearModel(LeastSquares):
                     "The number of targets and fit_intercept cannot change in a batch."
                 )
         request = self._request(Y.shape[1], None)
-        count, width = len(rows) + (earlier.totals.count if earlier else 0), X.shape[1]
-        job = f"A summary of {count:,} rows × {width:,} columns"
-        require_memory(8 * min(count, width) * width, job, "Use fit, or fewer columns.")
-        summary = Triangle.of(
-            rows if weights is None else rows[settings.weighted_positions(weights)]
-        )
-        summary = earlier.merge(summary) if earlier else summary
+        summary = with_batch(earlier, counted(rows))
         fit = ridge.fit_summary(summary, request, settings.flag("scale", self.scale))
         for stale in ("loo_residuals_", "path_"):
             self.__dict__.pop(stale, None)
@@ -140,7 +133,16 @@ class Ridge(Regression, LinearModel):
 
     Attributes
     ----------
-    coef_, intercept_, alpha_, loo_residuals_, certificate_, and path_ after a search.
+    coef_, intercept_ : array
+        In the units of X. With several targets, `coef_` is targets × inputs.
+    alpha_ : number, or one for each target
+        The strength that was used.
+    loo_residuals_ : array, shaped like y
+        Each row's error when it is held out.
+    path_
+        After a search: the `alphas` tried, and the held-out `loss` of each.
+    certificate_
+        `objective`, `lower_bound`, `gap`, `iterations`, `converged` and `problem`.
     """
 
     def __init__(
@@ -182,7 +184,19 @@ class Ridge(Regression, LinearModel):
 class RidgeClassifier(Classification, LinearModel):
     """`Ridge` on class labels coded as ±1, with probabilities calibrated on held-out rows.
 
-    It takes `Ridge`'s parameters, and `class_weight`: "balanced", or a weight for each label.
+    Parameters
+    ----------
+    alpha, alphas, criterion, cv, per_target, fit_intercept, scale, max_norm, degrees_of_freedom
+        As in `Ridge`.
+    class_weight : "balanced" or dict, optional
+        A weight for each label.
+
+    Attributes
+    ----------
+    classes_ : array
+        The labels, sorted.
+    coef_, intercept_, alpha_, loo_residuals_, path_, certificate_
+        As in `Ridge`, with one target for two classes and otherwise one for each.
     """
 
     def __init__(

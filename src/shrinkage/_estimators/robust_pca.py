@@ -6,7 +6,6 @@ from functools import cache, partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 
@@ -24,26 +23,24 @@ from shrinkage._core.arrays import (
 from shrinkage._core.cleaning import Verdict
 from shrinkage._core.cleaning_fit import fit_cleaning
 from shrinkage._core.cluster import each_chunk
-from shrinkage._core.devices import HOST
 from shrinkage._core.order_statistics import margins_of, medians_on_device
 from shrinkage._core.pursuit import pursue
 from shrinkage._core.robust_subspace import exact_directions, orthonormal_rows, with_origin
-from shrinkage._errors import DataWarning, InputError
+from shrinkage._errors import DataWarning
 from shrinkage._estimators import settings
 from shrinkage._estimators.cell_scoring import DeferredScoring, Scoring, cleaned
 from shrinkage._estimators.fitting import forget, warn_if_short
 from shrinkage._estimators.gaps import WITH_GAPS, empty_columns_note
 from shrinkage._estimators.placement import (
-    Placed,
-    checked_codes,
     floats_on_cluster,
     placed_fit,
     rowwise,
 )
+from shrinkage._estimators.reducer import Reducer
 from shrinkage._progress import announcer
 
 
-class RobustPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Placed):
+class RobustPCA(Reducer):
     """Splits a matrix into low rank, sparse errors and noise, and flags bad cells and rows.
 
     NaN is a gap. The convex problem is solved for (X − center_) / scale_.
@@ -65,13 +62,16 @@ class RobustPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Placed):
     ----------
     low_rank_, sparse_ : rows × columns
         The convex solution in X's units, with the centre restored to `low_rank_`.
-    dual_, certificate_, center_, scale_, n_iter_, notes_
+    dual_ : rows × columns
+        The feasible dual point behind the certificate's bound.
+    center_, scale_ : array
+        What is taken from each column, and what it is then divided by.
     rank_, components_
-        The directions that stand above the noise, as orthonormal rows.
-    cell_scores_, outliers_, cleaned_ : rows × columns
-        Each cell's error in deviations, whether that is above 4, and X with such cells and gaps
-        replaced by their predictions from the rest of the row. With `noise=0` these are worked
-        out on first use, except on a cluster.
+        The directions that stand above the noise: how many, and their orthonormal rows.
+    n_iter_ : int
+        The iterations of the final fit.
+    certificate_
+        `objective`, `lower_bound`, `gap`, `iterations`, `converged` and `problem`.
     """
 
     _portable = True
@@ -97,16 +97,11 @@ class RobustPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Placed):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        tags.input_tags.allow_nan, tags.input_tags.sparse = True, False
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "components_")
-
-    @property
-    def _n_features_out(self) -> int:
-        return int(self.components_.shape[0])
 
     def _solver_options(self) -> dict[str, Any]:
         noise, sparsity = self.noise, self.sparsity
@@ -125,12 +120,9 @@ class RobustPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Placed):
 
     @placed_fit
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Split X, and learn what its sound rows look like. NaN is a gap, and y is ignored."""
         forget(self)
-        options, seed, announce = (
-            self._solver_options(),
-            settings.seed(self.random_state),
-            announcer(),
-        )
+        options, seed = self._solver_options(), settings.seed(self.random_state)
         center, scale = settings.flag("center", self.center), settings.flag("scale", self.scale)
         X, exact = self._training_cells(X), options["noise"] == 0
         xp, (count, width) = namespace(X), X.shape
@@ -146,7 +138,7 @@ class RobustPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Placed):
         self.scale_ = cast(like(margins().deviation if scale else np.ones(width), X), X.dtype)
         self._centred = center
 
-        announce("Splitting the structure from the errors")
+        announcer()("Splitting the structure from the errors")
         solved = (X - self.center_) / self.scale_ if center or scale else X
         if missing.any():
             split = pursue(xp.where(gaps, 0.0, solved), ~gaps, **options)
@@ -166,13 +158,14 @@ class RobustPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Placed):
                 self._scoring = self._scoring.done
             directions = exact_directions(split, center)
         else:
-            announce("Scoring cells and rows")
+            announcer()("Scoring cells and rows")
             cleaning = fit_cleaning(X, self.low_rank_, margins(), seed)
             self._scoring = Scoring.of(X, cleaning)
             directions = cleaning.directions if center else with_origin(cleaning, count)
             directions = directions / to_host(self.scale_)[:, None]
         self.rank_ = directions.shape[1]
         components = orthonormal_rows(directions, split.components, exact)
+        self._n_features_out = len(components)
         self.components_ = cast(like(components, X), X.dtype)
         return self
 
@@ -188,18 +181,22 @@ class RobustPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Placed):
 
     @property
     def cell_scores_(self) -> Array:
+        """Each fitted cell's error in deviations. With `noise=0`, worked out on first use."""
         return self._scored.cell_scores
 
     @property
     def outliers_(self) -> Array:
+        """Whether each of `cell_scores_` is above 4."""
         return self._scored.outliers
 
     @property
     def cleaned_(self) -> Array:
+        """The fitted X, with outliers and gaps replaced by predictions from the rest of the row."""
         return self._scored.cleaned
 
     @property
     def notes_(self) -> list[str]:
+        """Any reasons to doubt the result. Each is also a warning."""
         return self._scored.notes + self._gap_notes
 
     @property
@@ -234,11 +231,7 @@ class RobustPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Placed):
 
     @rowwise
     def inverse_transform(self, X: Any) -> Array:
-        check_is_fitted(self)
-        codes = checked_codes(X, HOST)
-        if codes.shape[1] != self._n_features_out:
-            raise InputError(
-                f"X has {codes.shape[1]} columns, but transform gives {self._n_features_out}."
-            )
+        """The rows that these codes stand for, in the original units."""
+        codes = to_host(self._read_codes(X))
         rows = (codes @ to_host(self.components_)) * to_host(self.scale_) + self._origin
         return rows.astype(codes.dtype, copy=False)

@@ -20,6 +20,7 @@ from shrinkage._core.selection import Request
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.machine import MachineModel
+from shrinkage._estimators.weighted import counted
 
 
 class Rule(MachineModel):
@@ -33,8 +34,11 @@ class Rule(MachineModel):
             raise InputError('form="primal" needs the linear kernel. Use form="dual".')
         return self._make_kernel(rows, Request(), self._scales)
 
-    def _embed(self, rows: Rows, kept: Host, centre: bool, form: str = "primal") -> Embedding:
-        """`form` is the quicker one for a linear model."""
+    def _linear_form(self, rows: Rows) -> str:
+        """As `embeddings.linear` takes it."""
+        return "dual" if self.form == "dual" else "primal"
+
+    def _embed(self, rows: Rows, kept: Host, centre: bool) -> Embedding:
         features = self._features(rows, centre and rows.intercept)
         if isinstance(features, Kernel):
             problem = KernelProblem.of(rows, features, kept)
@@ -43,9 +47,7 @@ class Rule(MachineModel):
                 problem, centre and rows.intercept and not is_classifier(self)
             )
         else:
-            embedding = embeddings.linear(
-                rows, features, form if self.form == "auto" else self.form
-            )
+            embedding = embeddings.linear(rows, features, self._linear_form(rows))
         longest = np.max(rows.all_weights * (embedding.space.diagonal + rows.intercept))
         self._stream = Stream(features, len(rows), float(longest))
         return embedding
@@ -67,11 +69,9 @@ class Rule(MachineModel):
         """One pass over a batch, in order. A failure leaves the model as it was."""
         self._require_rows("partial_fit")
         fitted = self.__sklearn_is_fitted__()
-        if batch.weights is not None:
-            if fitted and not batch.weights.any():
-                return
-            batch = batch[settings.weighted_positions(batch.weights)]
-        earlier, history = None, LearningCurve.of([])
+        if fitted and not batch.all_weights.any():
+            return
+        batch, earlier, history = counted(batch), None, LearningCurve.of([])
         if fitted:
             if np.size(self.intercept_) != batch.Y.shape[1]:
                 raise InputError("The number of targets cannot change in a batch.")

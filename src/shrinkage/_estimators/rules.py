@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from shrinkage._core import gradient_rules, rules
 from shrinkage._core.arrays import Host
@@ -21,10 +20,12 @@ from shrinkage._estimators import settings
 from shrinkage._estimators.fitting import warn_if_short
 from shrinkage._estimators.labels import Labels
 from shrinkage._estimators.machine import SLOW_RULE, warn_if_unseparated
+from shrinkage._estimators.quantities import Quantities
 from shrinkage._estimators.rule import Rule
 
-# Minover reads every row's score at each step, and up to here the kernel matrix is cheap.
-_MOST_DUAL_ROWS = 6000
+# Minover reads every row's score at each step, which the kernel matrix makes quick. It takes that
+# matrix if it is small, or of moderate size and not much larger than X.
+_DUAL_ROWS, _DUAL_ROWS_PER_COLUMN = (1000, 6000), 32
 
 
 class Separator(Labels, Rule):
@@ -67,14 +68,24 @@ class Perceptron(Separator):
     max_iter : "auto" or int
         The most passes.
     random_state : int
+        Draws the order of the rows, and those on which a bandwidth is chosen.
 
     Attributes
     ----------
-    coef_ (linear), dual_coef_ (dual form), intercept_, support_, bandwidth_, form_, n_iter_
-    margin_
+    classes_ : array
+        The labels, sorted.
+    coef_, dual_coef_, intercept_ : array
+        A linear model has `coef_`. The dual form has `dual_coef_`, one for each training row.
+    support_ : array
+        The positions of the training rows that were added to the weights.
+    margin_ : number, or one for each of three or more classes
         The least distance of a training row from the boundary, negative on the wrong side.
     history_
         Arrays `updates` and `loss`, the share of rows misclassified, after each pass.
+    n_iter_ : int
+        The length of `history_`.
+    bandwidth_, form_
+        The bandwidth and the form that were used.
     """
 
     def __init__(
@@ -105,7 +116,7 @@ class Perceptron(Separator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """A row's weight multiplies its updates."""
+        """Pass over the rows until none is misclassified. A weight multiplies a row's updates."""
         everything, rows, _, kept = self._training_rows(X, y, sample_weight)
         seed = settings.seed(self.random_state) if settings.flag("shuffle", self.shuffle) else None
         learn = partial(rules.perceptron, schedule=Schedule(most_steps=self._most_steps, seed=seed))
@@ -139,8 +150,10 @@ class Minover(Separator):
 
     Attributes
     ----------
-    Those of `Perceptron`, and `certificate_`: the widest margin lies between its `lower_bound`,
-    the margin reached, and its `objective`.
+    certificate_
+        The widest margin lies between its `lower_bound`, the margin reached, and its `objective`.
+    classes_, coef_, dual_coef_, intercept_, support_, margin_, history_, n_iter_, bandwidth_, form_
+        As in `Perceptron`.
     """
 
     def __init__(
@@ -169,12 +182,10 @@ class Minover(Separator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Every row must lie beyond the margin, so a weight matters only if it is 0."""
+        """Find the widest margin. Every row must lie beyond it, so a weight matters only if 0."""
         everything, rows, _, kept = self._training_rows(X, y, sample_weight)
         schedule = Schedule(settings.number("tol", self.tol), self._most_steps)
-        embedding = self._embed(
-            rows, kept, True, "dual" if len(rows) <= _MOST_DUAL_ROWS else "primal"
-        )
+        embedding = self._embed(rows, kept, centre=True)
         runs = self._separate(embedding, rows, kept, partial(rules.minover, schedule=schedule))
         proof = worst(run.certificate for run in runs if run.certificate)
         self.certificate_ = replace(proof, problem="the widest margin")
@@ -184,8 +195,15 @@ class Minover(Separator):
             warn_if_short(proof, SLOW_RULE)
         return self
 
+    def _linear_form(self, rows: Rows) -> str:
+        cheap = len(rows) <= np.clip(_DUAL_ROWS_PER_COLUMN * rows.width, *_DUAL_ROWS)
+        return "dual" if self.form == "auto" and cheap else super()._linear_form(rows)
 
-class LMS(MultiOutputMixin, RegressorMixin, Rule):
+    def _weigh(self, y: Host, weights: Host | None) -> Host | None:
+        return weights  # It has no class_weight.
+
+
+class LMS(Quantities, Rule):
     """Least mean squares, the Widrow–Hoff rule: w ← (1 − decay)w + η (y − f(x)) Φ(x), row by row.
 
     It tends to the least-squares solution, or with `alpha` to that of `Ridge`.
@@ -204,10 +222,13 @@ class LMS(MultiOutputMixin, RegressorMixin, Rule):
 
     Attributes
     ----------
-    coef_ (linear), dual_coef_ (dual form), intercept_, bandwidth_, form_, n_iter_, certificate_
     history_
         Arrays `updates` and `loss`: the objective after each pass of `fit`, or the mean squared
         error of each batch of `partial_fit`.
+    certificate_
+        `objective`, `lower_bound`, `gap`, `iterations`, `converged` and `problem`.
+    coef_, dual_coef_, intercept_, n_iter_, bandwidth_, form_
+        As in `Perceptron`.
     """
 
     def __init__(
@@ -242,6 +263,7 @@ class LMS(MultiOutputMixin, RegressorMixin, Rule):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Pass over the rows until the duality gap is within `tol`."""
         everything, rows, _, kept = self._training_rows(X, y, sample_weight)
         alpha = np.full(rows.Y.shape[1], settings.number("alpha", self.alpha, zero=True))
         seed = settings.seed(self.random_state) if settings.flag("shuffle", self.shuffle) else None
@@ -259,9 +281,9 @@ class LMS(MultiOutputMixin, RegressorMixin, Rule):
         self._carry_on(batch, SQUARE, self._rate, settings.number("alpha", self.alpha, zero=True))
         return self
 
-    def predict(self, X: Any) -> Host:
-        X = self._new_rows(X)
-        return self._shaped(self._scores(X), X.dtype)
+    def _linear_form(self, rows: Rows) -> str:
+        """The dual bound needs a Hessian, so wide rows are rotated into as few columns."""
+        return "dual" if self.form == "dual" else "auto"
 
     @property
     def _rate(self) -> float | None:

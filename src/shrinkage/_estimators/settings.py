@@ -63,16 +63,6 @@ def one_or_each(name: str, values: Any, count: int, unit: str, zero: bool = Fals
     return np.resize(entries, count)
 
 
-def strengths(alpha: Any, alphas: Any, targets: int) -> tuple[Host | None, Host | None]:
-    """The fixed strength of each target, or else the strengths to search, if any are given."""
-    if is_auto(alpha):
-        return None, None if alphas is None else numbers("alphas", alphas, zero=True)
-    fixed = one_or_each("alpha", alpha, targets, "target", zero=True)
-    if alphas is not None:
-        raise InputError("alpha fixes the strength and alphas searches for it: give one.")
-    return fixed, None
-
-
 def unless_auto(name: str, value: Any, check: Callable[[str, Any], Value]) -> Value | None:
     return None if is_auto(value) else check(f'{name}, unless it is "auto",', value)
 

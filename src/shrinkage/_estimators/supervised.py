@@ -8,18 +8,14 @@ from sklearn.base import is_classifier
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_X_y, validate_data
 
-from shrinkage._core.arrays import Array, Host, cast, moved, on_device, on_host
+from shrinkage._core.arrays import Array, Host, cast, on_device, on_host
 from shrinkage._core.rows import Rows
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.cluster_rows import ClusterRows, beside
 from shrinkage._estimators.fitting import forget
 from shrinkage._estimators.placement import FLOATS, Placed, fetched, floats_on_cluster
-
-
-def rows_beside(X: Array, Y: Host, weights: Host | None, intercept: bool) -> Rows:
-    """With the targets and weights on the device of X."""
-    return Rows(X, moved(Y, X), None if weights is None else moved(weights, X), intercept)
+from shrinkage._estimators.weighted import counted_positions, rows_beside
 
 
 class Supervised(Placed):
@@ -37,7 +33,7 @@ class Supervised(Placed):
         forget(self)
         X, y = self._training_data(X, y, reset=True)
         weights = self._weigh(y, settings.row_weights(sample_weight, len(y)))
-        kept = np.arange(len(y)) if weights is None else settings.weighted_positions(weights)
+        kept = counted_positions(weights, len(y))
         everything = rows_beside(X, self._encode(y, kept), weights, self._has_intercept())
         rows = everything if len(kept) == len(y) else everything[kept]
         return everything, rows, y, kept

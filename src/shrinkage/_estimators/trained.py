@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from shrinkage._core.search import Settings
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
-from shrinkage._estimators.searching import strength
+from shrinkage._estimators.strengths import strength
 from shrinkage._networks import require_torch
 from shrinkage._networks.examples import Plan, TrainingCurve
 from shrinkage._networks.layout import ACTIVATIONS

@@ -9,7 +9,9 @@ from sklearn.model_selection import GroupKFold, check_cv
 
 from shrinkage._core.arrays import Host, to_host
 from shrinkage._core.folds import Fold, restrict
+from shrinkage._core.search import few_folds, random_folds
 from shrinkage._errors import InputError
+from shrinkage._estimators import settings
 
 _TIME_FOLDS = 5
 
@@ -48,6 +50,16 @@ def make_folds(cv: Any, y: Any, groups: Any, kept: Host, classifier: bool) -> li
     if not (folds := restrict(folds, kept, count)):
         raise InputError("cv gives no split with rows on both sides.")
     return folds
+
+
+def search_folds(cv: Any, groups: Any, kept: Host, y: Host, random_state: Any) -> list[Fold]:
+    """`cv`'s folds, else a few of whole groups, else five drawn at random."""
+    if isinstance(cv, Integral) and not 2 <= int(cv) <= len(y):
+        raise InputError(f"cv must be from 2 to n_samples={len(y)} folds, not {cv}.")
+    folds = make_folds(cv, y, groups, kept, classifier=False)
+    if folds is None:
+        return random_folds(len(kept), settings.seed(random_state))
+    return few_folds(folds) if cv is None else folds
 
 
 def _fold(train: Any, test: Any, count: int) -> Fold:

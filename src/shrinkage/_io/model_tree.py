@@ -28,6 +28,8 @@ def _fields(value: Any) -> dict[str, Any]:
     for name, default in (("cv", None), ("random_state", 0)):
         if not isinstance(fields.get(name), Integral | None):
             fields[name] = default
+    if "device" in fields:  # It may have been given as a torch.device.
+        fields["device"] = str(fields["device"])
     return fields
 
 

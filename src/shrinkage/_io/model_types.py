@@ -84,6 +84,7 @@ _MODULES = {
     "_networks.strength": ["DecayPath"],
 }
 _HOMES = {name: f"shrinkage.{module}" for module, names in _MODULES.items() for name in names}
+STORED_NAMES = tuple(_HOMES)
 
 
 def is_storable(kind: type) -> bool:
