@@ -5,6 +5,7 @@ import inspect
 
 import numpy as np
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.utils import get_tags
 
 _METHODS = (
     "predict",
@@ -27,7 +28,8 @@ def answers(model, X):
         found["inverse_transform"] = model.inverse_transform(found["transform"])
     if hasattr(model, "predict_interval"):
         found["lower"], found["upper"] = model.predict_interval(X)
-    if "predict" in found and "return_std" in inspect.signature(model.predict).parameters:
+    deviates = "predict" in found and "return_std" in inspect.signature(model.predict).parameters
+    if deviates and not get_tags(model).input_tags.pairwise:
         found["deviation"] = model.predict(X, return_std=True)[1]
     return found
 

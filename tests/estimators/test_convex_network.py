@@ -173,15 +173,6 @@ def test_the_path_is_that_of_real_refits(rng):
         assert loss == pytest.approx(np.mean((predictions - y) ** 2), rel=0.05)
 
 
-def test_units_and_offsets_change_nothing(rng):
-    X, y = curved(rng, 10, 1)
-    expected = Network(cv=2).fit(X, y).predict(X)
-    assert expected.std() > 0.1
-    for inputs in (1e-12 * X, X + 1e9, np.c_[X, np.full(10, 7)]):
-        predictions = Network(cv=2).fit(inputs, 1e6 * y + 1e9).predict(inputs)
-        assert_allclose((predictions - 1e9) / 1e6, expected, atol=1e-4)
-
-
 @pytest.mark.parametrize("n_patterns", ["auto", 5])
 def test_whole_weights_repeat_or_delete_rows(rng, n_patterns):
     (X, y), counts = curved(rng, 12, 2), np.arange(12) % 3

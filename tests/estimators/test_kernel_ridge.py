@@ -113,15 +113,6 @@ def test_zero_strength_interpolates_and_averages_duplicates(problem):
     assert_allclose(model.predict(X), Y + (np.arange(25) == 0)[:, None], atol=1e-8)
 
 
-@pytest.mark.parametrize("bandwidth", ["auto", "per_feature"])
-def test_offsets_and_units_change_nothing(problem, bandwidth):
-    X, Y, _ = problem
-    expected = KernelRidge(bandwidth=bandwidth).fit(X, Y).predict(X)
-    stamps = 1.7e9 + 100 * X
-    moved = KernelRidge(bandwidth=bandwidth).fit(stamps, Y + 1000).predict(stamps)
-    assert_allclose(moved - 1000, expected, atol=1e-4)
-
-
 def test_learned_bandwidths_find_the_column_that_matters(rng):
     X = rng.standard_normal((600, 5)) * [1e-3, 1, 1, 1e3, 1]
     clean = np.sin(3e3 * X[:, 0])

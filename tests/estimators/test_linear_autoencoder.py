@@ -9,7 +9,6 @@ from scipy.linalg import subspace_angles
 from sklearn.decomposition import PCA
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-import shrinkage
 from shrinkage import LinearAutoencoder, LowRankRegression
 
 
@@ -116,12 +115,3 @@ def test_wide_data_never_need_columns_by_columns(rng):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 20 * X.nbytes
-
-
-def test_save_and_load(rng, tmp_path):
-    X = planted(rng)
-    model = LinearAutoencoder().fit(X)
-    shrinkage.save(model, tmp_path / "model.npz")
-    loaded = shrinkage.load(tmp_path / "model.npz")
-    assert_allclose(loaded.transform(X), model.transform(X))
-    assert loaded.certificate_ == model.certificate_

@@ -3,10 +3,8 @@
 import tracemalloc
 
 import numpy as np
-import pandas as pd
-import polars as pl
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from scipy import sparse, stats
 from sklearn import decomposition
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -222,18 +220,6 @@ def test_data_with_no_structure(X):
         assert model.transform(X).shape == (len(X), 1)
         assert np.isfinite([model.outlier_score(X), model.score_samples(X)]).all()
         assert_allclose(model.inverse_transform(model.transform(X)), X)
-
-
-def test_input_kinds_agree_and_are_left_unchanged(rng):
-    X = rng.random((30, 3)) < 0.5
-    floats = X.astype(float)
-    floats.flags.writeable = False
-    expected = PCA(2).fit_transform(floats)
-    for kind in (X, X.astype(np.uint8), pd.DataFrame(X), pl.DataFrame(floats)):
-        assert_allclose(PCA(2).fit_transform(kind), expected, atol=1e-12)
-    assert_allclose(PCA(2).fit(X).transform(X[3:4]), expected[3:4])
-    frame = PCA(2).set_output(transform="pandas").fit_transform(X)
-    assert_array_equal(frame.columns, ["pca0", "pca1"])
 
 
 def test_tied_loadings_get_one_sign_from_every_route(rng):

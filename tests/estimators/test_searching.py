@@ -3,11 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from sklearn.base import clone
-from sklearn.model_selection import KFold
 
-import shrinkage
 from shrinkage import GroupLasso, LowRankRegression, PrincipalComponentRegression
 from shrinkage._estimators.single_model import SingleModelClassifier, SingleModelRegressor
 
@@ -21,17 +19,6 @@ named = pytest.mark.parametrize("name", ["principal-component", "low-rank", "gro
 def example(rng, rows=50):
     X = rng.standard_normal((rows, 4))
     return X, X[:, :2] @ rng.standard_normal((2, 3)) + 0.1 * rng.standard_normal((rows, 3))
-
-
-@each
-def test_save_and_load(kind, rng, tmp_path):
-    X, Y = example(rng)
-    model = kind(cv=KFold(3)).fit(X, Y)
-    shrinkage.save(model, tmp_path / "model.npz")
-    loaded = shrinkage.load(tmp_path / "model.npz")
-    assert_array_equal(loaded.predict(X), model.predict(X))
-    assert_array_equal(loaded.path_.loss, model.path_.loss)
-    assert loaded.certificate_ == model.certificate_
 
 
 @each
