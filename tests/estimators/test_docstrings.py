@@ -11,17 +11,19 @@ KINDS = list(dict.fromkeys(type(case.model) for case in CASES))
 each = pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.__name__)
 
 
-def documented(kind, section):
-    """Each unindented line of a section holds names, and has its description below."""
-    text = inspect.getdoc(kind).partition(f"{section}\n{'-' * len(section)}\n")[2].split("\n\n")[0]
-    entries = re.findall(r"^(\S.*)\n?( ?)", text, re.MULTILINE)
+def documented(kind):
+    """The entries under Parameters, and the names said to be as in another class."""
+    head, _, rest = inspect.getdoc(kind).partition("Parameters\n----------\n")
+    entries = re.findall(r"^(\S.*)\n?( ?)", rest.split("\n\n")[0], re.MULTILINE)
     assert all(described for _, described in entries), entries
-    return [name for line, _ in entries for name in line.split(" : ")[0].split(", ")]
+    lists = re.findall(r"((?:`\w+`, )*`\w+` and `\w+`) are as in", " ".join(head.split()))
+    borrowed = re.findall(r"`(\w+)`", " ".join(lists))
+    return borrowed + [name for line, _ in entries for name in line.split(" : ")[0].split(", ")]
 
 
 @each
 def test_every_parameter_is_described(kind):
-    assert sorted(documented(kind, "Parameters")) == sorted(kind().get_params())
+    assert sorted(documented(kind)) == sorted(kind().get_params())
 
 
 @each

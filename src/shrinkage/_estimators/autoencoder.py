@@ -130,6 +130,9 @@ class Autoencoder(NetworkReducer):
 
     It minimises ½‖f(X + N) − X‖² + (α/2) Σ‖W‖², in the units of X.
 
+    `activation`, `alpha`, `alphas`, `epochs`, `learning_rate`, `batch_size`, `device` and
+    `random_state` are as in `NetworkRegressor`.
+
     Parameters
     ----------
     code : "auto" or int
@@ -142,8 +145,6 @@ class Autoencoder(NetworkReducer):
         The deviation of the noise N, in the units of X. With it, `denoise` removes such noise.
     scale : bool
         Standardise the columns inside. The loss is then in those units.
-    activation, alpha, alphas, epochs, learning_rate, batch_size, device, random_state
-        As in `NetworkRegressor`.
 
     Attributes
     ----------
@@ -167,6 +168,9 @@ class Autoencoder(NetworkReducer):
 class ConvAutoencoder(NetworkReducer):
     """A convolutional autoencoder for signals (n × length) and pictures (channels last).
 
+    `loss` and `input_noise` are as in `Autoencoder`. `activation`, `alpha`, `alphas`, `epochs`,
+    `learning_rate`, `batch_size`, `device` and `random_state` are as in `NetworkRegressor`.
+
     Parameters
     ----------
     code : "auto", None or a count
@@ -178,10 +182,6 @@ class ConvAutoencoder(NetworkReducer):
         "auto" is (128, 32): the reference denoiser.
     scale : bool
         Standardise the channels inside.
-    loss, input_noise
-        As in `Autoencoder`.
-    activation, alpha, alphas, epochs, learning_rate, batch_size, device, random_state
-        As in `NetworkRegressor`.
 
     Attributes
     ----------

@@ -38,8 +38,10 @@ class ConvexNetworkRegressor(Quantities):
     scale : "auto" or bool
         Whether X in the objective is standardised. `weights_` stay in the original units. "auto"
         standardises unless `alpha` or `alphas` is given, which then apply to X as it is.
-    tol, max_iter
-        The relative duality gap at which to stop, and the most iterations for one strength.
+    tol : number
+        The relative duality gap at which to stop.
+    max_iter : int
+        The most iterations of one solve.
     random_state
         Draws the folds and the sampled patterns.
 

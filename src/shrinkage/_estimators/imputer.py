@@ -48,8 +48,10 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     scale : "auto", True or False
         Standardise the columns inside. "auto" does so if their deviations differ more than
         tenfold, or a mean lies more than two deviations from zero.
-    tol, max_iter : number
-        The duality gap at which to stop, and the most iterations.
+    tol : number
+        The relative duality gap at which to stop.
+    max_iter : int
+        The most iterations of one solve.
     random_state : int
         Picks the held-out cells.
 

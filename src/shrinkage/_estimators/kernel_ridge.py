@@ -159,18 +159,20 @@ class KernelModel(KernelSettings, LeastSquares):
 class KernelRidge(Regression, KernelModel):
     """Ridge regression with a kernel and an intercept, which chooses its strength and bandwidth.
 
+    `alpha`, `alphas`, `cv`, `per_target` and `fit_intercept` are as in `Ridge`.
+
     Parameters
     ----------
-    alpha, alphas, cv, per_target, fit_intercept
-        As in `Ridge`.
     kernel : name or callable
         "gaussian" (or "rbf"), "exponential", "laplacian", "matern", "potential", "linear",
         "polynomial", "precomputed", or a function from two matrices of rows to their kernel matrix.
     bandwidth : "auto", "per_feature", a number, or one number for each column
         "auto" chooses one for all columns by held-out loss. "per_feature" learns one for each by
         marginal likelihood, which suits columns in different units.
-    degree, coef0
-        The polynomial kernel is (coef0 + s·t)^degree.
+    degree : int
+        That of the polynomial kernel, (coef0 + s·t)^degree.
+    coef0 : number
+        The constant in the polynomial kernel.
     solver : "auto", "exact", "landmarks" or "neighbourhoods"
         "auto" is exact up to about 12,000 rows, memory allowing. The others never hold the n × n
         matrix: "landmarks" expands the model on a sample of the rows, and "neighbourhoods" adds
@@ -225,12 +227,12 @@ class KernelRidge(Regression, KernelModel):
 class KernelRidgeClassifier(Classification, KernelModel):
     """`KernelRidge` on class labels coded as ±1, with probabilities calibrated on held-out rows.
 
+    `alpha`, `alphas`, `cv`, `per_target` and `fit_intercept` are as in `Ridge`. `kernel`,
+    `bandwidth`, `degree`, `coef0`, `solver`, `n_landmarks` and `random_state` are as in
+    `KernelRidge`.
+
     Parameters
     ----------
-    alpha, alphas, cv, per_target, fit_intercept
-        As in `Ridge`.
-    kernel, bandwidth, degree, coef0, solver, n_landmarks, random_state
-        As in `KernelRidge`.
     class_weight : "balanced" or dict, optional
         A weight for each label.
 

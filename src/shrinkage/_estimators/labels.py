@@ -59,7 +59,7 @@ class Labels(Classifier, Supervised):
 
     @rowwise
     def decision_function(self, X: Any) -> Array:
-        """A score for each row and class. Of two classes, one score positive for the second."""
+        """A score for each row and class. Two classes share one, which is high for the second."""
         X = self._new_rows(X)
         return self._shaped(self._scores(X), X.dtype)
 

@@ -21,12 +21,12 @@ from shrinkage._estimators.weighted import counted, counted_positions, every_row
 class LinearAutoencoder(Reducer):
     """`LowRankRegression` of X on itself: principal components, each shrunk by 1 − α/σ².
 
+    `alphas`, `rank`, `cv`, `fit_intercept` and `random_state` are as in `LowRankRegression`.
+
     Parameters
     ----------
     alpha : "auto" or a number
         "auto" predicts each cell of held-out rows from their other cells. 0 with `rank` is PCA.
-    alphas, rank, cv, fit_intercept, random_state
-        As in `LowRankRegression`.
     scale : bool
         Standardise the columns inside. The layers stay in the original units.
 

@@ -34,16 +34,15 @@ class MarginClassifier(Probabilities, MachineModel):
 
     Probabilities are calibrated on held-out rows. For two classes, the logistic loss gives its own.
 
+    `alphas`, `cv` and `fit_intercept` are as in `Ridge`. `kernel`, `bandwidth`, `degree`, `coef0`
+    and `n_landmarks` are as in `KernelRidge`, but the default kernel is linear.
+
     Parameters
     ----------
     loss : "hinge", "logistic", "exponential", "square" or "perceptron"
         The hinge gives a support vector machine. The perceptron's loss is only a learning rule.
     alpha : "auto", a number, or one number for each class
         The strength: scikit-learn's C is 1/(2α).
-    alphas, cv, fit_intercept
-        As in `Ridge`.
-    kernel, bandwidth, degree, coef0, n_landmarks
-        As in `KernelRidge`, but the default kernel is linear.
     solver : "auto", "exact", "landmarks", "neighbourhoods", "gradient" or "sgd"
         "auto" is exact, except with a kernel on more than 20,000 rows. The last two are plain
         gradient descent with weight decay, on all the rows at once or on one at a time.

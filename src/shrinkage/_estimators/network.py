@@ -67,8 +67,10 @@ class NetworkRegressor(Quantities, NetworkPredictor):
         The strengths to try instead.
     epochs : "auto" or int
         The most passes over the rows.
-    learning_rate, batch_size : "auto" or a number
-        Adam's highest rate, and the rows in each of its steps.
+    learning_rate : "auto" or a number
+        Adam's highest rate.
+    batch_size : "auto" or int
+        The rows in each step.
     cv : number of folds, splitter or list of splits, optional
         Its last fold is held out, instead of a random sample.
     device : "auto", "cpu", "cuda" or "cuda:N"
@@ -119,14 +121,15 @@ class NetworkRegressor(Quantities, NetworkPredictor):
 class NetworkClassifier(Probabilities, NetworkPredictor):
     """A dense network for classes, with probabilities calibrated on the rows it held out.
 
+    `hidden`, `activation`, `alpha`, `alphas`, `epochs`, `learning_rate`, `batch_size`, `cv`,
+    `device` and `random_state` are as in `NetworkRegressor`.
+
     Parameters
     ----------
     loss : "logistic", "hinge", "square", "exponential" or "perceptron"
         Of several classes, "logistic" takes the softmax, and the others each against the rest.
     class_weight : "balanced" or dict, optional
         A weight for each label.
-    hidden, activation, alpha, alphas, epochs, learning_rate, batch_size, cv, device, random_state
-        As in `NetworkRegressor`.
 
     Attributes
     ----------

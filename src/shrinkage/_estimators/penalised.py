@@ -88,8 +88,10 @@ class LowRankRegression(PenalisedRegressor):
         The intercept is never penalised.
     scale : bool
         Standardise the columns inside. `coef_` and `encoder_` stay in the original units.
-    tol, max_iter
-        The relative duality gap at which to stop, and the most iterations for one strength.
+    tol : number
+        The relative duality gap at which to stop.
+    max_iter : int
+        The most iterations of one solve.
     random_state
         Draws the folds.
 
@@ -148,12 +150,13 @@ class LowRankRegression(PenalisedRegressor):
 class GroupLasso(PenalisedRegressor):
     """Keeps or drops whole groups of inputs, for all targets at once: ½‖XW − Y‖² + α Σ‖W_g‖.
 
+    `alpha`, `alphas`, `cv`, `fit_intercept`, `scale`, `tol`, `max_iter` and `random_state` are as
+    in `LowRankRegression`.
+
     Parameters
     ----------
     feature_groups : one label for each column, optional
         Columns with the same label form a group. By default each column is its own.
-    alpha, alphas, cv, fit_intercept, scale, tol, max_iter, random_state
-        As in `LowRankRegression`.
 
     Attributes
     ----------

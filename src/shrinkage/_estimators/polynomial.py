@@ -18,12 +18,12 @@ class PolynomialRegression(Regression):
     The penalty is on the coefficients in the Legendre basis over each input's range, so neither
     the units nor the offsets of the inputs matter.
 
+    `alpha`, `alphas`, `cv` and `scale` are as in `Ridge`. `scale` standardises the Legendre terms.
+
     Parameters
     ----------
     degree : "auto" or a whole number
         The highest total degree of a term.
-    alpha, alphas, cv, scale
-        As in `Ridge`. `scale` standardises the Legendre terms.
 
     Attributes
     ----------

@@ -128,8 +128,10 @@ class Ridge(Regression, LinearModel):
         The intercept is never penalised.
     scale : bool
         Standardise the columns inside. `coef_` stays in the original units.
-    max_norm, degrees_of_freedom : number, optional
-        Instead of `alpha`: a bound on ‖W‖, or the effective number of coefficients.
+    max_norm : number, optional
+        Instead of `alpha`: a bound on ‖W‖.
+    degrees_of_freedom : number, optional
+        Instead of `alpha`: the effective number of coefficients.
 
     Attributes
     ----------
@@ -184,10 +186,11 @@ class Ridge(Regression, LinearModel):
 class RidgeClassifier(Classification, LinearModel):
     """`Ridge` on class labels coded as ±1, with probabilities calibrated on held-out rows.
 
+    `alpha`, `alphas`, `criterion`, `cv`, `per_target`, `fit_intercept`, `scale`, `max_norm` and
+    `degrees_of_freedom` are as in `Ridge`.
+
     Parameters
     ----------
-    alpha, alphas, criterion, cv, per_target, fit_intercept, scale, max_norm, degrees_of_freedom
-        As in `Ridge`.
     class_weight : "balanced" or dict, optional
         A weight for each label.
 

@@ -51,10 +51,14 @@ class RobustPCA(Reducer):
         The deviation of the small noise in every cell: unknown, none, or this, after scaling.
     sparsity : number, optional
         λ, the weight of ‖S‖₁. By default 1/√max(rows, columns).
-    center, scale : bool
-        Subtract each column's median; divide by its robust deviation.
-    tol, max_iter : number
-        The duality gap at which to stop, and the most iterations.
+    center : bool
+        Subtract each column's median.
+    scale : bool
+        Divide each column by its robust deviation.
+    tol : number
+        The relative duality gap at which to stop.
+    max_iter : int
+        The most iterations of one solve.
     random_state : int
         Picks the rows that a tall table's cleaning model learns from.
 

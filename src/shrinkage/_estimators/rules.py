@@ -55,14 +55,14 @@ class Perceptron(Separator):
     In dual form, with a kernel, this is the potential function algorithm. If the classes cannot be
     separated it warns, and keeps the model that made the fewest mistakes.
 
+    `kernel`, `bandwidth`, `degree` and `coef0` are as in `KernelRidge`, but the default kernel is
+    linear. `fit_intercept`, `scale` and `class_weight` are as in `MarginClassifier`. The intercept
+    is the weight of a constant feature of 1.
+
     Parameters
     ----------
-    kernel, bandwidth, degree, coef0
-        As in `KernelRidge`, but the default kernel is linear.
     form : "auto", "primal" or "dual"
         Keep a weight for each column, or one for each row. They predict alike.
-    fit_intercept, scale, class_weight
-        As in `MarginClassifier`. The intercept is the weight of a constant feature of 1.
     shuffle : bool
         Take the rows in a fresh random order in each pass of `fit`.
     max_iter : "auto" or int
@@ -139,10 +139,11 @@ class Minover(Separator):
     With an intercept, it adds the worst row of each class together. The model is scaled so that
     the nearest rows have a decision of ±1.
 
+    `kernel`, `bandwidth`, `degree`, `coef0`, `form`, `fit_intercept`, `scale` and `random_state`
+    are as in `Perceptron`.
+
     Parameters
     ----------
-    kernel, bandwidth, degree, coef0, form, fit_intercept, scale, random_state
-        As in `Perceptron`.
     tol : number
         Stop once the margin is proved to be within this share of the widest.
     max_iter : "auto" or int
@@ -208,12 +209,13 @@ class LMS(Quantities, Rule):
 
     It tends to the least-squares solution, or with `alpha` to that of `Ridge`.
 
+    `kernel`, `bandwidth`, `degree`, `coef0`, `form`, `fit_intercept`, `scale`, `shuffle`,
+    `max_iter` and `random_state` are as in `Perceptron`.
+
     Parameters
     ----------
     alpha : a number
         The strength of the weight decay, on `Ridge`'s scale.
-    kernel, bandwidth, degree, coef0, form, fit_intercept, scale, shuffle, max_iter, random_state
-        As in `Perceptron`.
     learning_rate : "auto" or a number
         η. `fit` begins with it and lowers it as the model settles. `partial_fit` keeps a given
         rate, which follows a drifting signal, and lowers an automatic one as rows arrive.
