@@ -42,6 +42,13 @@ class Totals:
     intercept: bool
     precision: float
 
+    @classmethod
+    def of(
+        cls, rows: Rows, x_mean: Array, y_mean: Array, x_squares: Array, y_squares: Array
+    ) -> "Totals":
+        sizes, precision = (len(rows), rows.repeats, rows.total_weight), precision_of(rows.X)
+        return cls(*sizes, x_mean, y_mean, x_squares, y_squares, rows.intercept, precision)
+
     def merge(self, other: "Totals") -> tuple["Totals", Array, Array]:
         """Also returns the one extra row of Z and of Yc that accounts for the means differing."""
         weight = self.weight + other.weight
@@ -96,17 +103,7 @@ def centred(rows: Rows) -> tuple[Totals, Centred, Array]:
     """The totals, Z and Yc of some rows."""
     Z, x_mean = rows.centre(rows.X)
     Y, y_mean = rows.centre(rows.Y)
-    totals = Totals(
-        len(rows),
-        rows.repeats,
-        rows.total_weight,
-        x_mean,
-        y_mean,
-        Z.column_squares(),
-        Y.column_squares(),
-        rows.intercept,
-        precision_of(rows.X),
-    )
+    totals = Totals.of(rows, x_mean, y_mean, Z.column_squares(), Y.column_squares())
     return totals, Z, Y.dense()
 
 
@@ -121,14 +118,19 @@ class Moments:
     @classmethod
     def of(cls, rows: Rows) -> "Moments":
         def of_block(block: slice) -> Moments:
-            totals, Z, Y = centred(rows[block])
-            return cls(totals, Z.column_gram(), Z.transposed_times(Y))
+            part = rows[block]
+            Z, x_mean = part.centre(part.X)
+            Y, y_mean = part.centre(part.Y)
+            xx = Z.column_gram()  # Its diagonal saves a pass over Z.
+            squares = abs(namespace(xx).linalg.diagonal(xx)), Y.column_squares()
+            totals = Totals.of(part, x_mean, y_mean, *squares)
+            return cls(totals, xx, Z.transposed_times(Y.dense()))
 
-        width = rows.X.shape[1]
+        width = rows.width + rows.Y.shape[1]
         if sparse.issparse(rows.X):
             blocks = spans(len(rows), 2**17)
-        else:
-            blocks = spans(len(rows), stretch() * max(2**18 // (width + rows.Y.shape[1]), 4096))
+        else:  # In cache if they can be, but tall enough that merging costs little.
+            blocks = spans(len(rows), stretch() * max(2**18 // width, min(8 * width, 4096)))
         return parallel_reduce(of_block, cls.merge, blocks)
 
     def merge(self, other: Self) -> "Moments":

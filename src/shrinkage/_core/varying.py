@@ -5,7 +5,7 @@ Image borders and rare categories are like that, and the cost is quadratic in wh
 
 import numpy as np
 
-from shrinkage._core.arrays import Host, precision_of, spans
+from shrinkage._core.arrays import Host, spans
 from shrinkage._core.linalg import gram
 from shrinkage._core.resources import parallel_reduce
 from shrinkage._core.rows import Rows
@@ -66,5 +66,4 @@ def _of_block(rows: Rows, dtype: type) -> Moments:
     mean[used], xy[used] = shift + drift, Z.T @ Y.dense().astype(dtype, copy=False)
     xx[np.ix_(used, used)] = gram(Z) - np.outer(rows.total_weight * drift, drift)
     squares = np.maximum(np.diag(xx), 0), Y.column_squares()
-    sizes = len(rows), rows.repeats, rows.total_weight
-    return Moments(Totals(*sizes, mean, y_mean, *squares, True, precision_of(X)), xx, xy)
+    return Moments(Totals.of(rows, mean, y_mean, *squares), xx, xy)
