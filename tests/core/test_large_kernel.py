@@ -13,7 +13,8 @@ from shrinkage._core.arrays import to_host
 from shrinkage._core.folds import Fold
 from shrinkage._core.kernel_ridge import KernelProblem
 from shrinkage._core.kernels import Kernel
-from shrinkage._core.landmarks import LandmarkBasis, fit_landmarks
+from shrinkage._core.landmark_basis import LandmarkBasis
+from shrinkage._core.landmarks import fit_landmarks
 from shrinkage._core.large_kernel import Plan, fit_large
 from shrinkage._core.partition import partition
 from shrinkage._core.rows import Rows

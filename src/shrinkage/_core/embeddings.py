@@ -10,7 +10,7 @@ from scipy import sparse
 from shrinkage._core.arrays import Host, as_float64, row_blocks
 from shrinkage._core.kernel_ridge import KernelProblem
 from shrinkage._core.kernels import Anchors, Expansion
-from shrinkage._core.landmarks import LandmarkBasis
+from shrinkage._core.landmark_basis import LandmarkBasis
 from shrinkage._core.large_kernel import Corrected
 from shrinkage._core.linalg import gram, require_finite
 from shrinkage._core.members import LinearMember

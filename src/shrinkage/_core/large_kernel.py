@@ -5,26 +5,26 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from shrinkage._core import leave_one_out
 from shrinkage._core.arrays import Array, Host, namespace, take, to_host
 from shrinkage._core.certificate import Certificate, worst
-from shrinkage._core.fold_scores import FoldScorer
-from shrinkage._core.folds import Fold, HeldOut, held_out_positions, restrict
+from shrinkage._core.folds import Fold, HeldOut, held_out_positions
 from shrinkage._core.kernel_ridge import KernelProblem, fit_kernel_ridge
 from shrinkage._core.kernels import Expansion, Kernel
-from shrinkage._core.landmarks import LandmarkBasis, fit_landmarks, sample_size
+from shrinkage._core.landmark_basis import LandmarkBasis, sample_size
+from shrinkage._core.landmarks import fit_landmarks
+from shrinkage._core.large_tuning import (
+    tune_on_blocks,
+    tune_on_sample,
+)
 from shrinkage._core.neighbourhoods import Patches, fit_patches, in_row_order
 from shrinkage._core.partition import Partition, partition
 from shrinkage._core.resources import require_memory
-from shrinkage._core.ridge import fit_ridge
 from shrinkage._core.scattered import Scattered
 from shrinkage._core.scattered_folds import FoldFits, Outcome
 from shrinkage._core.search import few_folds, random_folds
-from shrinkage._core.selection import Choice, Path, Request, best_positions
+from shrinkage._core.selection import Choice, Request
 
 _VERY_MANY_ROWS = 150_000
-_TUNING_BLOCKS = 6
-_TUNING_ROWS = 1200
 # Neighbourhoods add nothing if the landmarks miss fewer degrees of freedom than this.
 _NEGLIGIBLE_FREEDOM = 10
 
@@ -141,11 +141,9 @@ def fit_large(
     if request.alpha is not None:
         choice = Choice(request.alpha)
     elif local:
-        choice = _tune_on_blocks(
-            problem, replace(request, folds=request.folds and folds), tree, rng
-        )
+        choice = tune_on_blocks(problem, replace(request, folds=request.folds and folds), tree, rng)
     else:
-        choice = _tune_on_sample(basis, replace(request, folds=request.folds and folds), len(rows))
+        choice = tune_on_sample(basis, replace(request, folds=request.folds and folds), len(rows))
     if local and plan.solver == "auto":
         local = basis.unexplained() * rows.total_weight > _NEGLIGIBLE_FREEDOM * choice.alpha.min()
 
@@ -189,7 +187,7 @@ def fit_scattered(
     require_memory(2 * size * (min(landmarks, size) + rows.width), job, remedy)
     basis = LandmarkBasis.of(rows, kernel, landmarks, rng)
     if request.alpha is None:
-        choice = _tune_on_sample(basis, request, len(rows))
+        choice = tune_on_sample(basis, request, len(rows))
     else:
         choice = Choice(request.alpha)
     trend = fit_landmarks(rows, basis, choice.alpha)
@@ -201,13 +199,6 @@ def fit_scattered(
     fit = LargeFit(model, model, basis.positions, choice, trend.certificate, posterior)
     residuals = FoldFits(trend.fold_models, rows.folding)
     return fit, Outcome(choice, rows, residuals, residuals)
-
-
-def _tune_on_sample(basis: LandmarkBasis, request: Request, count: int) -> Choice:
-    within = restrict(request.folds, basis.sample, count) if request.folds else None
-    sampled = replace(basis.sampled, X=basis.features)
-    choice = fit_ridge(sampled, replace(request, folds=within or None)).choice
-    return Choice(choice.alpha, choice.path)
 
 
 def _held_out(residuals: Array, folds: Sequence[Fold], request: Request) -> HeldOut:
@@ -227,41 +218,3 @@ def _best_share(residuals: Array, gains: Array, weights: Array) -> float:
     xp = namespace(gains)
     along, size = (float(xp.sum(weights @ (gains * other))) for other in (residuals, gains))
     return min(max(along / size, 0.0), 1.0) if size else 0.0
-
-
-def _tune_on_blocks(
-    problem: KernelProblem, request: Request, tree: Partition, rng: np.random.Generator
-) -> Choice:
-    """One strength for some neighbourhoods and a random block, which sees the broad shape.
-
-    The strength is noise variance over prior variance, so it does not depend on how many rows
-    there are. The path is that of these blocks.
-    """
-    rows, size = problem.rows, min(_TUNING_ROWS, tree.members.shape[1])
-    cells = rng.permutation(len(tree.members))[: _TUNING_BLOCKS - 1]
-    blocks = [*tree.members[cells, :size], rng.permutation(len(rows))[:size]]
-    alphas = request.alphas
-    if alphas is None:
-        matrix = problem.anchors[blocks[-1]].square()
-        variance = float(np.mean(to_host(matrix).diagonal())) * rows.total_weight / len(rows)
-        alphas = (variance or 1.0) * np.logspace(-7, 4, 45)
-
-    def scores(block: Host) -> tuple[Host, Host, Host]:
-        local = problem[block]
-        spectrum, basis = local.diagonalise()
-        weights = to_host(local.rows.all_weights)
-        if folds := request.folds and restrict(request.folds, block, len(rows)):
-            scorer = FoldScorer(local.rows, spectrum, basis, local.refit, 10 * size**3, folds)
-            loss, weights = scorer.path(alphas, False)[0], weights[held_out_positions(folds)]
-        else:
-            loss = leave_one_out.path(local.rows, spectrum, basis, alphas, False)[0]
-        return (
-            loss / weights.sum(),
-            spectrum.degrees_of_freedom(alphas),
-            spectrum.squared_norms(alphas),
-        )
-
-    each = zip(*problem.anchors.kernel.map(scores, blocks), strict=True)
-    loss, freedom, norms = (np.mean(values, axis=0) for values in each)
-    path = Path.of(alphas, loss, freedom, norms, request.per_target)
-    return Choice(alphas[best_positions(loss, request.per_target)], path)
