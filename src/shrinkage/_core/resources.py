@@ -33,7 +33,9 @@ def _workers() -> int:
         return 1
     if hasattr(_kept, "pool"):
         return _kept.workers
-    return min((pool["num_threads"] for pool in _blas().info()), default=1)
+    # Some packages bring a BLAS of their own that has no threads, which says nothing of the limit.
+    pools = [pool for pool in _blas().info() if pool.get("threading_layer") != "disabled"]
+    return min((pool["num_threads"] for pool in pools), default=1)
 
 
 @contextmanager
