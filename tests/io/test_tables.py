@@ -13,7 +13,7 @@ from pandas.testing import assert_frame_equal
 
 from shrinkage._cells.columns import Spelling
 from shrinkage._errors import DataWarning, InputError
-from shrinkage._io import limits, table_delimited, table_regular
+from shrinkage._io import limits, table_bytes, table_delimited, table_regular
 from shrinkage._io.tables import load_table, read_table
 
 HEADER = "city,day,price,units\n"
@@ -81,7 +81,8 @@ SAVED_AS = {
 
 
 @pytest.mark.parametrize("form", SAVED_AS)
-def test_every_export_gives_the_same_frame(load, form, copies):
+def test_every_export_gives_the_same_frame(load, form, copies, monkeypatch):
+    monkeypatch.setattr(table_bytes, "MAPPED_BYTES", 1000)
     table = load(SAVED_AS[form](HEADER + ROWS * copies))
     assert_frame_equal(table.frame, expected(copies))
     assert table.text.shape == table.frame.shape

@@ -48,9 +48,7 @@ def _with_gaps(cells: pd.Series) -> pd.Series:
 def _iso_times(cells: pd.Series) -> Reading | None:
     if cells.dtype.storage == "pyarrow":
         with suppress(ValueError):  # Arrow is six times quicker, but takes no zones.
-            times = cells.astype("timestamp[us][pyarrow]").to_numpy(
-                DATE_TYPE, na_value=np.datetime64("NaT")
-            )
+            times = cells.astype("timestamp[us][pyarrow]").astype(DATE_TYPE).to_numpy()
             return Reading(times, Spelling("date"), [])
     if cells.dropna().str.fullmatch(ISO.pattern).all():
         with suppress(ValueError):

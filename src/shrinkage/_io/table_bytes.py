@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import mmap
 import os
 import re
 import zlib
@@ -15,6 +16,9 @@ from shrinkage._io.limits import check_size
 
 GZIP_START = b"\x1f\x8b"
 _CHUNK = 2**24
+MAPPED_BYTES = 2**26
+
+Content = bytes | mmap.mmap
 
 
 @contextmanager
@@ -58,13 +62,13 @@ def parquet_parts(folder: Path) -> list[Path]:
     return sorted(parts, key=lambda part: re.sub(r"\d+", lambda n: n[0].zfill(20), str(part)))
 
 
-def read_bytes(path: Path) -> bytes:
-    """Of a pipe or a gzip file, the size shows only as it is read."""
+def read_bytes(path: Path) -> Content:
+    """A large file is mapped, not copied. The size of a pipe or gzip file shows as it is read."""
     content = io.BytesIO()
     with opened(path) as stream:
         check_size(size := path.stat().st_size)
-        if size and not isinstance(stream, gzip.GzipFile):
-            return stream.read(size)
+        if size > MAPPED_BYTES and not isinstance(stream, gzip.GzipFile):
+            return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
         while chunk := stream.read(_CHUNK):
             content.write(chunk)
             check_size(content.tell())

@@ -13,7 +13,8 @@ from shrinkage._cells.numbers import shown_decimal_mark
 from shrinkage._errors import InputError
 from shrinkage._io.limits import check_width
 from shrinkage._io.table_body import Body, Grid, body_below, total_label_position, whole_body
-from shrinkage._io.table_encoding import as_lines, as_utf8
+from shrinkage._io.table_bytes import Content
+from shrinkage._io.table_encoding import as_lines, with_line_feeds
 from shrinkage._io.table_header import (
     HEAD_ROWS,
     Record,
@@ -30,7 +31,7 @@ _LINE_END = re.compile(rb"\r\n?|\n")
 _LINE = re.compile(r"[^\n]*\n")
 _CELLS_SAMPLED = 5_000
 _BYTES_PER_CELL = 100
-_HEAD_BYTES = 2**22
+_HEAD_BYTES, _TAIL_BYTES = 2**20, 2**12
 _WIDE = 1000
 
 
@@ -75,8 +76,8 @@ class Layout:
     tall: bool
 
     @classmethod
-    def of(cls, utf8: bytes, decimal: str | None) -> "Layout":
-        content = as_lines(utf8[: _after_lines(utf8, 2 * HEAD_ROWS, _HEAD_BYTES)])
+    def of(cls, raw: Content, decimal: str | None) -> "Layout":
+        content = as_lines(raw[: _after_lines(raw, 2 * HEAD_ROWS, _HEAD_BYTES)])
         text = _with_separator(content)
         head = list(islice(text.records(), HEAD_ROWS))
         header = find_header(head)
@@ -91,27 +92,29 @@ class Layout:
             wordy_columns(data),
         )
         # pandas has a cost for each column, which only many rows repay.
-        tall = len(head) == HEAD_ROWS and (width < _WIDE or len(utf8) > _WIDE * width * 4)
+        tall = len(head) == HEAD_ROWS and (width < _WIDE or len(raw) > _WIDE * width * 4)
         return cls(dialect, data[0].row if data else content.count("\n") + 1, tall)
 
     def read(
-        self, utf8: bytes, row: int, keeps_text: Callable[[str], bool], last: bool = True
+        self, raw: Content, row: int, keeps_text: Callable[[str], bool], last: bool = True
     ) -> Body | None:
         """Whole records from line `row` on. None if there is no data among them."""
         dialect, body = self.dialect, None
-        start, row = _after_lines(utf8, self.first_row - row), max(row, self.first_row)
-        tail = utf8[max(start, len(utf8) - _HEAD_BYTES) :]
-        stop = len(utf8) - len(tail) + len(tail.rstrip(b"\r\n\x1a"))
+        start, row = _after_lines(raw, self.first_row - row), max(row, self.first_row)
+        tail = raw[max(start, len(raw) - _TAIL_BYTES) :]
+        stop = len(raw) - len(tail) + len(tail.rstrip(b"\r\n\x1a"))
 
         def text_from(offset: int) -> _Text:
-            return _Text(as_lines(utf8[offset:stop]), dialect.separator, dialect.padded, row)
+            return _Text(
+                as_lines(raw[offset:stop], start=False), dialect.separator, dialect.padded, row
+            )
 
         def by_record() -> Body | None:
             return body_below(dialect.header, _all_records(text_from(start)), last)
 
-        ending = text_from(max(start, utf8.rfind(b"\n", 0, stop))).records(strict=False)
+        ending = text_from(max(start, raw.rfind(b"\n", 0, stop))).records(strict=False)
         if self.tall and not (last and any(total_label_position(r) is not None for r in ending)):
-            body = read_regular(utf8, slice(start, stop), dialect, row, keeps_text)
+            body = read_regular(raw, slice(start, stop), dialect, row, keeps_text)
         if body is None:
             body = by_record()
         else:
@@ -119,22 +122,22 @@ class Layout:
         return body and replace(body, separator=dialect.separator, decimal=dialect.decimal)
 
 
-def read_delimited(data: bytes, decimal: str | None, keeps_text: Callable[[str], bool]) -> Body:
+def read_delimited(data: Content, decimal: str | None, keeps_text: Callable[[str], bool]) -> Body:
     """Read delimited text. `keeps_text` tells by its label if a column must not be parsed yet."""
-    layout = Layout.of(utf8 := as_utf8(data), decimal)
-    return whole_body(layout.dialect.header, layout.read(utf8, 1, keeps_text))
+    layout = Layout.of(raw := with_line_feeds(data), decimal)
+    return whole_body(layout.dialect.header, layout.read(raw, 1, keeps_text))
 
 
-def delimited_grid(data: bytes, decimal: str | None) -> Grid:
-    text = _with_separator(as_lines(as_utf8(data)))
+def delimited_grid(data: Content, decimal: str | None) -> Grid:
+    text = _with_separator(as_lines(data[:]))
     records = _all_records(text)
     return Grid(records, text.separator, decimal or _decimal_mark(records[1:] or records))
 
 
-def _after_lines(utf8: bytes, count: int, offset: int = 0) -> int:
+def _after_lines(raw: Content, count: int, offset: int = 0) -> int:
     for _ in range(count):
-        if (end := _LINE_END.search(utf8, offset)) is None:
-            return len(utf8)
+        if (end := _LINE_END.search(raw, offset)) is None:
+            return len(raw)
         offset = end.end()
     return offset
 

@@ -5,6 +5,7 @@ import re
 from charset_normalizer import from_bytes
 
 from shrinkage._errors import InputError
+from shrinkage._io.table_bytes import Content
 
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a]")
 _DOCUMENT = re.compile(rb'\s*(<[?!]|<(html|table)|\[\s*[\[{]|\{\s*"|%PDF)', re.IGNORECASE)
@@ -27,12 +28,19 @@ def as_utf8(data: bytes, start: bool = True) -> bytes:
         )
     if _DOCUMENT.match(head):
         raise InputError("This is HTML, XML, JSON or PDF, not a table. Save it as CSV or xlsx.")
-    return text if b"\n" in text else text.replace(b"\r", b"\n")
+    return text
 
 
-def as_lines(utf8: bytes) -> str:
-    """With every line ended by a line feed."""
-    content = utf8.decode()
+def with_line_feeds(data: Content) -> Content:
+    """In a form that can be cut at the byte of a line feed, and each piece decoded by itself."""
+    if b"\x00" in data[:_HEAD_BYTES]:
+        data = as_utf8(data[:])
+    return data if data.find(b"\n") >= 0 else data[:].replace(b"\r", b"\n")
+
+
+def as_lines(data: bytes, start: bool = True) -> str:
+    """The text, with every line ended by a line feed."""
+    content = as_utf8(data, start).decode()
     if not re.search(r"[^\s,;|]", content):
         return "\n"
     if "\r" in content:

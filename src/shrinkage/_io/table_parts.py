@@ -18,7 +18,6 @@ from shrinkage._io.table_binary import PARQUET_START, WORKBOOK_STARTS, parquet_f
 from shrinkage._io.table_body import Body, whole_body
 from shrinkage._io.table_bytes import GZIP_START, opened, parquet_parts
 from shrinkage._io.table_delimited import Layout
-from shrinkage._io.table_encoding import as_utf8
 from shrinkage._io.table_header import name_columns
 from shrinkage._io.tables import Reader, numbered
 from shrinkage._io.text_cuts import ANY_SEPARATOR, Cut, Span, spans_on_cluster, streamed_cuts
@@ -91,9 +90,9 @@ def _text(
 ) -> tuple[Body, Pieces, Read, int | None]:
     with closing(streamed_cuts(path, size, ANY_SEPARATOR)) as cuts:
         cut = next(cuts)
-    layout = Layout.of(content := as_utf8(cut.data), flags.decimal)
+    layout = Layout.of(cut.data, flags.decimal)
     first = whole_body(
-        layout.dialect.header, layout.read(content, 1, lambda label: False, cut.last)
+        layout.dialect.header, layout.read(cut.data, 1, lambda label: False, cut.last)
     )
     read = partial(_read_cut, layout, first.labels)
     openers = layout.dialect.separator.encode() + b" " * layout.dialect.padded
@@ -107,7 +106,7 @@ def _read_cut(
     layout: Layout, labels: dict[int, str], keeps_text: KeepsText, cut: Cut
 ) -> Body | None:
     """With the columns of the first part, in which unnamed ones may have been blank."""
-    body = layout.read(as_utf8(cut.data, start=False), cut.row, keeps_text, cut.last)
+    body = layout.read(cut.data, cut.row, keeps_text, cut.last)
     if body is None:
         return None
     if late := body.labels.keys() - labels.keys():

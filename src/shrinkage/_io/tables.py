@@ -17,6 +17,7 @@ from shrinkage._cells.inference import Reading, whole_as_integers
 from shrinkage._cells.remarks import abridged, reworded
 from shrinkage._cells.spelling import Hints, Spelling
 from shrinkage._cells.text import original_text
+from shrinkage._core.resources import parallel_map
 from shrinkage._errors import DataWarning, InputError
 from shrinkage._io.table_binary import (
     PARQUET_START,
@@ -26,12 +27,12 @@ from shrinkage._io.table_binary import (
     workbook_grid,
 )
 from shrinkage._io.table_body import Body, Grid, Turn, body_from_records
-from shrinkage._io.table_bytes import blaming, read_bytes
+from shrinkage._io.table_bytes import Content, blaming, read_bytes
 from shrinkage._io.table_delimited import delimited_grid, read_delimited
 from shrinkage._io.table_header import name_columns
 from shrinkage._io.table_turned import turned_body
 
-_MOST_LOOSE_COLUMNS = 90
+_TALL_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -199,29 +200,33 @@ def read_grid(
 ) -> Grid:
     """Every cell of a file, before its header is sought. `besides` is as for `workbook_grid`."""
     data = _content(path, sheet)
-    if data.startswith(WORKBOOK_STARTS):
-        return workbook_grid(data, sheet, besides)
-    return parquet_grid(data) if _is_parquet(data) else delimited_grid(data, decimal)
+    if _is_workbook(data):
+        return workbook_grid(data[:], sheet, besides)
+    return parquet_grid(data[:]) if _is_parquet(data) else delimited_grid(data, decimal)
 
 
 def _read_body(
     path: Path, sheet: str | None, decimal: str | None, keeps_text: Callable[[str], bool]
 ) -> Body:
     data = _content(path, sheet)
-    if data.startswith(WORKBOOK_STARTS):
-        return body_from_records(workbook_grid(data, sheet).records)
-    return read_parquet(data) if _is_parquet(data) else read_delimited(data, decimal, keeps_text)
+    if _is_workbook(data):
+        return body_from_records(workbook_grid(data[:], sheet).records)
+    return read_parquet(data[:]) if _is_parquet(data) else read_delimited(data, decimal, keeps_text)
 
 
-def _content(path: Path, sheet: str | None) -> bytes:
+def _content(path: Path, sheet: str | None) -> Content:
     data = read_bytes(path)
-    if sheet is not None and not data.startswith(WORKBOOK_STARTS):
+    if sheet is not None and not _is_workbook(data):
         raise InputError("This is not a workbook, so it has no sheets. Leave out --sheet.")
     return data
 
 
-def _is_parquet(data: bytes) -> bool:
-    return data.startswith(PARQUET_START) and b"\x00" in data
+def _is_workbook(data: Content) -> bool:
+    return data[:4] in WORKBOOK_STARTS
+
+
+def _is_parquet(data: Content) -> bool:
+    return data[:4] == PARQUET_START and data.find(b"\x00") > 0
 
 
 def _interpret(
@@ -232,7 +237,6 @@ def _interpret(
     key, known_as = names[0] if body.turn and body.turn.named else None, reader.known_as
     wanted = {name for name in names if name != key and reader.wants(name)}
     names = [name for name in names if name in wanted or reader.copies(name)]
-    readings: dict[str, Reading] = {}
 
     def read(name: str, hints: Hints, known: Spelling | None) -> Reading:
         if name not in wanted:
@@ -242,10 +246,15 @@ def _interpret(
         hints = replace(hints, known=known) if known else hints
         return read_cells(name, cells[name], body.rows, hints)
 
-    for name in names:
+    def attempt(name: str) -> Reading | None:
         known = known_as(name)
         with suppress(InputError):  # The fit's day order waits until this file has had its say.
-            readings[name] = read(name, hints, known and replace(known, dates=None))
+            return read(name, hints, replace(known, dates=None) if known and known.dates else known)
+        return None
+
+    tall = len(body.rows) >= _TALL_ROWS
+    attempts = parallel_map(attempt, names) if tall else map(attempt, names)
+    readings = {name: reading for name, reading in zip(names, attempts, strict=True) if reading}
     if len(readings) < len(names):  # The other columns may settle the ambiguous ones.
         spellings = [reading.spelling for reading in readings.values()]
         hints = replace(
@@ -257,7 +266,7 @@ def _interpret(
 
     columns = {name: whole_as_integers(reading.values) for name, reading in readings.items()}
     # A copy joins the columns into blocks, without which a wide frame is slow to use.
-    frame = pd.DataFrame(columns, copy=len(columns) > _MOST_LOOSE_COLUMNS)
+    frame = pd.DataFrame(columns, copy=not tall)
     notes = [note for name, note in renamings.items() if name in wanted]
     notes += [note for reading in readings.values() for note in reading.remarks]
     marked = {name: _with_mark(r.spelling, hints.decimal) for name, r in readings.items()}
