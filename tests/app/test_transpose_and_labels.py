@@ -49,7 +49,7 @@ def test_other_labels_and_the_key_are_not_inputs(cli, study):
     genes, sheet = study
     genes.reset_index(drop=True).rename(lambda n: 7 * n).to_csv("rows.csv", index_label="vial")
     sheet.assign(day=np.arange(24), vial=7 * np.arange(24))[::-1].to_csv("sheet.csv", index=False)
-    line = f"fit rows.csv --labels sheet.csv --target dose --time day {RIDGE}"
+    line = f"fit rows.csv --labels sheet.csv --target dose --time day --ignore batch {RIDGE}"
     facts = json.loads(cli(line).stdout)
     assert sorted(facts["importances"]) == sorted(genes)
     assert facts["errors"][0]["rmse"] < 0.2
@@ -82,6 +82,7 @@ def test_reduce_names_the_samples_and_keeps_labels(cli, study):
     codes = pd.read_csv("run/codes.csv", index_col="sample")
     assert list(codes) == ["batch", "code_1", "code_2"]
     assert codes["batch"].to_dict() == study[1]["batch"].to_dict()
+    assert "batch" in Path("run/report.html").read_text()
     assert "add --transpose" in cli("reduce genes.csv --out run").stdout
 
 
@@ -92,7 +93,8 @@ def test_denoise_keeps_spectra_in_columns(cli, rng):
     noisy = pd.DataFrame(truth + rng.normal(0, 0.1, truth.shape), wavelengths).add_prefix("oil ")
     noisy.round(3).to_csv("spectra.csv", index_label="nm")
     said = cli("denoise spectra.csv --transpose --along columns --effort quick --out run").stdout
-    assert "sample" in said.splitlines()[0]
+    assert "Each sample was taken as a signal" in said
+    assert "--along rows if" in said
     denoised = pd.read_csv("run/denoised.csv", index_col="nm")
     assert (list(denoised), list(denoised.index)) == (list(noisy), list(wavelengths))
     assert np.std(denoised.to_numpy() - truth) < 0.06

@@ -146,6 +146,7 @@ def test_replicates_share_their_label(match):
     ("labels", "message"),
     [
         ("id,y\nT1,p\nT2,q\nT3,r\n", r"None of its samples \('T1'.*'S-1'"),
+        ("Lab no.,y\n7,p\n8,q\n9,r\n", "None of its samples"),
         ("y\np\np\n", "2 labels for 3 samples"),
         ("y\n1\n2\n3\n4\n", "4 labels for 3 samples"),
         ("id,y\nS-1,p\nS-2,q\nS-1,r\n", "Rows 2 and 4 are both for 'S-1'"),

@@ -21,7 +21,8 @@ from shrinkage._core.large_kernel import Plan
 from shrinkage._core.recipe_kernels import EFFORTS, STEPPED, Effort
 from shrinkage._io import limits, table_parts, table_sample
 from shrinkage._io.table_parts import open_parts
-from shrinkage._io.tables import Reader, load_table
+from shrinkage._io.table_reader import Reader
+from shrinkage._io.tables import load_table
 
 COUNT = 1500
 

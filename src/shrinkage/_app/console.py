@@ -17,7 +17,7 @@ from shrinkage._progress import listening
 if TYPE_CHECKING:
     import pandas as pd
 
-    from shrinkage._io.tables import Table
+    from shrinkage._io.table_reader import Table
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 

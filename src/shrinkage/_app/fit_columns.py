@@ -15,7 +15,7 @@ from shrinkage._app.source import Source
 from shrinkage._cells.headers import Headers, listed
 from shrinkage._errors import InputError
 from shrinkage._io.table_labels import Labels
-from shrinkage._io.tables import Table
+from shrinkage._io.table_reader import Table
 
 
 @dataclass(frozen=True)

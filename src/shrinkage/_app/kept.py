@@ -7,7 +7,9 @@ import pandas as pd
 
 from shrinkage._app.roles import expand
 from shrinkage._app.source import Source
-from shrinkage._io.tables import Table
+from shrinkage._io.table_reader import Table
+
+_MOST_CLASSES = 8
 
 
 @dataclass(frozen=True)
@@ -21,14 +23,23 @@ class Kept:
     @classmethod
     def of(cls, source: Source, table: Table, keep: Sequence[str]) -> "Kept":
         """Samples that had a column each are always named, since they no longer line up."""
-        labels = source.labels_of(table, *keep[-1:]) if keep else None
+        labels = source.labels_of(table, *keep[-1:])
         with source.blamed(table):
             names = expand(keep, [*table.frame, *(labels.only(table) if labels else ())], "--keep")
         names = list(dict.fromkeys([*filter(None, [table.key]), *names]))
         if labels is None:
-            unused = "--labels has no effect here without --keep."
-            return cls(names, notes=[unused] * bool(source.labels))
-        return cls(names, labels.table(source.hints), labels.notes)
+            return cls(names)
+        unused = [f"Nothing was copied from {labels.path.name}: --keep does that."] * (not keep)
+        return cls(names, labels.table(source.hints), [*labels.notes, *unused])
+
+    def classes(self, table: Table) -> pd.Series | None:
+        """The first column of text with a few categories that recur. Kept ones come first."""
+        tables = [*filter(None, [self.labels]), table]
+        texts = [t.frame[n] for t in tables for n, s in t.spellings.items() if s.kind == "text"]
+        for cells in sorted(texts, key=lambda cells: cells.name not in self.names):
+            if 2 <= cells.nunique() <= min(_MOST_CLASSES, cells.count() / 2):
+                return cells.set_axis(table.frame.index)
+        return None
 
     def before(self, results: pd.DataFrame, table: Table) -> pd.DataFrame:
         """The results after the kept columns, whose cells are as they were in the file."""

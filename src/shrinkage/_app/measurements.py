@@ -12,7 +12,7 @@ from shrinkage._core.arrays import Host
 from shrinkage._errors import InputError
 from shrinkage._estimators import screening
 from shrinkage._estimators.intake import Measure
-from shrinkage._io.tables import Table
+from shrinkage._io.table_reader import Table
 
 _FEWEST_ROWS = 3
 

@@ -17,8 +17,8 @@ from shrinkage._errors import InputError
 from shrinkage._estimators.features import MOST_CATEGORIES
 from shrinkage._io.csv_output import Style
 from shrinkage._io.table_parts import TableParts
+from shrinkage._io.table_reader import Reader, Table
 from shrinkage._io.table_sample import Survey, survey
-from shrinkage._io.tables import Reader, Table
 from shrinkage._progress import announcer
 
 

@@ -1,7 +1,7 @@
 """`shrinkage predict`: whatever a saved model does, done to a new file."""
 
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,22 +15,25 @@ from shrinkage._app.console import Outcome
 from shrinkage._app.denoise import predict_pictures
 from shrinkage._app.kept import Kept
 from shrinkage._app.measurements import model_inputs, named_inputs, require_complete
-from shrinkage._app.orientation import crosswise_advice
 from shrinkage._app.parts import Result, write_parts
 from shrinkage._app.predictions import predictions, summary
 from shrinkage._app.repairs import Repairs
 from shrinkage._app.reports import clean_report, denoise_report
 from shrinkage._app.roles import expand
+from shrinkage._app.saved import (
+    check_kind_of_data,
+    check_orientation,
+    intake_of,
+    job_of,
+    spellings_of,
+    wanted_by,
+)
 from shrinkage._app.signals import DenoisedTable, bridged
-from shrinkage._app.source import Source, check_destination, require_present
+from shrinkage._app.source import Source, check_destination
 from shrinkage._cells.headers import Headers, counted
-from shrinkage._cells.spelling import Spelling
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
-from shrinkage._estimators.background import BackgroundModel
-from shrinkage._estimators.imputer import LowRankImputer
-from shrinkage._estimators.intake import Intake, pictures_like
-from shrinkage._estimators.robust_pca import RobustPCA
+from shrinkage._estimators.intake import pictures_like
 from shrinkage._estimators.table import TableModel
 from shrinkage._io.atomic import Writer, drafting, write_files
 from shrinkage._io.clips import is_clip, read_pixels
@@ -38,7 +41,7 @@ from shrinkage._io.csv_output import Style, write_csv
 from shrinkage._io.model_file import load
 from shrinkage._io.table_day_order import with_day_orders
 from shrinkage._io.table_parts import TableParts
-from shrinkage._io.tables import Reader, Table
+from shrinkage._io.table_reader import Reader, Table
 from shrinkage._progress import announcer
 
 
@@ -59,10 +62,10 @@ def predict_file(
     if out and flags and out.resolve() == flags.resolve():
         raise InputError("--out and --flags name the same file. Give each its own.")
     model = load(model_path)
-    job = _job(model)
+    job = job_of(model)
     if flags and job != "clean":
         raise InputError(f"--flags is for a model that cleans tables, and {model_path} does not.")
-    _check_kind_of_data(model, model_path, source)
+    check_kind_of_data(model, model_path, source)
     if is_clip(source.path):
         source.refuse_table_flags(keep=keep)
     if job == "separate":
@@ -101,51 +104,13 @@ def _make_folders(paths: Iterable[Path]) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
 
 
-def _intake(model: Any) -> Intake | None:
-    return getattr(model, "_intake", None)
-
-
-def _job(model: Any) -> str:
-    if intake := _intake(model):
-        return intake.job
-    if isinstance(model, BackgroundModel):
-        return "separate"
-    if isinstance(model, RobustPCA | LowRankImputer):
-        return "clean"
-    if getattr(model, "input_noise", 0):
-        return "denoise"
-    return "reduce" if hasattr(model, "inverse_transform") else "predict"
-
-
-def _check_kind_of_data(model: Any, model_path: Path, source: Source) -> None:
-    require_present(source.path)
-    intake, kinds = _intake(model), ("a table", "a video or a folder of images")
-    wants_clip = isinstance(model, BackgroundModel) or bool(intake and intake.shape)
-    if wants_clip != is_clip(source.path):
-        raise InputError(f"{model_path} takes {kinds[wants_clip]}, and {source.path} is not one.")
-
-
-def _spellings(model: Any) -> Mapping[str, Spelling]:
-    if isinstance(model, TableModel):
-        named = hasattr(model, "feature_names_in_")
-        return {item.name: item.spelling for item in model._encoder.inputs if named}
-    if intake := _intake(model):
-        return {measure.name: measure.spelling for measure in intake.measures}
-    return dict.fromkeys(getattr(model, "feature_names_in_", []), Spelling("number"))
-
-
-def _wanted(known: Mapping[str, Spelling]) -> Callable[[str], bool]:
-    inputs = Headers(known)
-    return lambda name: not known or bool(inputs.matches(name))
-
-
 def _apply_to_table(
     model: Any, job: str, source: Source, keep: Sequence[str], coverage: float
 ) -> tuple[Outcome, pd.DataFrame | None]:
     """The result and, from a cleaner, the flagged cells."""
-    known = _spellings(model)
-    table = source.read(known=known, wanted=_wanted(known))
-    _check_orientation(source, table, known)
+    known = spellings_of(model)
+    table = source.read(known=known, wanted=wanted_by(known))
+    check_orientation(source, table, known)
     kept = Kept.of(source, table, keep)
     table = table.noting(kept.notes)
     notes = list(table.notes)
@@ -168,13 +133,6 @@ def _apply_to_table(
     return Outcome(*said, [*notes, *more], table=results, about=table), None
 
 
-def _check_orientation(source: Source, table: Table, known: Mapping[str, Spelling]) -> None:
-    headers = Headers(table.frame.columns)
-    missing = [name for name in known if not headers.matches(name)]
-    if 2 * len(missing) > len(known) and (advice := crosswise_advice(table, missing)):
-        raise InputError(f"{source.path}: The model's inputs were not found. {advice}")
-
-
 def _apply_to_rows(model: Any, job: str, kept: Kept, coverage: float, table: Table) -> Result:
     """The jobs that treat each row alone, and so can take a table in parts."""
     if job == "predict":
@@ -186,7 +144,7 @@ def _apply_to_rows(model: Any, job: str, kept: Kept, coverage: float, table: Tab
         repairs = Repairs.of(model, table, numbers)
         frames = repairs.cleaned(), repairs.flags()
         return Result(frames, clean_report.facts(repairs), clean_report.notes(repairs))
-    if not _intake(model):
+    if not intake_of(model):
         require_complete(model, numbers, "reduce")
     codes = codes_of(model, numbers.to_numpy())
     return Result([kept.before(codes, table)], {"rows": len(codes), "codes": codes.size})
@@ -211,8 +169,8 @@ def _apply_to_parts(
     paths: Sequence[Path | None],
 ) -> Outcome:
     """`paths` are for the results, with None for standard output, and for any flags."""
-    job, known, kept = _job(model), _spellings(model), Kept(expand(keep, parts.names, "--keep"))
-    reader = Reader(parts.flags, known, _wanted(known), None if job == "clean" else kept.names)
+    job, known, kept = job_of(model), spellings_of(model), Kept(expand(keep, parts.names, "--keep"))
+    reader = Reader(parts.flags, known, wanted_by(known), None if job == "clean" else kept.names)
     first = replace(reader, copied=None).table(parts.first) if job == "clean" else None
     headers = Headers(parts.names)
     if missing := [name for name in known if not headers.matches(name)]:

@@ -33,7 +33,7 @@ from shrinkage._io.atomic import Writer, write_folder
 from shrinkage._io.clips import is_clip, read_pixels
 from shrinkage._io.csv_output import write_csv
 from shrinkage._io.model_file import write_model
-from shrinkage._io.tables import Table
+from shrinkage._io.table_reader import Table
 from shrinkage._progress import announcer
 
 _FILES = ("codes.csv", "model.npz", "report.html")
@@ -118,6 +118,7 @@ class _Reduced:
     rebuilt: Reconstruction
     notes: list[str]
     write_codes: Writer
+    classes: pd.Series | None = None
 
 
 def _write(reduced: _Reduced, source: Source, folder: Path, table: Table | None = None) -> Outcome:
@@ -127,7 +128,8 @@ def _write(reduced: _Reduced, source: Source, folder: Path, table: Table | None 
         announcer()("Writing the report")
         reduced.notes += reduce_report.notes(model)
         notes = list(map(table.worded, reduced.notes)) if table else reduced.notes
-        write_page(reduce_report.page(model, reduced.rebuilt, source.name, notes), stream)
+        page = reduce_report.page(model, reduced.rebuilt, source.name, notes, reduced.classes)
+        write_page(page, stream)
 
     writers = reduced.write_codes, partial(write_model, model), write_report
     files = write_folder(folder, dict(zip(_FILES, writers, strict=True)))
@@ -180,15 +182,16 @@ def _reduce_table(
     model._intake = Intake("reduce", measures_of(inputs, table.spellings), filler=filler)
     codes = codes_of(model, X)
     rebuilt = Reconstruction.of(model, X, codes.to_numpy())
+    classes = kept.classes(table)
     if not data:
         write = partial(write_csv, kept.before(codes, table))
-        return _Reduced(model, rebuilt, [*table.notes, *notes, *_gap_notes(gaps)], write)
+        return _Reduced(model, rebuilt, [*table.notes, *notes, *_gap_notes(gaps)], write, classes)
 
     def write_in_parts(stream: BinaryIO) -> None:
         reduced.rebuilt, gaps, read = reduce_parts.write_codes(model, data, kept, rebuilt, stream)
         reduced.notes = [*read, *notes, *_gap_notes(gaps)]
 
-    reduced = _Reduced(model, rebuilt, notes, write_in_parts)
+    reduced = _Reduced(model, rebuilt, notes, write_in_parts, classes)
     return reduced
 
 

@@ -20,7 +20,7 @@ from shrinkage._estimators.imputer import LowRankImputer
 from shrinkage._estimators.pca import PCA
 from shrinkage._estimators.robust_pca import RobustPCA
 from shrinkage._io.csv_output import Style
-from shrinkage._io.tables import Table
+from shrinkage._io.table_reader import Table
 
 
 def fit_all_rows(

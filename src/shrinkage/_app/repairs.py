@@ -14,7 +14,7 @@ from shrinkage._core.arrays import Host
 from shrinkage._core.tails import FLAG
 from shrinkage._estimators.intake import Measure
 from shrinkage._estimators.robust_pca import RobustPCA
-from shrinkage._io.tables import Table
+from shrinkage._io.table_reader import Table
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from shrinkage._app.orientation import orientation_notes
 from shrinkage._app.source import Source
 from shrinkage._cells.headers import Headers
 from shrinkage._cells.text import fold
-from shrinkage._io.tables import Table
+from shrinkage._io.table_reader import Table
 
 
 @dataclass(frozen=True)
@@ -55,8 +55,10 @@ def read_ignoring(
         return name not in skipped
 
     table = source.read(wanted=wanted)
+    labels = source.labels_of(table) if ignored else None
     with source.blamed(table):
-        names = expand(ignored, table.frame.columns, "--ignore")
+        names = expand(ignored, [*table.frame, *(labels.names if labels else ())], "--ignore")
+    names = [name for name in names if name in table.frame]
     if skipped - set(names):  # With columns "t" and "T", the flag meant only one.
         table = source.read(wanted=lambda name: name not in skipped or name not in names)
     return table.noting(orientation_notes(table)), [*names, *filter(None, [table.key])]

@@ -16,7 +16,7 @@ from shrinkage._cells.numbers import spell_like
 from shrinkage._core.arrays import Host
 from shrinkage._errors import InputError
 from shrinkage._estimators.intake import Measure
-from shrinkage._io.tables import Table
+from shrinkage._io.table_reader import Table
 
 _SHORTEST, _FEWEST_TO_SCREEN = 8, 10
 _FAMILY_SHARE, _STEADY, _MOST_GAPS = 0.6, 0.8, 0.25
@@ -55,8 +55,7 @@ def choose_signals(
     if layout == "cells" and (inputs.shape[1] < _FEWEST_CELLS or count < _FEWEST_UNORDERED_ROWS):
         raise InputError(
             f"{counted(count, 'row')} of {counted(inputs.shape[1], 'measurement')} are too few to "
-            "tell noise from signal. If each column is a signal in time, give "
-            f"--along {'rows' if table.turn else 'columns'}."
+            "tell noise from signal. If each column is a signal in time, give --along columns."
         )
     return inputs, layout, notes
 

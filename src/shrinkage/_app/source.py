@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from shrinkage._errors import InputError
+from shrinkage._io.table_bytes import blaming
 from shrinkage._progress import announcer
 
 if TYPE_CHECKING:
     from shrinkage._cells.spelling import Hints
     from shrinkage._io.table_labels import Labels
     from shrinkage._io.table_parts import TableParts
-    from shrinkage._io.tables import Table
+    from shrinkage._io.table_reader import Table
 
 # Read whole, a table takes about ten times its size in memory.
 STREAMED_BYTES = 2**26
@@ -61,7 +62,8 @@ class Source:
 
     def read(self, **options: Any) -> "Table":
         """`options` are those of `load_table`. The frame's labels are the file's row numbers."""
-        from shrinkage._io.tables import load_table, numbered
+        from shrinkage._io.table_reader import numbered
+        from shrinkage._io.tables import load_table
 
         announcer()(f"Reading {self.path.name}")
         options |= {"sheet": self.sheet, "decimal": self.decimal, "dates": self.dates}
@@ -72,7 +74,6 @@ class Source:
 
         Labels without a heading get this `name`.
         """
-        from shrinkage._io.table_bytes import blaming
         from shrinkage._io.table_labels import match_labels
         from shrinkage._io.tables import read_grid
 
@@ -120,11 +121,8 @@ class Source:
     @contextmanager
     def blamed(self, table: "Table | None" = None) -> Iterator[None]:
         """Name the file in any message about its contents, in words that suit the `table`."""
-        try:
+        with blaming(self.path, table.worded if table else str):
             yield
-        except InputError as error:
-            message = table.worded(str(error)) if table else error
-            raise InputError(f"{self.path}: {message}") from None
 
     def folder(self, out: Path | None, command: str, names: Iterable[str]) -> Path:
         """The folder in which the files `names` can be written."""

@@ -11,9 +11,9 @@ from shrinkage._errors import InputError
 
 _COLUMN = re.compile(r"""Column ('.*?'|".*?"):""")
 _PARTICULARS = re.compile(r"""\(.*\)|'.*'|".*"|\brows?\b|\band\b|\bmore\b|[\W\d]""")
-# Quoted text, a file's name and a flag's value stay as they are.
+# Quoted text and a file's name stay as they are.
 _LINE_WORD = re.compile(
-    r"""(?<!\w)'.*?'(?!\w)|".*?"|--\w+ \w+|(?<![\w/.-])([Rr]ow|[Cc]olumn)(?=s?\b(?!\.\w))"""
+    r"""(?<!\w)'.*?'(?!\w)|".*?"|--along \w+|(?<![\w/.-])(?:[Rr]ow|[Cc]olumn)(?=s?\b(?!\.\w))"""
 )
 _MOST_ALIKE = 10
 _FLAGS = {
@@ -23,9 +23,10 @@ _FLAGS = {
 
 
 def reworded(message: str, row: str, column: str) -> str:
-    """With other words for "row" and "column"."""
+    """With other words for "row" and "column", for a file that lies the other way."""
     words = {"row": row, "column": column, "Row": row.title(), "Column": column.title()}
-    return _LINE_WORD.sub(lambda match: words.get(match[1], match[0]), message)
+    words |= {"--along rows": "--along columns", "--along columns": "--along rows"}
+    return _LINE_WORD.sub(lambda match: words.get(match[0], match[0]), message)
 
 
 def abridged(notes: list[str]) -> list[str]:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from shrinkage._cells.text import original_text
 from shrinkage._io.table_body import Turn
-from shrinkage._io.tables import Table
+from shrinkage._io.table_reader import Table
 
 _FORMULA_START = re.compile(r"\s*[=+\-@]")
 # A signed number, however it is punctuated, and a bare sign are not formulas.

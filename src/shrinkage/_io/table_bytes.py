@@ -6,7 +6,7 @@ import mmap
 import os
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, cast
@@ -22,12 +22,12 @@ Content = bytes | mmap.mmap
 
 
 @contextmanager
-def blaming(path: str | os.PathLike[str]) -> Iterator[None]:
+def blaming(path: str | os.PathLike[str], worded: Callable[[str], str] = str) -> Iterator[None]:
     """Name the file in any message about its contents."""
     try:
         yield
     except InputError as error:
-        raise InputError(f"{os.fspath(path)}: {error}") from None
+        raise InputError(f"{os.fspath(path)}: {worded(str(error))}") from None
 
 
 @contextmanager

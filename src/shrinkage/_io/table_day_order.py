@@ -14,7 +14,7 @@ from shrinkage._cells.text import tidy
 from shrinkage._errors import InputError
 from shrinkage._io.table_body import Body
 from shrinkage._io.table_parts import TableParts
-from shrinkage._io.tables import Reader
+from shrinkage._io.table_reader import Reader
 
 
 def with_day_orders(parts: TableParts, reader: Reader) -> Reader:

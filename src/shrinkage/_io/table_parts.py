@@ -19,7 +19,7 @@ from shrinkage._io.table_body import Body, whole_body
 from shrinkage._io.table_bytes import GZIP_START, opened, parquet_parts
 from shrinkage._io.table_delimited import Layout
 from shrinkage._io.table_header import name_columns
-from shrinkage._io.tables import Reader, numbered
+from shrinkage._io.table_reader import Reader, numbered
 from shrinkage._io.text_cuts import ANY_SEPARATOR, Cut, Span, spans_on_cluster, streamed_cuts
 
 PART_BYTES = 2**24

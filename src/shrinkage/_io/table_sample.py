@@ -17,7 +17,7 @@ from shrinkage._core.arrays import Host
 from shrinkage._errors import InputError
 from shrinkage._io.table_body import Body
 from shrinkage._io.table_parts import TableParts
-from shrinkage._io.tables import Reader, Table, numbered
+from shrinkage._io.table_reader import Reader, Table, numbered
 
 MOST_ROWS = 50_000
 _MOST_CELLS = 2**22

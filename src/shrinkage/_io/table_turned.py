@@ -78,9 +78,9 @@ def lists_variables(heading: str) -> bool:
 
 
 def is_identifier(heading: str) -> bool:
-    """Whether a heading is like "Sample" or "ID"."""
-    words = _words(heading)
-    return bool(words) and words <= _SAMPLE_WORDS | _NAME_WORDS
+    """Whether a heading is like "Sample", "ID" or "Lab no"."""
+    words, numbered = _words(heading), bool(re.search(r"(?i)[ _.](id|no\.?)$", heading))
+    return numbered or (bool(words) and words <= _SAMPLE_WORDS | _NAME_WORDS)
 
 
 def _words(heading: str) -> set[str]:

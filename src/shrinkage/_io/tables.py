@@ -1,23 +1,13 @@
-"""Read a table file into typed columns."""
+"""Read a table file, whatever its format."""
 
 import os
 import warnings
-from collections.abc import Callable, Collection, Iterable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
-from shrinkage._cells.columns import read_cells
-from shrinkage._cells.headers import Headers
-from shrinkage._cells.inference import Reading, whole_as_integers
-from shrinkage._cells.remarks import abridged, reworded
 from shrinkage._cells.spelling import Hints, Spelling
-from shrinkage._cells.text import original_text
-from shrinkage._core.resources import parallel_map
 from shrinkage._errors import DataWarning, InputError
 from shrinkage._io.table_binary import (
     PARQUET_START,
@@ -26,69 +16,11 @@ from shrinkage._io.table_binary import (
     read_parquet,
     workbook_grid,
 )
-from shrinkage._io.table_body import Body, Grid, Turn, body_from_records
+from shrinkage._io.table_body import Body, Grid, body_from_records
 from shrinkage._io.table_bytes import Content, blaming, read_bytes
 from shrinkage._io.table_delimited import delimited_grid, read_delimited
-from shrinkage._io.table_header import name_columns
+from shrinkage._io.table_reader import Reader, Table
 from shrinkage._io.table_turned import turned_body
-
-_TALL_ROWS = 20_000
-
-
-@dataclass(frozen=True)
-class Table:
-    """A file's typed columns, with what is needed to speak of its cells and to copy them."""
-
-    frame: pd.DataFrame
-    rows: np.ndarray  # each row's line or sheet row number; if turned, its name or column number
-    spellings: dict[str, Spelling]
-    notes: tuple[str, ...]
-    _body: Body = field(repr=False)
-    stands_for: float = 1.0  # in a sample, the file's rows for each of these
-
-    @property
-    def header(self) -> list[str]:
-        """As it is in the file, where a name may be blank or repeated."""
-        return list(self._body.labels.values())
-
-    @property
-    def turn(self) -> Turn | None:
-        return self._body.turn
-
-    @property
-    def key(self) -> str | None:
-        """The column of the samples' names, in a file that has a sample in each column."""
-        return self.header[0] if self.turn and self.turn.named else None
-
-    @property
-    def variables(self) -> pd.DataFrame:
-        """The frame without its `key`."""
-        return self.frame.iloc[:, 1:] if self.key else self.frame
-
-    @cached_property
-    def text(self) -> pd.DataFrame:
-        """Each cell as it is in the file, with "" for an empty one."""
-        columns = self._body.originals() if self._body.originals else self._body.columns
-        texts = np.column_stack([original_text(cells) for cells in columns.values()])
-        return pd.DataFrame(texts, columns=name_columns(self._body.labels)[0], dtype=object)
-
-    def text_of(self, names: list[str]) -> pd.DataFrame:
-        """`text` for some columns, which is quicker if they were never parsed."""
-        cells = dict(
-            zip(name_columns(self._body.labels)[0], self._body.columns.values(), strict=True)
-        )
-        if self._body.originals and any(cells[name].dtype.kind != "O" for name in names):
-            return self.text[names]
-        return pd.DataFrame({name: original_text(cells[name]) for name in names}, dtype=object)
-
-    def noting(self, notes: Iterable[str]) -> "Table":
-        return replace(self, notes=(*self.notes, *notes))
-
-    def worded(self, message: str) -> str:
-        """A message on the frame's rows and columns, made true of a file that was turned."""
-        if not self.turn or message in self.notes:
-            return message
-        return reworded(message, "sample" if self.key else "column", "variable")
 
 
 def read_table(
@@ -145,56 +77,6 @@ def load_table(
         return reader.table(_read_body(file, sheet, decimal, reader.keeps_text))
 
 
-@dataclass(frozen=True)
-class Reader:
-    """Of the columns that are not `wanted`, the frame has the `copied` ones, or all, as text."""
-
-    flags: Hints
-    known: Mapping[str, Spelling]
-    wanted: Callable[[str], bool] | None = None
-    copied: Collection[str] | None = None
-
-    @cached_property
-    def _headers(self) -> Headers:
-        return Headers(self.known)
-
-    def known_as(self, name: str) -> Spelling | None:
-        """An exact name wins, for tables that have both "t" and "T"."""
-        found = self._headers.matches(name)
-        return self.known[found[0]] if found else None
-
-    def wants(self, name: str) -> bool:
-        return self.wanted is None or self.wanted(name)
-
-    def copies(self, name: str) -> bool:
-        return self.copied is None or name in self.copied
-
-    def keeps_text(self, name: str) -> bool:
-        if not self.wants(name):
-            return self.copies(name)
-        return (spelling := self.known_as(name)) is not None and spelling.kind != "number"
-
-    def table(self, body: Body) -> Table:
-        hints = replace(
-            self.flags, decimal=body.decimal or self.flags.decimal, separator=body.separator
-        )
-
-        def as_it_lies(message: str) -> str:
-            return reworded(message, "column", "row") if body.turn else message
-
-        try:
-            frame, spellings, notes = _interpret(body, hints, self)
-        except InputError as error:
-            raise InputError(as_it_lies(str(error))) from None
-        return Table(frame, body.rows, spellings, (*body.notes, *map(as_it_lies, notes)), body)
-
-
-def numbered(table: Table) -> Table:
-    """With the file's row numbers, or its samples' names, for the labels that messages quote."""
-    table.frame.index = table.rows
-    return table
-
-
 def read_grid(
     path: Path, sheet: str | None, decimal: str | None, besides: str | None = None
 ) -> Grid:
@@ -227,58 +109,3 @@ def _is_workbook(data: Content) -> bool:
 
 def _is_parquet(data: Content) -> bool:
     return data[:4] == PARQUET_START and data.find(b"\x00") > 0
-
-
-def _interpret(
-    body: Body, hints: Hints, reader: Reader
-) -> tuple[pd.DataFrame, dict[str, Spelling], list[str]]:
-    names, renamings = name_columns(body.labels)
-    cells = dict(zip(names, body.columns.values(), strict=True))
-    key, known_as = names[0] if body.turn and body.turn.named else None, reader.known_as
-    wanted = {name for name in names if name != key and reader.wants(name)}
-    names = [name for name in names if name in wanted or reader.copies(name)]
-
-    def read(name: str, hints: Hints, known: Spelling | None) -> Reading:
-        if name not in wanted:
-            texts = original_text(cells[name])
-            values = pd.array(np.where(texts == "", np.nan, texts), dtype="str")
-            return Reading(values, Spelling("text"), [])
-        hints = replace(hints, known=known) if known else hints
-        return read_cells(name, cells[name], body.rows, hints)
-
-    def attempt(name: str) -> Reading | None:
-        known = known_as(name)
-        with suppress(InputError):  # The fit's day order waits until this file has had its say.
-            return read(name, hints, replace(known, dates=None) if known and known.dates else known)
-        return None
-
-    tall = len(body.rows) >= _TALL_ROWS
-    attempts = parallel_map(attempt, names) if tall else map(attempt, names)
-    readings = {name: reading for name, reading in zip(names, attempts, strict=True) if reading}
-    if len(readings) < len(names):  # The other columns may settle the ambiguous ones.
-        spellings = [reading.spelling for reading in readings.values()]
-        hints = replace(
-            hints,
-            decimal=hints.decimal or _agreed({spelling.decimal for spelling in spellings}),
-            dates=hints.dates or _agreed({spelling.dates for spelling in spellings}),
-        )
-        readings = {name: readings.get(name) or read(name, hints, known_as(name)) for name in names}
-
-    columns = {name: whole_as_integers(reading.values) for name, reading in readings.items()}
-    # A copy joins the columns into blocks, without which a wide frame is slow to use.
-    frame = pd.DataFrame(columns, copy=not tall)
-    notes = [note for name, note in renamings.items() if name in wanted]
-    notes += [note for reading in readings.values() for note in reading.remarks]
-    marked = {name: _with_mark(r.spelling, hints.decimal) for name, r in readings.items()}
-    return frame, marked, abridged(notes)
-
-
-def _agreed(choices: set[str | None]) -> str | None:
-    choices.discard(None)
-    return choices.pop() if len(choices) == 1 else None
-
-
-def _with_mark(spelling: Spelling, decimal: str | None) -> Spelling:
-    """Record the table's decimal mark for numbers that showed none, since later ones may."""
-    unmarked = spelling.kind == "number" and spelling.decimal is None
-    return replace(spelling, decimal=decimal) if unmarked else spelling
