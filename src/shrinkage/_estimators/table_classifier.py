@@ -22,10 +22,7 @@ from shrinkage._estimators.table_pieces import Targets, class_indicators
 class TableClassifier(ClassifierMixin, TableModel):
     """Predicts a class from a raw table, with probabilities calibrated on held-out rows.
 
-    Parameters
-    ----------
-    effort, cv, device, random_state
-        As in `TableRegressor`.
+    `effort`, `cv`, `device` and `random_state` are as in `TableRegressor`.
 
     Attributes
     ----------
