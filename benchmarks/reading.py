@@ -11,7 +11,7 @@ import pandas as pd
 from benchmarks.harness import Measurement, heading, once, row, wanted
 from shrinkage import read_table
 
-BYTES, BLOCK_ROWS, RUNS = 10**9, 100_000, 2
+BYTES, BLOCK_ROWS, RUNS = 10**9, 100_000, 3
 GENES, SAMPLES = 60_000, 100
 
 

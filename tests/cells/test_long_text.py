@@ -27,6 +27,15 @@ def test_the_short_cuts_change_nothing(monkeypatch, form, odd, storage):
         assert long_text.read_long_text(cells, cells.index, Hints()) is not None
 
 
+@pytest.mark.parametrize("odd", ["south", "North ", "NA", None])
+def test_long_categories_are_mended_like_short_ones(monkeypatch, odd):
+    cells = pd.Series(["north", "south"] * 500 + [odd], dtype="str")
+    careful = interpret("x", cells)
+    monkeypatch.setattr(long_text, "FEWEST_ROWS", len(cells))
+    assert_series_equal((quick := interpret("x", cells)).values, careful.values)
+    assert quick.notes == careful.notes
+
+
 def test_a_full_stop_makes_no_new_category():
     column = interpret("side", pd.Series(["north", "north.", "north", "St.", "1.", "1"]))
     assert column.values.tolist() == ["north", "north", "north", "St.", "1.", "1"]

@@ -20,7 +20,6 @@ class Distinct:
     counts: np.ndarray
     codes: np.ndarray  # for each row, the position of its cell
     rows: np.ndarray | pd.Index  # for each row, what messages call it
-    tidy_already: pd.api.extensions.ExtensionArray | None  # the column, if it is these `texts`
 
     @classmethod
     def of(cls, cells: pd.Series | np.ndarray, rows: np.ndarray | pd.Index) -> "Distinct":
@@ -33,12 +32,7 @@ class Distinct:
         texts = [tidy(cell_text(cell)) for cell in distinct]
         typed = [cell if type(cell) in (int, float) else np.nan for cell in distinct]
         counts = np.bincount(codes, minlength=len(distinct))
-        same = (
-            cells.array
-            if isinstance(cells, pd.Series) and cells.dtype == "str" and texts == distinct
-            else None
-        )
-        return cls(texts, np.array(typed, dtype=np.float64), counts, codes, rows, same)
+        return cls(texts, np.array(typed, dtype=np.float64), counts, codes, rows)
 
     def quote(self, chosen: np.ndarray) -> str:
         """The first rows that hold one of the chosen cells: "row 7 ('x') and 2 more"."""

@@ -80,9 +80,7 @@ def as_text(cells: Distinct, hints: Hints) -> Reading:
     merged = filled & (categories != written)
     if merged.any() and len(set(categories[filled])) < len(set(written[filled])):
         remarks.append(f"merged with a commoner spelling of the same text: {cells.quote(merged)}.")
-    values = cells.tidy_already
-    if values is None or merged.any() or not filled[:-1].all():
-        values = pd.array(categories, dtype="str").take(cells.codes)
+    values = pd.array(categories, dtype="str").take(cells.codes)
     return Reading(values, Spelling("text", keeps_na=keeps_na), remarks)
 
 

@@ -1,6 +1,6 @@
-"""Short cuts for a long column of text that hardly repeats, such as times or identifiers.
+"""Short cuts for a long column of text: times, identifiers, and categories that need no mending.
 
-Elsewhere each distinct cell is read by itself, which for these columns means every cell.
+Elsewhere each distinct cell is read by itself, and the column is then built anew.
 """
 
 from contextlib import suppress
@@ -10,39 +10,49 @@ import pandas as pd
 
 from shrinkage._cells.dates import DATE_TYPE, ISO, split_moment
 from shrinkage._cells.distinct import Distinct
-from shrinkage._cells.inference import Reading, infer
+from shrinkage._cells.inference import Reading, as_text, infer
 from shrinkage._cells.numbers import split_amount
 from shrinkage._cells.spelling import Hints, Spelling
-from shrinkage._cells.text import GAPS, tidy
+from shrinkage._cells.text import GAPS, is_placeholder, tidy
 from shrinkage._errors import InputError
 
 FEWEST_ROWS = 20_000
-_SAMPLED = 1000
+_RUNS, _RUN_ROWS = 100, 10
+_TEXT = Spelling("text")
 _DAY_AND_CLOCK = r"\S+ (?:[01]?\d|2[0-3]):[0-5]\d(?::[0-5]\d(?:\.\d{1,6})?)?"
 
 
 def read_long_text(cells: pd.Series, rows: np.ndarray | pd.Index, hints: Hints) -> Reading | None:
-    """None if the column is short, repeats itself, or has a cell that needs a closer look."""
+    """None if the column is short, or has a cell that needs a closer look."""
     if len(cells) < FEWEST_ROWS:
         return None
-    drawn = np.random.default_rng(0).choice(len(cells), _SAMPLED, replace=False)
-    sample = [text for text in map(tidy, cells.take(drawn).dropna()) if text not in GAPS]
-    if len(set(sample)) <= 0.95 * len(sample):
+    starts = range(0, len(cells), len(cells) // _RUNS)
+    drawn = pd.concat([cells.iloc[start : start + _RUN_ROWS] for start in starts]).dropna().tolist()
+    if not (sample := [text for text in map(tidy, drawn) if text not in GAPS]):
         return None
-    known = hints.known.kind if hints.known else None
+    known, repeats = hints.known and hints.known.kind, len(set(sample)) < 0.95 * len(sample)
     if known in (None, "date") and all(map(split_moment, sample)):
-        return _iso_times(_with_gaps(cells)) or _days_and_clocks(_with_gaps(cells), rows, hints)
-    wordy = not any(split_amount(text) or split_moment(text) for text in sample)
-    if hints.known == Spelling("text") or (wordy and not known):
-        return Reading(_with_gaps(cells.str.strip()).array, Spelling("text"), [])
-    return None
+        return _iso_times(cells) or _days_and_clocks(_with_gaps(cells), rows, hints)
+    wordy = not any(split_amount(t) or split_moment(t) or is_placeholder(t) for t in sample)
+    if hints.known != _TEXT and (known or not wordy):
+        return None
+    if repeats:
+        return _categories(cells, hints)
+    spaced = any(text != text.strip() for text in drawn)
+    return Reading(_with_gaps(cells.str.strip() if spaced else cells).array, _TEXT, [])
 
 
 def _with_gaps(cells: pd.Series) -> pd.Series:
-    if cells.str.len().min() > max(map(len, GAPS)):
-        return cells
     gaps = cells.isin(GAPS)
     return cells.mask(gaps) if gaps.any() else cells
+
+
+def _categories(cells: pd.Series, hints: Hints) -> Reading | None:
+    """The column as it is, if reading its distinct cells changes none of them."""
+    levels = pd.Series(cells.unique()).dropna()
+    read = as_text(Distinct.of(levels, levels.index), hints)
+    untouched = not read.remarks and read.values.tolist() == levels.tolist()
+    return read._replace(values=cells.array) if untouched else None
 
 
 def _iso_times(cells: pd.Series) -> Reading | None:
@@ -50,7 +60,7 @@ def _iso_times(cells: pd.Series) -> Reading | None:
         with suppress(ValueError):  # Arrow is six times quicker, but takes no zones.
             times = cells.astype("timestamp[us][pyarrow]").astype(DATE_TYPE).to_numpy()
             return Reading(times, Spelling("date"), [])
-    if cells.dropna().str.fullmatch(ISO.pattern).all():
+    if (cells := _with_gaps(cells)).dropna().str.fullmatch(ISO.pattern).all():
         with suppress(ValueError):
             zoned = pd.to_datetime(cells, format="ISO8601", utc=True)
             return Reading(zoned.dt.tz_localize(None).to_numpy(DATE_TYPE), Spelling("date"), [])
