@@ -1,3 +1,5 @@
+import io
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,6 +8,7 @@ from pandas.testing import assert_frame_equal
 from shrinkage import read_table
 from shrinkage._cells.spelling import Hints
 from shrinkage._errors import InputError
+from shrinkage._io.csv_output import write_csv
 from shrinkage._io.table_labels import match_labels
 from shrinkage._io.tables import load_table, read_grid
 
@@ -55,6 +58,16 @@ def test_a_first_row_that_names_no_samples_is_a_variable(path, first):
     frame = read_table(path, transpose=True)
     assert list(frame) == [first.split(",")[0], "g2", "class"]
     assert frame["class"].to_dict() == {0: "p", 1: "q", 2: "p"}
+
+
+def test_classes_above_the_names_are_a_variable(path):
+    path.write_text(content := "class,ill,ill,well\ngene,a,b,c\n" + ROWS)
+    frame = read_table(path, transpose=True)
+    assert_frame_equal(frame.drop(columns="class"), EXPECTED)
+    assert frame["class"].tolist() == ["ill", "ill", "well"]
+    table = load_table(path, transpose=True)
+    write_csv(table.text, copy := io.BytesIO(), copy_of=table)
+    assert copy.getvalue().decode() == content
 
 
 def test_numbers_can_name_samples_and_wavelengths(path):

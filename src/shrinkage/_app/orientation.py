@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from shrinkage._cells.headers import Headers
+from shrinkage._cells.headings import lists_variables
 from shrinkage._cells.text import tidy
 from shrinkage._io.table_reader import Table
-from shrinkage._io.table_turned import lists_variables
 
 TARGETS_ELSEWHERE = "If the targets are in a second file, name it with --labels."
 SAMPLES_IN_COLUMNS = "If each column is a sample, add --transpose."

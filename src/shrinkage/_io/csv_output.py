@@ -47,7 +47,7 @@ class Style:
         if self.turn:
             cells = np.column_stack([original_text(column) for column in self.turn.cells.T])
             cells[:, self.turn.samples] = frame.to_numpy().T
-            frame, header = pd.DataFrame(cells, dtype=object), False
+            frame, header = pd.DataFrame(cells[np.argsort(self.turn.lines)], dtype=object), False
         if self.header is None and len(frame):
             frame = frame.apply(
                 lambda cells: cells if cells.dtype.kind in "biufM" else cells.map(as_text)

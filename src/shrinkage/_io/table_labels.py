@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shrinkage._cells.headers import Headers, counted, listed
+from shrinkage._cells.headings import is_identifier
 from shrinkage._cells.spelling import Hints
 from shrinkage._cells.text import cell_text, fold, tidy
 from shrinkage._errors import InputError
@@ -17,7 +18,6 @@ from shrinkage._io.table_body import Body, Grid, body_below, body_from_records, 
 from shrinkage._io.table_bytes import blaming
 from shrinkage._io.table_header import Header, Record, cell_kind, name_columns
 from shrinkage._io.table_reader import Reader, Table
-from shrinkage._io.table_turned import is_identifier
 
 _MOST_KEYS = 20
 _FILE_ENDING = re.compile(r"\.(bam|cel|csv|txt|spa|spc|jdx|dx|mzml|raw)(\.gz)?$")

@@ -6,20 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from shrinkage._cells.headers import listed, stem
+from shrinkage._cells.headings import is_identifier, lists_variables, mentions_samples
 from shrinkage._cells.text import cell_text, fold, tidy
 from shrinkage._errors import InputError
 from shrinkage._io.limits import check_width
 from shrinkage._io.table_body import Body, Grid, Turn, body_below, whole_body
 from shrinkage._io.table_header import cell_kind, find_first_row, name_columns, number_in
 
-# Headings of a column that lists what was measured.
-_VARIABLE_WORDS = frozenset(
-    {"gene", "geneid", "symbol", "probe", "probeset", "transcript", "ensembl", "entrez", "otu"}
-    | {"protein", "peptide", "metabolite", "taxon", "feature", "variable", "analyte", "channel"}
-    | {"wavelength", "wavenumber", "wl", "lambda", "nm", "cm", "raman", "shift", "ppm", "mz"}
-)
-_SAMPLE_WORDS = frozenset({"sample", "specimen", "patient", "subject"})
-_NAME_WORDS = frozenset({"id", "name", "ref", "no", "number"})
 # Columns of numbers that describe the variables, and are not samples.
 _ANNOTATIONS = frozenset({"chr", "start", "end", "strand", "length", "total", "sum", "mean"})
 _ROWS_COMPARED, _COLUMNS_COMPARED = 100, 15
@@ -35,7 +28,10 @@ def turned_body(grid: Grid) -> Body:
     cells = np.empty((1 + len(lying.rows), len(lying.labels)), dtype=object)
     cells[0] = [top[j] for j in lying.labels]
     cells[1:] = np.column_stack(list(lying.columns.values()))
-    lines, headings = np.append(first.row, lying.rows), list(lying.labels.values())
+    lines = np.append(first.row, lying.rows)
+    if _names_follow_groups(cells):
+        cells[[0, 1]], lines[[0, 1]] = cells[[1, 0]], lines[[1, 0]]
+    headings = _texts(cells[0])
 
     described, notes = _annotations(cells, headings), lying.notes
     naming = _naming_column(cells, headings, described)
@@ -46,15 +42,14 @@ def turned_body(grid: Grid) -> Body:
         labels, named = [""] * len(cells), _are_names(first_row)
         notes = [*notes, "The first column holds values, not names, so it is a sample too."]
     else:
-        labels = [tidy(cell_text(cell)) for cell in cells[:, naming]]
+        labels = _texts(cells[:, naming])
         named = _names_samples(labels, first_row)
     if not len(samples):
         raise InputError("There is one column, and so no sample. Leave out --transpose.")
     positions = np.array(list(lying.labels))[samples]
     if named:
-        labels[0] = labels[0] if _words(labels[0]) & _SAMPLE_WORDS else "sample"
-        own = {position: lying.labels[position] for position in positions}
-        rows = np.array(name_columns(own)[0], dtype=object)
+        labels[0] = labels[0] if mentions_samples(labels[0]) else "sample"
+        rows = np.array(name_columns(dict(zip(positions, first_row, strict=True)))[0], object)
     else:
         rows = positions + 1
     if others := [headings[j] for j in described if j != naming]:
@@ -71,21 +66,15 @@ def turned_body(grid: Grid) -> Body:
     )
 
 
-def lists_variables(heading: str) -> bool:
-    """Whether a heading is like "Gene ID" or "Wavelength (nm)"."""
-    words = _words(heading)
-    return bool(words & _VARIABLE_WORDS) and words <= _VARIABLE_WORDS | _NAME_WORDS
+def _texts(cells: np.ndarray) -> list[str]:
+    return [tidy(cell_text(cell)) for cell in cells]
 
 
-def is_identifier(heading: str) -> bool:
-    """Whether a heading is like "Sample", "ID" or "Lab no"."""
-    words, numbered = _words(heading), bool(re.search(r"(?i)[ _.](id|no\.?)$", heading))
-    return numbered or (bool(words) and words <= _SAMPLE_WORDS | _NAME_WORDS)
-
-
-def _words(heading: str) -> set[str]:
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|[(\[].*", " ", heading.replace("/", ""))
-    return {word.removesuffix("s") for word in re.findall(r"[^\W\d_]+", fold(spaced))}
+def _names_follow_groups(cells: np.ndarray) -> bool:
+    """Whether the samples are named in the second row, below their classes or the like."""
+    (_, *groups), (corner, *names) = map(_texts, cells[:2])
+    distinct = len(set(groups)) < len(set(names)) == len(names)
+    return distinct and _are_names(names) and (lists_variables(corner) or is_identifier(corner))
 
 
 def _names_samples(labels: list[str], first_row: list[str]) -> bool:
