@@ -18,7 +18,8 @@ def documented(kind):
     assert all(described for _, described in entries), entries
     lists = re.findall(r"((?:`\w+`, )*`\w+` and `\w+`) are as in", " ".join(head.split()))
     borrowed = re.findall(r"`(\w+)`", " ".join(lists))
-    return borrowed + [name for line, _ in entries for name in line.split(" : ")[0].split(", ")]
+    # One name to an entry: the reference would give several the default of the first.
+    return borrowed + [line.split(" : ")[0] for line, _ in entries]
 
 
 @each
