@@ -85,6 +85,12 @@ def test_a_model_file_and_a_pickle_hold_everything(case, tmp_path):
 
 
 @holds()
+def test_every_automatic_setting_reports_its_choice(case):
+    automatic = [name for name, value in case.model.get_params().items() if str(value) == "auto"]
+    assert [name for name in automatic if not hasattr(case.fitted, f"{name}_")] == []
+
+
+@holds()
 def test_frames_agree_with_arrays(case):
     (X, y), names = case.data, list("abcde")[: case.columns]
     frame, other = pd.DataFrame(X, columns=names), pl.DataFrame(X, schema=names)

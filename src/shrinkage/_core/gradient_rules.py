@@ -91,7 +91,7 @@ def descend(problem: Problem, rule: Descent, bound: float, schedule: Schedule) -
         proof = problem.certify(least, bound, schedule.tolerance, passes)
         if proof.converged or passes >= most_passes:
             curve = LearningCurve(rule.updates * np.arange(1, passes + 1), np.array(objectives))
-            return Run(best, curve, proof)
+            return Run(best, curve, most_passes, schedule.rate or rule.rate, proof)
 
 
 def descend_all(
@@ -123,7 +123,8 @@ def least_mean_squares(space: Space, rows: Rows, alpha: Host, schedule: Schedule
         point, proof, squared = run.point.scaled(spread), run.certificate, float(spread**2)
         assert proof is not None
         curve = replace(run.curve, loss=squared * run.curve.loss)
-        return Run(replace(point, intercept=point.intercept + mean), curve, proof.times(squared))
+        point = replace(point, intercept=point.intercept + mean)
+        return replace(run, point=point, curve=curve, certificate=proof.times(squared))
 
     return list(map(restored, descend_all(contest, optima, schedule, "sgd"), means, spreads))
 

@@ -1,6 +1,7 @@
 """A learning rule that carries on from batch to batch, whatever their sizes."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,10 @@ from shrinkage._errors import InputError
 
 # An automatic rate stays high for about this many rows, and then falls as 1/√rows.
 _EAGER_ROWS = 100
+
+
+def automatic_rate(rows: Any, longest: Any) -> Any:
+    return 1 / np.maximum(2 * longest * np.sqrt(1 + rows / _EAGER_ROWS), TINY**0.5)
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,7 @@ class Stream:
         lengths = weights * (space.diagonal + batch.intercept)
         longest = np.maximum.accumulate(lengths).clip(self.longest)
         counts = self.rows + 1 + order
-        rates = rate or 1 / np.maximum(2 * longest * np.sqrt(1 + counts / _EAGER_ROWS), TINY**0.5)
+        rates = rate or automatic_rate(counts, longest)
         decays = 2 * alpha * rates / (counts + 2 * alpha * rates)
 
         learners = [Learner(space, loss, targets, batch.intercept) for targets in batch.Y.T]

@@ -65,10 +65,15 @@ class Schedule:
 
 @dataclass(frozen=True)
 class Run:
-    """If the rule set out to separate, no margin exceeds `widest`, and `used` marks its rows."""
+    """If the rule set out to separate, no margin exceeds `widest`, and `used` marks its rows.
+
+    It was allowed `most_steps`, and began at `rate` if it has one.
+    """
 
     point: Point
     curve: LearningCurve
+    most_steps: int
+    rate: float | None
     certificate: Certificate | None = None
     widest: float = math.inf
     used: Host | None = None
@@ -173,7 +178,7 @@ def perceptron(problem: Problem, schedule: Schedule, at_once: bool = False) -> R
         offset = problem.intercept * radius * abs(learner.coef.sum())
         length = math.sqrt(problem.squared_norm(point)) + offset
         widest = min(widest, length / max(np.abs(learner.coef).sum(), TINY))
-    return Run(best, LearningCurve.of(records), None, widest, learner.coef != 0)
+    return Run(best, LearningCurve.of(records), most_passes, rate, None, widest, learner.coef != 0)
 
 
 def minover(problem: Problem, schedule: Schedule) -> Run:
@@ -203,6 +208,5 @@ def minover(problem: Problem, schedule: Schedule) -> Run:
         proof = replace(proof, gap=1.0, converged=False)
     margins = problem.margins(best)
     size = margins.min() if merit[1] > 0 else np.abs(margins).mean()
-    return Run(
-        best.scaled(1 / (size or 1.0)), LearningCurve.of(records), proof, widest, learner.coef != 0
-    )
+    best, curve = best.scaled(1 / (size or 1.0)), LearningCurve.of(records)
+    return Run(best, curve, most_updates, None, proof, widest, learner.coef != 0)

@@ -150,7 +150,7 @@ class Autoencoder(NetworkReducer):
     ----------
     code_ : int
         The length of a code. `module_.encoder` makes it, and `module_.decoder` reads it.
-    history_, hidden_, alpha_, epochs_, device_, path_
+    history_, hidden_, alpha_, epochs_, learning_rate_, batch_size_, device_, path_
         As in `NetworkRegressor`.
     """
 
@@ -187,7 +187,7 @@ class ConvAutoencoder(NetworkReducer):
     ----------
     code_ : int or None
         The length of a code, or None if nothing is compressed.
-    history_, hidden_, alpha_, epochs_, device_, path_
+    history_, hidden_, alpha_, epochs_, learning_rate_, batch_size_, device_, path_
         As in `NetworkRegressor`.
     """
 

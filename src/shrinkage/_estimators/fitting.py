@@ -23,3 +23,13 @@ def warn_if_short(certificate: Certificate, remedy: str, stacklevel: int = 3) ->
             ConvergenceWarning,
             stacklevel=stacklevel,
         )
+
+
+def warn_if_unproved(certificate: Certificate) -> None:
+    if not certificate.converged:
+        warnings.warn(
+            f"Rounding left a duality gap of {certificate.gap:.1e}, so this fit may be short of "
+            "the optimum. Use a larger alpha, or bring the columns to similar scales.",
+            ConvergenceWarning,
+            stacklevel=5,
+        )

@@ -106,6 +106,7 @@ class KernelModel(KernelSettings, LeastSquares):
         else:
             self._model, expansion, anchored = fit.model, fit.trend, fit.landmarks
             self.solver_ = "landmarks" if fit.model is fit.trend else "neighbourhoods"
+        self.n_landmarks_ = None if self.solver_ == "exact" else len(anchored)
         self._posterior = None if self._precomputed else fit.posterior
         kernel, intercept = expansion.anchors.kernel, expansion.intercept
         dual, shared = to_host(expansion.dual), np.zeros(expansion.dual.shape[1])
@@ -190,6 +191,8 @@ class KernelRidge(Regression, KernelModel):
         The bandwidth that was used, if the kernel has one.
     solver_ : str
         The solver that was used.
+    n_landmarks_ : int or None
+        How many landmarks it has, unless it is exact.
     alpha_, loo_residuals_, path_, certificate_
         As in `Ridge`. Beyond the exact solver, the residuals come from folds.
     """
@@ -240,7 +243,9 @@ class KernelRidgeClassifier(Classification, KernelModel):
     ----------
     classes_ : array
         The labels, sorted.
-    dual_coef_, intercept_, bandwidth_, solver_, alpha_, loo_residuals_, path_, certificate_
+    dual_coef_, intercept_, bandwidth_, solver_, n_landmarks_
+        As in `KernelRidge`.
+    alpha_, loo_residuals_, path_, certificate_
         As in `KernelRidge`, with one target for two classes and otherwise one for each.
     """
 

@@ -1,15 +1,12 @@
 """What every penalised least-squares estimator shares, whether linear or kernel."""
 
-import warnings
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import is_classifier
-from sklearn.exceptions import ConvergenceWarning
 
 from shrinkage._core.arrays import Array, Host, like, to_host
-from shrinkage._core.certificate import Certificate
 from shrinkage._core.devices import brought_home
 from shrinkage._core.folds import HeldOut
 from shrinkage._core.rows import Rows
@@ -17,20 +14,11 @@ from shrinkage._core.scattered_folds import Outcome, judged_rows
 from shrinkage._core.selection import Choice, Request
 from shrinkage._estimators import settings
 from shrinkage._estimators.cluster_rows import ClusterRows
+from shrinkage._estimators.fitting import warn_if_unproved
 from shrinkage._estimators.placement import at_home, placed_fit
 from shrinkage._estimators.strengths import strengths
 from shrinkage._estimators.supervised import Supervised
 from shrinkage._estimators.validation_folds import make_folds
-
-
-def warn_if_unproved(certificate: Certificate) -> None:
-    if not certificate.converged:
-        warnings.warn(
-            f"Rounding left a duality gap of {certificate.gap:.1e}, so this fit may be short of "
-            "the optimum. Use a larger alpha, or bring the columns to similar scales.",
-            ConvergenceWarning,
-            stacklevel=5,
-        )
 
 
 class LeastSquares(Supervised):

@@ -82,7 +82,7 @@ class MachineModel(KernelSettings, Supervised):
 
     def _keep_history(self, runs: Sequence[Run]) -> None:
         self.history_ = LearningCurve.merged([run.curve for run in runs])
-        self.n_iter_ = len(self.history_)
+        self.n_iter_, self.max_iter_ = len(self.history_), max(run.most_steps for run in runs)
 
     def _scores(self, X: Any) -> Host:
         if isinstance(self._model, LinearMember):

@@ -12,6 +12,7 @@ from shrinkage._core.calibration import SOFTMAX, Link, calibrate, calibrate_any_
 from shrinkage._core.large_kernel import Corrected, Plan
 from shrinkage._core.losses import HINGE, LOGISTIC, LOSSES, PERCEPTRON, SQUARE, Loss
 from shrinkage._core.margin import RULES, MarginFit, MarginRequest
+from shrinkage._core.margin_solver import MOST_STEPS
 from shrinkage._core.rows import Rows
 from shrinkage._core.rules import Schedule
 from shrinkage._core.search import few_folds
@@ -75,7 +76,9 @@ class MarginClassifier(Probabilities, MachineModel):
         After "gradient" or "sgd": arrays `updates` and `loss`, the objective after each pass.
     n_iter_ : int
         The iterations of the final fit.
-    alpha_, bandwidth_, solver_, path_, certificate_
+    tol_, max_iter_, learning_rate_
+        Those that were used. The rate is the least of any class, or None if the solver has none.
+    alpha_, bandwidth_, solver_, n_landmarks_, path_, certificate_
         As in `KernelRidge`. The perceptron's loss has no certificate.
     """
 
@@ -145,6 +148,9 @@ class MarginClassifier(Probabilities, MachineModel):
         self.solver_ = solver if solver in RULES else "exact" if plan is None else "landmarks"
         if isinstance(fit.machine.predictor, Corrected):
             self.solver_ = "neighbourhoods"
+        self.tol_, self.max_iter_ = request.schedule.tolerance, self._most_steps or MOST_STEPS
+        self.learning_rate_ = min((float(run.rate or 0) for run in fit.runs), default=None)
+        self.n_landmarks_ = plan and min(plan.landmarks, len(rows))
         self._keep(fit, kept, everything)
         if fit.certificate is None:
             warn_if_unseparated(fit.runs)

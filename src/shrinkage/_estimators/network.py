@@ -82,8 +82,8 @@ class NetworkRegressor(Quantities, NetworkPredictor):
     ----------
     history_
         Arrays `epochs`, `loss` and `validation`, and the position `best` that was kept.
-    hidden_, alpha_, epochs_, device_
-        The layers, the strength, the passes and the device that were used.
+    hidden_, alpha_, epochs_, learning_rate_, batch_size_, device_
+        Those that were used.
     path_
         After a search: the `alphas` tried, and the held-out `loss` of each.
     """
@@ -135,7 +135,7 @@ class NetworkClassifier(Probabilities, NetworkPredictor):
     ----------
     classes_ : array
         The labels, sorted.
-    history_, hidden_, alpha_, epochs_, device_, path_
+    history_, hidden_, alpha_, epochs_, learning_rate_, batch_size_, device_, path_
         As in `NetworkRegressor`.
     """
 

@@ -1,5 +1,6 @@
 """Robust PCA: the convex split, and the cleaning of cells and rows that starts from it."""
 
+import math
 import warnings
 from dataclasses import replace
 from functools import cache, partial
@@ -40,6 +41,12 @@ from shrinkage._estimators.reducer import Reducer
 from shrinkage._progress import announcer
 
 
+def _root_mean_square(cells: Array, count: int) -> float:
+    xp = namespace(cells)
+    unit = float(xp.max(xp.abs(cells))) or 1.0  # So that no square overflows.
+    return unit * math.sqrt(float(xp.sum((cells / unit) ** 2)) / max(count, 1))
+
+
 class RobustPCA(Reducer):
     """Splits a matrix into low rank, sparse errors and noise, and flags bad cells and rows.
 
@@ -72,6 +79,8 @@ class RobustPCA(Reducer):
         What is taken from each column, and what it is then divided by.
     rank_, components_
         The directions that stand above the noise: how many, and their orthonormal rows.
+    noise_ : float
+        `noise` as given or, for "auto", the deviation of what the split leaves over.
     n_iter_ : int
         The iterations of the final fit.
     certificate_
@@ -149,6 +158,10 @@ class RobustPCA(Reducer):
         else:
             split = pursue(solved, **options)
         self.low_rank_, self.sparse_, self.dual_ = split.low_rank, split.sparse, split.dual
+        self.noise_ = options["noise"]
+        if self.noise_ is None:
+            left = xp.where(gaps, 0.0, solved - split.low_rank - split.sparse)
+            self.noise_ = _root_mean_square(left, count * width - missing.sum())
         if center or scale:
             self.low_rank_ = self.low_rank_ * self.scale_ + self.center_
             self.sparse_ *= self.scale_

@@ -14,6 +14,7 @@ from shrinkage._core.embeddings import Embedding
 from shrinkage._core.losses import PERCEPTRON, SQUARE
 from shrinkage._core.margin_problem import Problem
 from shrinkage._core.margin_solver import Contest, summed
+from shrinkage._core.online import automatic_rate
 from shrinkage._core.rows import Rows
 from shrinkage._core.rules import Run, Schedule
 from shrinkage._estimators import settings
@@ -82,8 +83,8 @@ class Perceptron(Separator):
         The least distance of a training row from the boundary, negative on the wrong side.
     history_
         Arrays `updates` and `loss`, the share of rows misclassified, after each pass.
-    n_iter_ : int
-        The length of `history_`.
+    n_iter_, max_iter_ : int
+        The length of `history_`, and the limit that `fit` had.
     bandwidth_, form_
         The bandwidth and the form that were used.
     """
@@ -153,8 +154,10 @@ class Minover(Separator):
     ----------
     certificate_
         The widest margin lies between its `lower_bound`, the margin reached, and its `objective`.
-    classes_, coef_, dual_coef_, intercept_, support_, margin_, history_, n_iter_, bandwidth_, form_
+    classes_, coef_, dual_coef_, intercept_, support_, margin_, history_
         As in `Perceptron`.
+    n_iter_, max_iter_, bandwidth_, form_
+        Likewise.
     """
 
     def __init__(
@@ -229,7 +232,9 @@ class LMS(Quantities, Rule):
         error of each batch of `partial_fit`.
     certificate_
         `objective`, `lower_bound`, `gap`, `iterations`, `converged` and `problem`.
-    coef_, dual_coef_, intercept_, n_iter_, bandwidth_, form_
+    learning_rate_ : float
+        The rate with which `fit` began, or at which `partial_fit` ended.
+    coef_, dual_coef_, intercept_, n_iter_, max_iter_, bandwidth_, form_
         As in `Perceptron`.
     """
 
@@ -274,6 +279,7 @@ class LMS(Quantities, Rule):
         runs = gradient_rules.least_mean_squares(embedding.space, rows, alpha, schedule)
         self.certificate_ = summed([run.certificate for run in runs if run.certificate])
         self._keep_runs(embedding, runs, kept, everything)
+        self.learning_rate_ = 2 * float(runs[0].rate or 0)
         warn_if_short(self.certificate_, f"{SLOW_RULE} Ridge and KernelRidge solve it directly.")
         return self
 
@@ -281,6 +287,8 @@ class LMS(Quantities, Rule):
         """One pass over more rows, in order."""
         batch = Rows(*self._numeric_batch(X, y, sample_weight), self._has_intercept())
         self._carry_on(batch, SQUARE, self._rate, settings.number("alpha", self.alpha, zero=True))
+        rate = self._rate or automatic_rate(self._stream.rows, self._stream.longest)
+        self.learning_rate_ = 2 * float(rate)
         return self
 
     def _linear_form(self, rows: Rows) -> str:

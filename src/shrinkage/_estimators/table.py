@@ -34,8 +34,9 @@ from shrinkage._core.recipe import Candidate, Contest, Task
 from shrinkage._core.recipe_kernels import EFFORTS, Effort, kernels
 from shrinkage._core.rows import Rows
 from shrinkage._errors import DataWarning, InputError
-from shrinkage._estimators import screening, settings
+from shrinkage._estimators import flattery, settings
 from shrinkage._estimators.encoder import Encoded, Encoder
+from shrinkage._estimators.fitting import warn_if_unproved
 from shrinkage._estimators.frames import (
     as_frame,
     has_names,
@@ -45,7 +46,6 @@ from shrinkage._estimators.frames import (
     usable_rows,
     without_target,
 )
-from shrinkage._estimators.least_squares import warn_if_unproved
 from shrinkage._estimators.record import Member, Record
 from shrinkage._estimators.table_pieces import TablePieces, Targets
 from shrinkage._estimators.validation_folds import make_folds, per_row, time_folds
@@ -149,7 +149,7 @@ class TableModel(BaseEstimator):
             self._record = replace(self._record, worst_labels=labels)
             if folds is None:
                 values = {name: column.values for name, column in columns.items()}
-                notes += screening.dependence_notes(values, judged, residuals, rows.X, Y)
+                notes += flattery.dependence_notes(values, judged, residuals, rows.X, Y)
         self.notes_ = notes
         _warn(notes)
         return self
@@ -172,7 +172,7 @@ class TableModel(BaseEstimator):
             residuals, order = first.Y - self._blend.predict(first.X), np.arange(len(first))
             # Neighbouring rows show small groups, and the sample shows large ones.
             for some in (head[self._names], pieces.sample[self._names]):
-                found = screening.dependence_notes(some, order, residuals, first.X, first.Y)
+                found = flattery.dependence_notes(some, order, residuals, first.X, first.Y)
                 notes += [note for note in found if note not in notes]
 
     def _members(self) -> tuple[str | None, Effort | None]:
@@ -253,7 +253,7 @@ class TableModel(BaseEstimator):
             f"Column {item.name!r} copies the target, so the model only repeats it. Leave it out "
             "(--ignore) unless it will be known when you predict."
             for item, group in zip(self._encoder.inputs, self._encoder.groups(), strict=True)
-            if screening.copies_target(matrix[:, group], Y, is_classifier(self))
+            if flattery.copies_target(matrix[:, group], Y, is_classifier(self))
         ]
 
     def _as_fitted(self, X: Any) -> pd.DataFrame:

@@ -90,5 +90,6 @@ class NetworkModel(BaseEstimator):
         if fit.path is not None:
             self.path_ = fit.path
         self.epochs_, self.history_ = float(fit.curve.epochs[-1]), fit.curve
+        self.learning_rate_, self.batch_size_ = fit.curve.rate, fit.curve.batch
         if fit.curve.interrupted:
             warnings.warn(interruption(fit.curve), ConvergenceWarning, stacklevel=3)

@@ -67,13 +67,16 @@ class TrainingCurve:
     """The objective per row at each check, on the training rows and on those held out.
 
     `epochs` counts the passes made by then, from 0 for the start. The weights kept are those at
-    position `best`. `validation` is over all the rows if none were held out.
+    position `best`. `validation` is over all the rows if none were held out. `rate` is the
+    highest learning rate, and `batch` the rows in a step.
     """
 
     epochs: Host
     loss: Host
     validation: Host
     best: int
+    rate: float
+    batch: int
     interrupted: bool = False
 
     def __len__(self) -> int:

@@ -175,5 +175,7 @@ def train(start: Network, examples: Examples, alpha: float, plan: Plan) -> Train
         interrupted = True
     epochs, loss, validation = np.array(records).T.copy()
     network = replace(modules.with_weights(start, best[2]), device=plan.device)
-    curve = TrainingCurve(epochs, loss, validation, best[0], interrupted)
+    curve = TrainingCurve(
+        epochs, loss, validation, best[0], schedule.rate, schedule.batch, interrupted
+    )
     return Trained(network, curve, best[1], first, step * schedule.work)
