@@ -6,9 +6,11 @@ os.environ.setdefault("SCIPY_ARRAY_API", "1")
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from typer.testing import CliRunner
 
 from shrinkage._app.cli import app
+from shrinkage._app.reports import page
 
 
 @pytest.fixture
@@ -37,3 +39,21 @@ def cli(tmp_path, monkeypatch):
         return result
 
     return run
+
+
+@pytest.fixture
+def rendering():
+    """Asks for the reports' figures to be laid out and saved."""
+
+
+@pytest.fixture(autouse=True)
+def _every_figure_must_draw(request, monkeypatch):
+    """Rendering takes most of a small command's time, so it is left to the tests that ask."""
+
+    def attempt(shown):
+        if "rendering" in request.fixturenames:
+            return page._picture(shown), ""
+        shown.draw(ax=Figure(figsize=shown.size).subplots())
+        return "data:,", ""
+
+    monkeypatch.setattr(page, "_attempt", attempt)

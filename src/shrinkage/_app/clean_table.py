@@ -39,7 +39,10 @@ def clean_table(source: Source, ignored: Sequence[str], out: Path | None, device
         partial(write_csv, repairs.located(flags)),
         partial(write_csv, repairs.rows()),
         partial(write_model, model),
-        partial(write_page, clean_report.page(model, repairs, flags, source.path.name, shown)),
+        partial(
+            write_page,
+            clean_report.page(model, repairs, flags, source.path.name, shown).about(table),
+        ),
     )
     files = write_folder(folder, dict(zip(_FILES, writers, strict=True)))
     facts = clean_report.facts(repairs) | {"rank": model.rank_, "gap": model.certificate_.gap}

@@ -93,7 +93,7 @@ def _denoise_table(source: Source, wishes: Wishes, ignored: Sequence[str], folde
     writers = (
         partial(write_csv, result.cells(), copy_of=table),
         partial(write_model, model),
-        partial(write_page, denoise_report.page(model, *shown, source.name, *said)),
+        partial(write_page, denoise_report.page(model, *shown, source.name, *said).about(table)),
     )
     files = write_folder(folder, dict(zip(_FILES, writers, strict=True)))
     return Outcome(sentences, facts, notes, files, about=table)

@@ -50,7 +50,7 @@ def fit_file(source: Source, roles: Roles, choice: Choice, out: Path | None) -> 
     notes, model.notes_ = model.notes_, list(map(columns.table.worded, model.notes_))
     writers = (
         partial(write_model, model),
-        partial(write_page, describe(model, X, y, source.path.name)),
+        partial(write_page, describe(model, X, y, source.path.name).about(columns.table)),
         partial(write_csv, _columns(model)),
     )
     files = write_folder(folder, dict(zip(_FILES, writers, strict=True)))

@@ -129,7 +129,7 @@ def _write(reduced: _Reduced, source: Source, folder: Path, table: Table | None 
         reduced.notes += reduce_report.notes(model)
         notes = list(map(table.worded, reduced.notes)) if table else reduced.notes
         page = reduce_report.page(model, reduced.rebuilt, source.name, notes, reduced.classes)
-        write_page(page, stream)
+        write_page(page.about(table), stream)
 
     writers = reduced.write_codes, partial(write_model, model), write_report
     files = write_folder(folder, dict(zip(_FILES, writers, strict=True)))

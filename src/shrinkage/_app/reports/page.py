@@ -4,12 +4,13 @@ import base64
 import io
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, BinaryIO
 
 from jinja2 import Environment, PackageLoader
 
 from shrinkage import __version__
+from shrinkage._io.table_reader import Table
 
 # Text stays text in the SVG, so that the browser's fonts cover every script.
 _STYLE: Any = {"svg.fonttype": "none", "svg.hashsalt": "shrinkage", "font.size": 10}
@@ -44,6 +45,13 @@ class Page:
     verdict: Sequence[str]
     notes: Sequence[str]
     sections: Sequence[Section]
+
+    def about(self, table: Table | None) -> "Page":
+        """Told how its words apply, if the table's file has its samples in columns."""
+        if table is None or not table.turn:
+            return self
+        key = "The file is read turned: on this page a row is a sample, and a column a variable."
+        return replace(self, verdict=[*self.verdict, key])
 
 
 def _picture(shown: Figure) -> str:

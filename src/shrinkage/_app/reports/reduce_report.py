@@ -94,7 +94,7 @@ def _before_and_after(model: Any, rebuilt: Reconstruction) -> Section:
         return pictures_section("Some of the pictures, above what their codes rebuild.", *pictures)
     caption = "Three of the rows, and what their codes rebuild."
     if model.scale:
-        rows = pd.DataFrame(getattr(rebuilt, "rows", rebuilt.originals))
+        rows = pd.DataFrame(rebuilt.rows)
         pair = (pair - rows.mean().to_numpy()) / rows.std().replace(0, 1).to_numpy()
         caption += " Each column is drawn in units of its own spread."
     draw = partial(plot.before_and_after, *pair[:, ::2][:, :_SIGNALS], columns=column_names(model))
@@ -116,7 +116,7 @@ def page(
 ) -> Page:
     """`labels` is a named series with a class for each code."""
     sections = [
-        *pattern_sections(model, getattr(rebuilt, "rows", None), rebuilt.codes, labels),
+        *pattern_sections(model, rebuilt.rows, rebuilt.codes, labels),
         _before_and_after(model, rebuilt),
     ]
     if isinstance(model, NetworkModel):
