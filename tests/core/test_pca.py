@@ -9,8 +9,7 @@ from scipy import sparse
 from shrinkage._core import pca
 from shrinkage._core.arrays import row_blocks, to_host
 from shrinkage._core.pca import Keep, find_axes, fit_pca, fit_pca_summary
-from shrinkage._core.principal_axes import unlabelled
-from shrinkage._core.rows import Rows
+from shrinkage._core.rows import Rows, unlabelled
 from shrinkage._core.summaries import Moments, Triangle
 from shrinkage._core.varying import moments_of
 

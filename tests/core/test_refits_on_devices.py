@@ -9,12 +9,12 @@ from numpy.testing import assert_allclose
 
 from shrinkage._core.arrays import to_host
 from shrinkage._core.component_regression import fit_components
+from shrinkage._core.folds import random_folds
 from shrinkage._core.group_lasso import GroupProblem
 from shrinkage._core.linear_autoencoder import fit_autoencoder
 from shrinkage._core.nuclear import NuclearProblem
 from shrinkage._core.penalised import Settings, fit_penalised
 from shrinkage._core.rows import Rows
-from shrinkage._core.search import random_folds
 
 DEVICE = xp.Device("device1")
 SETTINGS, FOLDS = Settings(alphas=np.array([1e3, 5.0])), random_folds(10, 0)[:1]

@@ -14,7 +14,7 @@ from shrinkage._app.measurements import as_fitted, as_floats
 from shrinkage._app.parts import Result, Surveyed, write_parts
 from shrinkage._core.arrays import Host
 from shrinkage._core.cluster import OnCluster
-from shrinkage._core.principal_axes import unlabelled
+from shrinkage._core.rows import unlabelled
 from shrinkage._core.scattered import Piece, Scattered
 from shrinkage._estimators.imputer import LowRankImputer
 from shrinkage._estimators.pca import PCA

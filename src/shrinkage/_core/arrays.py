@@ -164,3 +164,8 @@ def row_blocks(rows: int, width: int, fewest: int = 256) -> list[slice]:
 
 def inner(first: Array, second: Array) -> float:
     return float(namespace(first).sum(first * second))
+
+
+def evenly(count: int, most: int) -> list[int]:
+    """Up to `most` positions spread over range(count)."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shrinkage._core.arrays import Array, Host, spans
+from shrinkage._core.arrays import Array, Host, evenly, spans
 from shrinkage._core.certificate import Certificate
 from shrinkage._core.devices import done_on
-from shrinkage._core.frames import cell_size, difference, evenly, in_cells, reduced, thresholds
+from shrinkage._core.frames import cell_size, difference, in_cells, reduced, thresholds
 from shrinkage._core.pursuit import Split, pursue
 from shrinkage._core.resources import parallel_map
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import fft
 
-from shrinkage._core.arrays import Host
-from shrinkage._core.frames import cell_size, evenly, reduced
+from shrinkage._core.arrays import Host, evenly
+from shrinkage._core.frames import cell_size, reduced
 
 
 def _shifted(one: Host, other: Host) -> bool:

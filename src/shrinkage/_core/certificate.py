@@ -1,6 +1,6 @@
 """The proof that comes with every convex fit."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from shrinkage._core.arrays import TINY
@@ -59,3 +59,13 @@ def certify(
 def under_cap(certificate: Certificate, rank: int) -> Certificate:
     problem = f"rank capped at {rank}, which is not convex: the bound is that for any rank"
     return replace(certificate, problem=problem)
+
+
+def summed(certificates: Sequence[Certificate]) -> Certificate:
+    """Of the columns together: their total objective and bound, and the widest of their gaps."""
+    return replace(
+        worst(certificates),
+        objective=sum(certificate.objective for certificate in certificates),
+        lower_bound=sum(certificate.lower_bound for certificate in certificates),
+        iterations=max(certificate.iterations for certificate in certificates),
+    )

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shrinkage._core.arrays import Array, Host
+from shrinkage._core.arrays import Array, Host, spans
+from shrinkage._core.draws import FOLDS, fold_numbers
 
 
 @dataclass(frozen=True)
@@ -53,3 +54,24 @@ def restrict(folds: Sequence[Fold], kept: Host, count: int) -> list[Fold]:
         if len(test) and (len(kept) - len(test) if train is None else len(train)):
             result.append(Fold(test, train))
     return result
+
+
+def random_folds(count: int, seed: int) -> list[Fold]:
+    """None for a single row."""
+    numbers = fold_numbers(np.arange(count), count, seed)
+    return [Fold(np.flatnonzero(numbers == k)) for k in range(min(FOLDS, count)) if count > 1]
+
+
+def stratified_folds(labels: Host, seed: int) -> list[Fold]:
+    """Random folds that each have their share of every class."""
+    order = np.random.default_rng(seed).permutation(len(labels))
+    order = order[np.argsort(labels[order], kind="stable")]
+    return [Fold(np.sort(order[k::FOLDS])) for k in range(min(FOLDS, len(labels)))]
+
+
+def few_folds(folds: Sequence[Fold], count: int = FOLDS) -> list[Fold]:
+    """Neighbouring folds joined, to save refits. The held-out rows keep their order."""
+    if len(folds) <= 2 * FOLDS or any(fold.train is not None for fold in folds):
+        return list(folds)
+    parts = spans(len(folds), -(-len(folds) // count))
+    return [Fold(held_out_positions(folds[part])) for part in parts]

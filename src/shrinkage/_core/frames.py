@@ -68,8 +68,3 @@ def as_pixels(values: Host, dtype: np.dtype) -> Host:
         return values.astype(dtype)
     limits = np.iinfo(dtype)
     return np.clip(np.rint(values), limits.min, limits.max).astype(dtype)
-
-
-def evenly(count: int, most: int) -> list[int]:
-    """Up to `most` positions spread over range(count)."""
-    return np.linspace(0, count - 1, min(count, most)).round().astype(int).tolist()

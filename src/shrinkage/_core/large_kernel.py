@@ -7,7 +7,7 @@ import numpy as np
 
 from shrinkage._core.arrays import Array, Host, namespace, take, to_host
 from shrinkage._core.certificate import Certificate, worst
-from shrinkage._core.folds import Fold, HeldOut, held_out_positions
+from shrinkage._core.folds import Fold, HeldOut, few_folds, held_out_positions, random_folds
 from shrinkage._core.kernel_ridge import KernelProblem, fit_kernel_ridge
 from shrinkage._core.kernels import Expansion, Kernel
 from shrinkage._core.landmark_basis import LandmarkBasis, sample_size
@@ -21,7 +21,6 @@ from shrinkage._core.partition import Partition, partition
 from shrinkage._core.resources import require_memory
 from shrinkage._core.scattered import Scattered
 from shrinkage._core.scattered_folds import FoldFits, Outcome
-from shrinkage._core.search import few_folds, random_folds
 from shrinkage._core.selection import Choice, Request
 
 _VERY_MANY_ROWS = 150_000

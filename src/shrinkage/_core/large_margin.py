@@ -6,19 +6,18 @@ import numpy as np
 
 from shrinkage._core import embeddings
 from shrinkage._core.arrays import Host
-from shrinkage._core.certificate import Certificate, worst
-from shrinkage._core.folds import Fold, restrict
+from shrinkage._core.certificate import Certificate, summed, worst
+from shrinkage._core.folds import Fold, few_folds, restrict
 from shrinkage._core.kernel_ridge import KernelProblem
 from shrinkage._core.kernels import Expansion
 from shrinkage._core.large_kernel import Corrected, Plan
 from shrinkage._core.margin import MarginFit, MarginRequest, fit_margin
 from shrinkage._core.margin_search import ENOUGH_HELD_OUT, held_out_loss
-from shrinkage._core.margin_solver import MOST_STEPS, Contest, decisions, solve_all, stacked, summed
+from shrinkage._core.margin_solver import MOST_STEPS, Contest, decisions, solve_all, stacked
 from shrinkage._core.neighbourhoods import Patches
 from shrinkage._core.partition import partition
 from shrinkage._core.resources import spare_numbers
 from shrinkage._core.rows import Rows
-from shrinkage._core.search import few_folds
 from shrinkage._core.spaces import Gram
 from shrinkage._progress import announcer
 

@@ -8,9 +8,9 @@ import numpy as np
 from shrinkage._core import embeddings, gradient_rules, ranking, rules
 from shrinkage._core.arrays import Host
 from shrinkage._core.calibration import indicators
-from shrinkage._core.certificate import Certificate
+from shrinkage._core.certificate import Certificate, summed
 from shrinkage._core.embeddings import Embedding, Machine, Standardiser
-from shrinkage._core.folds import Fold, held_out_positions
+from shrinkage._core.folds import Fold, held_out_positions, stratified_folds
 from shrinkage._core.kernel_ridge import KernelProblem, fit_kernel_ridge
 from shrinkage._core.kernels import Kernel
 from shrinkage._core.losses import LOGISTIC, Loss
@@ -23,12 +23,11 @@ from shrinkage._core.margin_search import (
     choose_strength,
     suits_leave_one_out,
 )
-from shrinkage._core.margin_solver import MOST_STEPS, Contest, decisions, solve_all, stacked, summed
+from shrinkage._core.margin_solver import MOST_STEPS, Contest, decisions, solve_all, stacked
 from shrinkage._core.members import LinearMember
 from shrinkage._core.ridge import fit_ridge
 from shrinkage._core.rows import Rows
 from shrinkage._core.rules import Run, Schedule
-from shrinkage._core.search import stratified_folds
 from shrinkage._core.selection import Path, Request
 from shrinkage._progress import announcer
 

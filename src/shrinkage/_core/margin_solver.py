@@ -8,7 +8,6 @@ import numpy as np
 
 from shrinkage._core.arrays import Host
 from shrinkage._core.ascent import ascend, suits_ascent
-from shrinkage._core.certificate import Certificate, worst
 from shrinkage._core.folds import Fold
 from shrinkage._core.losses import SQUARE, Loss
 from shrinkage._core.margin_problem import Point, Problem, Solution
@@ -114,13 +113,3 @@ def decisions(points: Sequence[Point]) -> Host:
 def stacked(points: Sequence[Point]) -> tuple[Host, Host]:
     """The coefficients (size × c) and the intercepts."""
     return np.column_stack([p.coef for p in points]), np.array([p.intercept for p in points])
-
-
-def summed(certificates: Sequence[Certificate]) -> Certificate:
-    """Of the columns together: their total objective and bound, and the widest of their gaps."""
-    return replace(
-        worst(certificates),
-        objective=sum(certificate.objective for certificate in certificates),
-        lower_bound=sum(certificate.lower_bound for certificate in certificates),
-        iterations=max(certificate.iterations for certificate in certificates),
-    )

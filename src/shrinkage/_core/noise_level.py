@@ -4,9 +4,8 @@ import numpy as np
 from scipy.special import chdtri
 
 from shrinkage._core import patches
-from shrinkage._core.arrays import TINY, Host, row_squares
+from shrinkage._core.arrays import TINY, Host, evenly, row_squares
 from shrinkage._core.clipping import Limits
-from shrinkage._core.frames import evenly
 from shrinkage._core.linalg import smaller_gram
 
 _PATCH_AREA, _SAMPLES_PER_CELL = 49, 6

@@ -6,8 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from shrinkage._core.arrays import Host, spans
-from shrinkage._core.frames import evenly
+from shrinkage._core.arrays import Host, evenly, spans
 
 Size = tuple[int, int]
 

@@ -66,11 +66,6 @@ class Axes:
     converged: bool = True
 
 
-def unlabelled(X: Array, weights: Array | None, intercept: bool = True) -> Rows:
-    """Rows with no targets."""
-    return Rows(X, full((X.shape[0], 0), 0, X), weights, intercept)
-
-
 def exact_axes(
     rows: AnyRows,
     scale: bool,

@@ -10,12 +10,12 @@ from shrinkage._core import component_regression, penalised
 from shrinkage._core.arrays import Host
 from shrinkage._core.cross_fit import Part
 from shrinkage._core.devices import done_on
-from shrinkage._core.folds import Fold, HeldOut
+from shrinkage._core.folds import Fold, HeldOut, few_folds, random_folds
 from shrinkage._core.group_lasso import GroupProblem
 from shrinkage._core.members import LinearMember
 from shrinkage._core.nuclear import NuclearProblem
 from shrinkage._core.recipe import Candidate, Task, judged
-from shrinkage._core.search import Settings, few_folds, random_folds
+from shrinkage._core.search import Settings
 
 Fit = TypeVar("Fit", component_regression.ComponentFit, penalised.PenalisedFit)
 

@@ -8,8 +8,8 @@ from shrinkage._core.arrays import Array, Host, as_float64, on_cluster, to_host
 from shrinkage._core.cleaning_fit import Cleaning
 from shrinkage._core.cluster import pieces_of
 from shrinkage._core.linalg import signs, svd
-from shrinkage._core.principal_axes import unlabelled
 from shrinkage._core.pursuit import Split
+from shrinkage._core.rows import unlabelled
 from shrinkage._core.summaries import Triangle
 
 # Along a direction that the dual nearly admits, L can be several times the gap from the optimum.

@@ -207,3 +207,8 @@ def less_offsets(matrix: sparse.csr_array, offsets: Host) -> sparse.csr_array:
     return matrix - sparse.csr_array(np.ones((matrix.shape[0], 1))) @ sparse.csr_array(
         offsets[None]
     )
+
+
+def unlabelled(X: Array, weights: Array | None, intercept: bool = True) -> Rows:
+    """Rows with no targets."""
+    return Rows(X, full((X.shape[0], 0), 0, X), weights, intercept)

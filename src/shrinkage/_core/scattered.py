@@ -124,7 +124,7 @@ class Scattered:
         return self._in_cells(folding, cells.__getitem__)
 
     def dealt(self, seed: int) -> Self:
-        """In the folds of `search.random_folds`, with no list of positions."""
+        """In the folds of `folds.random_folds`, with no list of positions."""
         deal = partial(fold_numbers, count=self.count, seed=seed)
         return self._in_cells(Folding.even(min(FOLDS, self.count)), deal)
 

@@ -1,14 +1,12 @@
 """Choosing along a path of ever larger models, each refitted on every fold."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from shrinkage._core.arrays import EPS, Host, spans
-from shrinkage._core.draws import FOLDS, fold_numbers
-from shrinkage._core.folds import Fold, held_out_positions
+from shrinkage._core.arrays import EPS, Host
 
 # Simplicity may cost a standard error of the held-out loss, but never more than this share of it.
 _MOST_MARGIN = 0.05
@@ -113,27 +111,6 @@ def strengths(strongest: float, decades: int = 12) -> Host:
     """Falling from just above the strength at which the model vanishes."""
     steps = np.arange(decades * _PER_DECADE + 1) / _PER_DECADE
     return (strongest or 1.0) * (1 + 1e-9) * 10**-steps
-
-
-def random_folds(count: int, seed: int) -> list[Fold]:
-    """None for a single row."""
-    numbers = fold_numbers(np.arange(count), count, seed)
-    return [Fold(np.flatnonzero(numbers == k)) for k in range(min(FOLDS, count)) if count > 1]
-
-
-def stratified_folds(labels: Host, seed: int) -> list[Fold]:
-    """Random folds that each have their share of every class."""
-    order = np.random.default_rng(seed).permutation(len(labels))
-    order = order[np.argsort(labels[order], kind="stable")]
-    return [Fold(np.sort(order[k::FOLDS])) for k in range(min(FOLDS, len(labels)))]
-
-
-def few_folds(folds: Sequence[Fold], count: int = FOLDS) -> list[Fold]:
-    """Neighbouring folds joined, to save refits. The held-out rows keep their order."""
-    if len(folds) <= 2 * FOLDS or any(fold.train is not None for fold in folds):
-        return list(folds)
-    parts = spans(len(folds), -(-len(folds) // count))
-    return [Fold(held_out_positions(folds[part])) for part in parts]
 
 
 def simplest_good(losses: Host, weights: Host, sizes: Host) -> int:

@@ -9,13 +9,13 @@ import numpy as np
 from shrinkage._core import kernel_ridge, large_margin, margin
 from shrinkage._core.arrays import Host
 from shrinkage._core.calibration import SOFTMAX, Link, calibrate, calibrate_any_scale
+from shrinkage._core.folds import few_folds
 from shrinkage._core.large_kernel import Corrected, Plan
 from shrinkage._core.losses import HINGE, LOGISTIC, LOSSES, PERCEPTRON, SQUARE, Loss
 from shrinkage._core.margin import RULES, MarginFit, MarginRequest
 from shrinkage._core.margin_solver import MOST_STEPS
 from shrinkage._core.rows import Rows
 from shrinkage._core.rules import Schedule
-from shrinkage._core.search import few_folds
 from shrinkage._core.selection import Request
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings

@@ -8,10 +8,9 @@ from sklearn.base import is_classifier
 
 from shrinkage._core.arrays import Host
 from shrinkage._core.calibration import calibrate_any_scale
-from shrinkage._core.folds import HeldOut
+from shrinkage._core.folds import HeldOut, few_folds
 from shrinkage._core.losses import LOSSES
 from shrinkage._core.rows import Rows
-from shrinkage._core.search import few_folds
 from shrinkage._estimators.labels import Probabilities, held_out_link
 from shrinkage._estimators.quantities import Quantities
 from shrinkage._estimators.supervised import Supervised

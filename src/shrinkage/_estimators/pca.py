@@ -20,9 +20,8 @@ from shrinkage._core.arrays import (
     to_host,
 )
 from shrinkage._core.pca import MOST_AUTOMATIC, Keep, PrincipalFit, fit_pca, fit_pca_summary
-from shrinkage._core.principal_axes import unlabelled
 from shrinkage._core.resources import require_memory
-from shrinkage._core.rows import Rows
+from shrinkage._core.rows import Rows, unlabelled
 from shrinkage._core.scattered import AnyRows
 from shrinkage._core.summaries import Triangle
 from shrinkage._errors import DataWarning, InputError

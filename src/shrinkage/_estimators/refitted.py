@@ -11,11 +11,17 @@ from sklearn.exceptions import ConvergenceWarning
 
 from shrinkage._core.arrays import Host
 from shrinkage._core.calibration import indicators
-from shrinkage._core.folds import Fold, held_out_positions, restrict
+from shrinkage._core.folds import (
+    Fold,
+    few_folds,
+    held_out_positions,
+    random_folds,
+    restrict,
+    stratified_folds,
+)
 from shrinkage._core.large_kernel import Corrected
 from shrinkage._core.members import Indicators
 from shrinkage._core.recipe import Candidate, Task
-from shrinkage._core.search import few_folds, random_folds, stratified_folds
 from shrinkage._estimators.convex_network import ConvexNetworkRegressor
 from shrinkage._estimators.margin import MarginClassifier
 from shrinkage._estimators.network import NetworkClassifier, NetworkRegressor

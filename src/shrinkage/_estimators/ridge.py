@@ -8,11 +8,11 @@ from scipy.special import stdtrit
 
 from shrinkage._core import ridge
 from shrinkage._core.arrays import Array, Host, cast, like
+from shrinkage._core.folds import few_folds
 from shrinkage._core.rows import Rows
 from shrinkage._core.scattered import MOST_CELLS
 from shrinkage._core.scattered_folds import Outcome
 from shrinkage._core.scattered_ridge import fit_scattered
-from shrinkage._core.search import few_folds
 from shrinkage._core.selection import Choice, Request
 from shrinkage._core.summaries import Triangle
 from shrinkage._errors import DataWarning, InputError

@@ -9,11 +9,11 @@ import numpy as np
 
 from shrinkage._core import gradient_rules, rules
 from shrinkage._core.arrays import Host
-from shrinkage._core.certificate import worst
+from shrinkage._core.certificate import summed, worst
 from shrinkage._core.embeddings import Embedding
 from shrinkage._core.losses import PERCEPTRON, SQUARE
 from shrinkage._core.margin_problem import Problem
-from shrinkage._core.margin_solver import Contest, summed
+from shrinkage._core.margin_solver import Contest
 from shrinkage._core.online import automatic_rate
 from shrinkage._core.rows import Rows
 from shrinkage._core.rules import Run, Schedule

@@ -8,8 +8,7 @@ import pandas as pd
 from sklearn.model_selection import GroupKFold, check_cv
 
 from shrinkage._core.arrays import Host, to_host
-from shrinkage._core.folds import Fold, restrict
-from shrinkage._core.search import few_folds, random_folds
+from shrinkage._core.folds import Fold, few_folds, random_folds, restrict
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
 

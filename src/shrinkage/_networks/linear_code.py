@@ -6,7 +6,7 @@ import numpy as np
 
 from shrinkage._core.arrays import Host
 from shrinkage._core.pca import Keep, fit_pca
-from shrinkage._core.principal_axes import unlabelled
+from shrinkage._core.rows import unlabelled
 from shrinkage._networks.examples import Examples, Noise
 from shrinkage._networks.starts import LinearMap
 

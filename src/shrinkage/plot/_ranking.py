@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from shrinkage._core.arrays import Host
-from shrinkage._core.frames import evenly
+from shrinkage._core.arrays import Host, evenly
 from shrinkage._core.ranking import best_first, correlations
 from shrinkage._core.rows import Rows
 from shrinkage._errors import InputError

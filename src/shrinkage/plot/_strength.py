@@ -6,10 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from sklearn.base import clone
 
-from shrinkage._core.arrays import Host
+from shrinkage._core.arrays import Host, evenly
 from shrinkage._core.devices import brought_home
 from shrinkage._core.factorisation import Factorisation, factorise
-from shrinkage._core.frames import evenly
 from shrinkage._core.ridge import shrunk_weights
 from shrinkage._core.rows import Rows
 from shrinkage._errors import InputError

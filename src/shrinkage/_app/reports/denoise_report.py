@@ -14,8 +14,7 @@ from shrinkage._app.reports.reduce_report import pattern_sections, pictures_sect
 from shrinkage._app.reports.words import amount, percent, span
 from shrinkage._cells.headers import counted
 from shrinkage._core import patches
-from shrinkage._core.arrays import Host
-from shrinkage._core.frames import evenly
+from shrinkage._core.arrays import Host, evenly
 from shrinkage._estimators.denoiser import Denoiser
 from shrinkage._estimators.pca import PCA
 from shrinkage.plot._canvas import column_names
