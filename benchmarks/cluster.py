@@ -18,7 +18,7 @@ from distributed import Client, LocalCluster
 
 from benchmarks.harness import Measurement, heading, once, race_heading, race_row, row, watched
 from shrinkage import PCA, KernelRidge, LowRankRegression, Ridge, RobustPCA
-from shrinkage._core.cluster import OnCluster
+from shrinkage._core.data.cluster import OnCluster
 
 WIDTH, CHUNK_ROWS, CHUNKS = 100, 100_000, 100
 

@@ -10,8 +10,8 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import NoDataError, heading, once, row
 from shrinkage import InputError, KernelRidge, RobustPCA
-from shrinkage._core.arrays import like, to_host
-from shrinkage._core.devices import place_named
+from shrinkage._core.base.arrays import like, to_host
+from shrinkage._core.base.devices import place_named
 
 ROWS, FRAMES, HEIGHT, WIDTH = 50_000, 200, 480, 640
 

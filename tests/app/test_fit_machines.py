@@ -14,7 +14,7 @@ from scipy.special import expit
 
 import shrinkage
 from shrinkage import plot
-from shrinkage._core.recipe_kernels import EFFORTS
+from shrinkage._core.table.recipe_kernels import EFFORTS
 
 FIT = "fit data.csv --out run --effort quick"
 

@@ -10,7 +10,7 @@ from sklearn.base import clone, is_classifier
 import shrinkage
 from shrinkage._app.reports.page import _attempt
 from shrinkage._app.reports.proof import proof
-from shrinkage._core.certificate import Certificate
+from shrinkage._core.base.certificate import Certificate
 
 pytestmark = pytest.mark.usefixtures("rendering")
 

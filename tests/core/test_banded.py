@@ -6,12 +6,12 @@ import pytest
 from numpy.testing import assert_allclose
 
 from shrinkage import InputError, KernelRidge
-from shrinkage._core import kernel_ridge
-from shrinkage._core.arrays import to_host
-from shrinkage._core.banded import Band
-from shrinkage._core.kernels import Kernel
-from shrinkage._core.rows import Rows
-from shrinkage._core.selection import Request
+from shrinkage._core.base.arrays import to_host
+from shrinkage._core.data.rows import Rows
+from shrinkage._core.kernel import kernel_ridge
+from shrinkage._core.kernel.banded import Band
+from shrinkage._core.kernel.kernels import Kernel
+from shrinkage._core.linear.selection import Request
 
 
 @pytest.fixture

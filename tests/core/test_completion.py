@@ -2,10 +2,10 @@ import cvxpy as cp
 import numpy as np
 import pytest
 
-from shrinkage._core.completion import DenseSolver, LowRank
-from shrinkage._core.completion_path import hold_out
-from shrinkage._core.completion_sparse import SparseSolver, norm_bound
-from shrinkage._core.observed import cells_where
+from shrinkage._core.gaps.completion import DenseSolver, LowRank
+from shrinkage._core.gaps.completion_path import hold_out
+from shrinkage._core.gaps.completion_sparse import SparseSolver, norm_bound
+from shrinkage._core.gaps.observed import cells_where
 
 each_solver = pytest.mark.parametrize(
     "make",

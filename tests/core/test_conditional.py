@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from shrinkage._core.factors import FactorRows, Factors
-from shrinkage._core.observed import cells_where
-from shrinkage._core.tails import FLAG, column_quantiles, tail_limits
+from shrinkage._core.gaps.factors import FactorRows, Factors
+from shrinkage._core.gaps.observed import cells_where
+from shrinkage._core.robust.tails import FLAG, column_quantiles, tail_limits
 
 
 @pytest.fixture

@@ -5,15 +5,15 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from shrinkage._core.arrays import to_host
-from shrinkage._core.evidence import negative_log_evidence
-from shrinkage._core.folds import Fold
-from shrinkage._core.kernel_ridge import KernelProblem, fit_kernel_ridge
-from shrinkage._core.kernels import RADIAL, Kernel
-from shrinkage._core.ridge import fit_ridge, fit_summary
-from shrinkage._core.rows import Rows
-from shrinkage._core.selection import Request
-from shrinkage._core.summaries import Moments, Triangle
+from shrinkage._core.base.arrays import to_host
+from shrinkage._core.data.folds import Fold
+from shrinkage._core.data.rows import Rows
+from shrinkage._core.data.summaries import Moments, Triangle
+from shrinkage._core.kernel.evidence import negative_log_evidence
+from shrinkage._core.kernel.kernel_ridge import KernelProblem, fit_kernel_ridge
+from shrinkage._core.kernel.kernels import RADIAL, Kernel
+from shrinkage._core.linear.ridge import fit_ridge, fit_summary
+from shrinkage._core.linear.selection import Request
 
 DEVICE = xp.Device("device1")
 FOLDS = [Fold(np.arange(3)), Fold(np.arange(10, 15), np.arange(10))]

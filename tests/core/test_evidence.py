@@ -3,10 +3,10 @@ import pytest
 from scipy.linalg import null_space
 from scipy.optimize import approx_fprime
 
-from shrinkage._core import evidence
-from shrinkage._core.evidence import negative_log_evidence
-from shrinkage._core.kernels import RADIAL, Kernel
-from shrinkage._core.rows import Rows
+from shrinkage._core.data.rows import Rows
+from shrinkage._core.kernel import evidence
+from shrinkage._core.kernel.evidence import negative_log_evidence
+from shrinkage._core.kernel.kernels import RADIAL, Kernel
 
 
 @pytest.mark.parametrize("name", RADIAL)

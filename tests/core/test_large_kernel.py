@@ -8,18 +8,18 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
-from shrinkage._core import landmarks
-from shrinkage._core.arrays import to_host
-from shrinkage._core.folds import Fold
-from shrinkage._core.kernel_ridge import KernelProblem
-from shrinkage._core.kernels import Kernel
-from shrinkage._core.landmark_basis import LandmarkBasis
-from shrinkage._core.landmarks import fit_landmarks
-from shrinkage._core.large_kernel import Plan, fit_large
-from shrinkage._core.partition import partition
-from shrinkage._core.rows import Rows
-from shrinkage._core.scattered import Scattered
-from shrinkage._core.selection import Request
+from shrinkage._core.base.arrays import to_host
+from shrinkage._core.data.folds import Fold
+from shrinkage._core.data.rows import Rows
+from shrinkage._core.data.scattered import Scattered
+from shrinkage._core.kernel import landmarks
+from shrinkage._core.kernel.kernel_ridge import KernelProblem
+from shrinkage._core.kernel.kernels import Kernel
+from shrinkage._core.kernel.landmark_basis import LandmarkBasis
+from shrinkage._core.kernel.landmarks import fit_landmarks
+from shrinkage._core.kernel.large_kernel import Plan, fit_large
+from shrinkage._core.kernel.partition import partition
+from shrinkage._core.linear.selection import Request
 
 KERNEL = Kernel("exponential", 2.0)
 ALPHA = np.array([0.01, 0.5])

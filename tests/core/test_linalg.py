@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from shrinkage._core.linalg import svd
+from shrinkage._core.base.linalg import svd
 
 
 @pytest.mark.parametrize("shape", [(5, 3), (3, 5), (4, 2, 3)])

@@ -5,15 +5,15 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from shrinkage._core import spaces
-from shrinkage._core.ascent import ascend
-from shrinkage._core.losses import HINGE, LOGISTIC, LOSSES, SQUARE, hinge_intercept
-from shrinkage._core.margin_problem import Problem
-from shrinkage._core.margin_search import Trials
-from shrinkage._core.margin_solver import Contest
-from shrinkage._core.newton import newton
-from shrinkage._core.rules import Learner
-from shrinkage._core.spaces import Features, Gram
+from shrinkage._core.margin import spaces
+from shrinkage._core.margin.ascent import ascend
+from shrinkage._core.margin.losses import HINGE, LOGISTIC, LOSSES, SQUARE, hinge_intercept
+from shrinkage._core.margin.newton import newton
+from shrinkage._core.margin.problem import Problem
+from shrinkage._core.margin.rules import Learner
+from shrinkage._core.margin.solver import Contest
+from shrinkage._core.margin.spaces import Features, Gram
+from shrinkage._core.margin.tuning import Trials
 
 CONVEX = [loss for loss in LOSSES.values() if loss.conjugate]
 MARGINS = np.array([-4.1, -1.3, -0.2, 0.3, 0.9, 1.2, 5.0])

@@ -8,12 +8,12 @@ from numpy.testing import assert_allclose
 from scipy.optimize import approx_fprime
 from scipy.spatial.distance import cdist
 
-from shrinkage._core import held_out_loss
-from shrinkage._core.distances import pairwise
-from shrinkage._core.held_out_loss import held_out_gradient, log_loss, log_squares
-from shrinkage._core.kernels import RADIAL, Kernel
-from shrinkage._core.metric import Bins, Freedom, Warps
-from shrinkage._core.rows import Rows
+from shrinkage._core.data.rows import Rows
+from shrinkage._core.kernel.distances import pairwise
+from shrinkage._core.kernel.kernels import RADIAL, Kernel
+from shrinkage._core.table import held_out_loss
+from shrinkage._core.table.held_out_loss import held_out_gradient, log_loss, log_squares
+from shrinkage._core.table.metric import Bins, Freedom, Warps
 
 
 def table(rng, count):

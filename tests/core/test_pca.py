@@ -6,12 +6,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from shrinkage._core import pca
-from shrinkage._core.arrays import row_blocks, to_host
-from shrinkage._core.pca import Keep, find_axes, fit_pca, fit_pca_summary
-from shrinkage._core.rows import Rows, unlabelled
-from shrinkage._core.summaries import Moments, Triangle
-from shrinkage._core.varying import moments_of
+from shrinkage._core.base.arrays import row_blocks, to_host
+from shrinkage._core.data.rows import Rows, unlabelled
+from shrinkage._core.data.summaries import Moments, Triangle
+from shrinkage._core.data.varying import moments_of
+from shrinkage._core.pca import fit as pca
+from shrinkage._core.pca.fit import Keep, find_axes, fit_pca, fit_pca_summary
 
 DEVICE = xp.Device("device1")
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from shrinkage._core.pursuit import pursue
+from shrinkage._core.robust.pursuit import pursue
 from shrinkage._errors import InputError
 
 FORMS = [0, None, 0.1]

@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from shrinkage._core.arrays import to_host
-from shrinkage._core.component_regression import fit_components
-from shrinkage._core.folds import random_folds
-from shrinkage._core.group_lasso import GroupProblem
-from shrinkage._core.linear_autoencoder import fit_autoencoder
-from shrinkage._core.nuclear import NuclearProblem
-from shrinkage._core.penalised import Settings, fit_penalised
-from shrinkage._core.rows import Rows
+from shrinkage._core.base.arrays import to_host
+from shrinkage._core.data.folds import random_folds
+from shrinkage._core.data.rows import Rows
+from shrinkage._core.penalised.component_regression import fit_components
+from shrinkage._core.penalised.fit import Settings, fit_penalised
+from shrinkage._core.penalised.group_lasso import GroupProblem
+from shrinkage._core.penalised.linear_autoencoder import fit_autoencoder
+from shrinkage._core.penalised.nuclear import NuclearProblem
 
 DEVICE = xp.Device("device1")
 SETTINGS, FOLDS = Settings(alphas=np.array([1e3, 5.0])), random_folds(10, 0)[:1]

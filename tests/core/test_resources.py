@@ -4,8 +4,8 @@ import threading
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from shrinkage._core import resources
-from shrinkage._core.resources import keeping_cores, parallel_map, parallel_reduce
+from shrinkage._core.base import resources
+from shrinkage._core.base.resources import keeping_cores, parallel_map, parallel_reduce
 
 
 def blas_threads():

@@ -12,10 +12,10 @@ from sklearn.model_selection import GroupKFold, cross_val_predict
 
 from shrinkage import ConvexNetworkRegressor as Network
 from shrinkage import InputError, Ridge
-from shrinkage._core.convex_network import fit_network
-from shrinkage._core.patterns import every_pattern, most_patterns
-from shrinkage._core.rows import Rows
-from shrinkage._core.search import Settings
+from shrinkage._core.data.rows import Rows
+from shrinkage._core.penalised.search import Settings
+from shrinkage._core.relu.fit import fit_network
+from shrinkage._core.relu.patterns import every_pattern, most_patterns
 
 pytestmark = pytest.mark.filterwarnings("error")
 

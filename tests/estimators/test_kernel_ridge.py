@@ -5,7 +5,7 @@ from scipy.spatial.distance import cdist
 from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit
 
 from shrinkage import InputError, KernelRidge, KernelRidgeClassifier, Ridge, load, save
-from shrinkage._core import kernel_ridge
+from shrinkage._core.kernel import kernel_ridge
 from shrinkage._estimators import kernel_ridge as estimators
 
 WIDTHS = np.array([1.5, 2.0, 3.0])

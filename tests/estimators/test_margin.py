@@ -12,7 +12,7 @@ from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.svm import SVC
 
 from shrinkage import InputError, MarginClassifier, rank_features
-from shrinkage._core import embeddings, large_margin
+from shrinkage._core.margin import embeddings, large_margin
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -9,7 +9,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC
 
 from shrinkage import LMS, InputError, KernelRidge, Minover, Perceptron
-from shrinkage._core import embeddings
+from shrinkage._core.margin import embeddings
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 from shrinkage import DataWarning, InputError, TableClassifier, TableRegressor, read_table
-from shrinkage._core import kernel_ridge
+from shrinkage._core.kernel import kernel_ridge
 
 pytestmark = pytest.mark.filterwarnings("ignore::shrinkage.DataWarning")
 

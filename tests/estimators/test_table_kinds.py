@@ -9,10 +9,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.cross_decomposition import PLSRegression
 
 from shrinkage import KernelRidge, TableClassifier, TableRegressor, load, save
-from shrinkage._core.folds import Fold
-from shrinkage._core.large_kernel import Plan
-from shrinkage._core.level_effects import History
-from shrinkage._core.recipe_kernels import EFFORTS
+from shrinkage._core.data.folds import Fold
+from shrinkage._core.kernel.large_kernel import Plan
+from shrinkage._core.table.level_effects import History
+from shrinkage._core.table.recipe_kernels import EFFORTS
 
 pytestmark = pytest.mark.filterwarnings("ignore::shrinkage.DataWarning")
 

@@ -14,7 +14,7 @@ from sklearn.model_selection import KFold
 
 import shrinkage
 from shrinkage import InputError, KernelRidge, Ridge, load, save
-from shrinkage._core import resources
+from shrinkage._core.base import resources
 
 from ..results import answers, assert_same
 from . import damage

@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import ndimage
 
-from shrinkage._core import noise_level, patches
-from shrinkage._core.clipping import Clipping
+from shrinkage._core.pictures import noise_level, patches
+from shrinkage._core.pictures.clipping import Clipping
 from shrinkage._networks import patch_filter
 from shrinkage._networks.examples import Noise
 from shrinkage._networks.judging import misses, weigh

@@ -20,7 +20,7 @@ from shrinkage import (
     NetworkRegressor,
     Ridge,
 )
-from shrinkage._core.losses import LOSSES
+from shrinkage._core.margin.losses import LOSSES
 from shrinkage._networks import trainer
 from shrinkage._networks.examples import Examples, Plan
 from shrinkage._networks.objectives import ROW_LOSSES

@@ -19,9 +19,9 @@ from sklearn.base import clone
 from sklearn.model_selection import TimeSeriesSplit
 
 import shrinkage as sh
-from shrinkage._core.order_statistics import margins_of
-from shrinkage._core.pursuit_block import Slab
-from shrinkage._core.tails import Margins
+from shrinkage._core.robust.order_statistics import margins_of
+from shrinkage._core.robust.pursuit_block import Slab
+from shrinkage._core.robust.tails import Margins
 
 
 def uneven(array):

@@ -11,11 +11,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 import shrinkage as sh
-from shrinkage._core import devices
-from shrinkage._core.arrays import to_host
-from shrinkage._core.devices import HOST, place_named
-from shrinkage._core.large_kernel import Plan
-from shrinkage._core.recipe_kernels import EFFORTS
+from shrinkage._core.base import devices
+from shrinkage._core.base.arrays import to_host
+from shrinkage._core.base.devices import HOST, place_named
+from shrinkage._core.kernel.large_kernel import Plan
+from shrinkage._core.table.recipe_kernels import EFFORTS
 from shrinkage._estimators.background import BackgroundModel
 from shrinkage._estimators.single_model import SingleModelRegressor
 

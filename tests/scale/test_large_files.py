@@ -16,9 +16,9 @@ from pandas.testing import assert_frame_equal
 import shrinkage as sh
 from shrinkage._app import source
 from shrinkage._cells.spelling import Hints
-from shrinkage._core import devices
-from shrinkage._core.large_kernel import Plan
-from shrinkage._core.recipe_kernels import EFFORTS, STEPPED, Effort
+from shrinkage._core.base import devices
+from shrinkage._core.kernel.large_kernel import Plan
+from shrinkage._core.table.recipe_kernels import EFFORTS, STEPPED, Effort
 from shrinkage._io import limits, table_parts, table_sample
 from shrinkage._io.table_parts import open_parts
 from shrinkage._io.table_reader import Reader

@@ -13,7 +13,7 @@ from shrinkage._app.console import Outcome, noting
 from shrinkage._app.reports.frames_report import Findings, facts, page, sentences
 from shrinkage._app.reports.page import write_page
 from shrinkage._app.source import Source, check_destination
-from shrinkage._core.arrays import evenly
+from shrinkage._core.base.arrays import evenly
 from shrinkage._errors import InputError
 from shrinkage._estimators.background import BackgroundModel, FrameError, Layers
 from shrinkage._io.atomic import Writer, write_folder

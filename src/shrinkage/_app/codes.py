@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from shrinkage._app.measurements import as_fitted
-from shrinkage._core.arrays import TINY, Host, evenly, row_blocks
-from shrinkage._core.factors import FactorRows, Factors
+from shrinkage._core.base.arrays import TINY, Host, evenly, row_blocks
+from shrinkage._core.gaps.factors import FactorRows, Factors
 from shrinkage._estimators.pca import PCA
 from shrinkage._estimators.trained import NetworkModel
 

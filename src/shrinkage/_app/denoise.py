@@ -18,7 +18,7 @@ from shrinkage._app.roles import read_ignoring
 from shrinkage._app.signals import DenoisedTable, bridged, choose_signals
 from shrinkage._app.source import Source, check_destination, require_present
 from shrinkage._cells.headers import Headers
-from shrinkage._core.arrays import Host
+from shrinkage._core.base.arrays import Host
 from shrinkage._errors import InputError
 from shrinkage._estimators.denoiser import Denoiser
 from shrinkage._estimators.intake import Intake

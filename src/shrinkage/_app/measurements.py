@@ -8,7 +8,7 @@ import pandas as pd
 
 from shrinkage._cells.headers import Headers, counted, listed, stem
 from shrinkage._cells.spelling import Spelling
-from shrinkage._core.arrays import Host
+from shrinkage._core.base.arrays import Host
 from shrinkage._errors import InputError
 from shrinkage._estimators import screening
 from shrinkage._estimators.intake import Measure

@@ -12,7 +12,7 @@ from shrinkage._app.roles import Roles, expand, read_ignoring
 from shrinkage._app.source import Source
 from shrinkage._cells.headers import Headers
 from shrinkage._cells.remarks import Remarks
-from shrinkage._core.pieces import Pieces
+from shrinkage._core.data.pieces import Pieces
 from shrinkage._errors import InputError
 from shrinkage._estimators.features import MOST_CATEGORIES
 from shrinkage._io.csv_output import Style

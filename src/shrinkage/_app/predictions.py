@@ -8,7 +8,7 @@ from sklearn.base import is_classifier
 
 from shrinkage._app.measurements import as_fitted, model_inputs, require_complete, require_width
 from shrinkage._cells.headers import counted
-from shrinkage._core.arrays import Host
+from shrinkage._core.base.arrays import Host
 from shrinkage._estimators.table import TableModel
 
 

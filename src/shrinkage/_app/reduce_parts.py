@@ -12,10 +12,10 @@ from shrinkage._app.codes import Reconstruction, codes_of, kept_share, tally
 from shrinkage._app.kept import Kept
 from shrinkage._app.measurements import as_fitted, as_floats
 from shrinkage._app.parts import Result, Surveyed, write_parts
-from shrinkage._core.arrays import Host
-from shrinkage._core.cluster import OnCluster
-from shrinkage._core.rows import unlabelled
-from shrinkage._core.scattered import Piece, Scattered
+from shrinkage._core.base.arrays import Host
+from shrinkage._core.data.cluster import OnCluster
+from shrinkage._core.data.rows import unlabelled
+from shrinkage._core.data.scattered import Piece, Scattered
 from shrinkage._estimators.imputer import LowRankImputer
 from shrinkage._estimators.pca import PCA
 from shrinkage._estimators.robust_pca import RobustPCA

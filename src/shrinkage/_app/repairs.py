@@ -10,8 +10,8 @@ import pandas as pd
 from shrinkage._app.measurements import as_fitted, measures_of
 from shrinkage._cells.numbers import spell_like
 from shrinkage._cells.text import is_placeholder, tidy
-from shrinkage._core.arrays import Host
-from shrinkage._core.tails import FLAG
+from shrinkage._core.base.arrays import Host
+from shrinkage._core.robust.tails import FLAG
 from shrinkage._estimators.intake import Measure
 from shrinkage._estimators.robust_pca import RobustPCA
 from shrinkage._io.table_reader import Table

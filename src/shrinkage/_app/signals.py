@@ -13,7 +13,7 @@ import pandas as pd
 from shrinkage._app.measurements import as_fitted, as_floats, measured, measures_of, notes_on
 from shrinkage._cells.headers import counted, stem
 from shrinkage._cells.numbers import spell_like
-from shrinkage._core.arrays import Host
+from shrinkage._core.base.arrays import Host
 from shrinkage._errors import InputError
 from shrinkage._estimators.intake import Measure
 from shrinkage._io.table_reader import Table

@@ -54,7 +54,7 @@ class Source:
             raise InputError(f"--{given[0]} is for tables, and {self.path} holds pictures.")
 
     def check_device(self, name: str) -> None:
-        from shrinkage._core import devices
+        from shrinkage._core.base import devices
 
         if name != "cpu" and self.scheduler is not None:
             raise InputError("A cluster's workers use their CPUs. Give --device or --scheduler.")

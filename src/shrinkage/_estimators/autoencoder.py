@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from shrinkage._core.arrays import Host, row_blocks
+from shrinkage._core.base.arrays import Host, row_blocks
 from shrinkage._errors import DataWarning, InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.fitting import forget

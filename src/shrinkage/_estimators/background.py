@@ -13,14 +13,19 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from shrinkage._core import devices
-from shrinkage._core.arrays import Host, spans
-from shrinkage._core.background import SOLVED_VALUES, Background, find_background, most_pictures
-from shrinkage._core.camera import camera_moves, has_moved
-from shrinkage._core.certificate import Certificate
-from shrinkage._core.frames import as_pixels, cell_size, difference
-from shrinkage._core.resources import parallel_map, require_memory
-from shrinkage._core.scene import Scene, background_finder, is_unfamiliar, remember
+from shrinkage._core.base import devices
+from shrinkage._core.base.arrays import Host, spans
+from shrinkage._core.base.certificate import Certificate
+from shrinkage._core.base.resources import parallel_map, require_memory
+from shrinkage._core.pictures.background import (
+    SOLVED_VALUES,
+    Background,
+    find_background,
+    most_pictures,
+)
+from shrinkage._core.pictures.camera import camera_moves, has_moved
+from shrinkage._core.pictures.frames import as_pixels, cell_size, difference
+from shrinkage._core.pictures.scene import Scene, background_finder, is_unfamiliar, remember
 from shrinkage._errors import DataWarning, InputError
 from shrinkage._estimators.settings import number
 from shrinkage._progress import announcer

@@ -7,13 +7,13 @@ from typing import Self
 
 import numpy as np
 
-from shrinkage._core.arrays import Array, Host, moved, on_cluster
-from shrinkage._core.cleaning import Cleaner, Verdict
-from shrinkage._core.cleaning_fit import Cleaning, fit_cleaning
-from shrinkage._core.cluster import each_chunk
-from shrinkage._core.devices import brought_home
-from shrinkage._core.order_statistics import margins_of
-from shrinkage._core.tails import FLAG
+from shrinkage._core.base.arrays import Array, Host, moved, on_cluster
+from shrinkage._core.base.devices import brought_home
+from shrinkage._core.data.cluster import each_chunk
+from shrinkage._core.robust.cleaning import Cleaner, Verdict
+from shrinkage._core.robust.cleaning_fit import Cleaning, fit_cleaning
+from shrinkage._core.robust.order_statistics import margins_of
+from shrinkage._core.robust.tails import FLAG
 from shrinkage._errors import DataWarning
 
 

@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import check_array
 
-from shrinkage._core.arrays import Array, Host, on_cluster
-from shrinkage._core.cluster import OnCluster, by_rows, in_chunks, pieces_of
-from shrinkage._core.pieces import Pieces
-from shrinkage._core.rows import Rows
-from shrinkage._core.scattered import Piece, Scattered
+from shrinkage._core.base.arrays import Array, Host, on_cluster
+from shrinkage._core.data.cluster import OnCluster, by_rows, in_chunks, pieces_of
+from shrinkage._core.data.pieces import Pieces
+from shrinkage._core.data.rows import Rows
+from shrinkage._core.data.scattered import Piece, Scattered
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.placement import FLOATS, as_dask_array, fetched

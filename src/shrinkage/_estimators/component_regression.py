@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from shrinkage._core.arrays import Host
-from shrinkage._core.component_regression import fit_components
-from shrinkage._core.folds import Fold
-from shrinkage._core.rows import Rows
+from shrinkage._core.base.arrays import Host
+from shrinkage._core.data.folds import Fold
+from shrinkage._core.data.rows import Rows
+from shrinkage._core.penalised.component_regression import fit_components
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.searching import SearchingRegressor

@@ -4,9 +4,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from shrinkage._core.arrays import Host
-from shrinkage._core.convex_network import fit_network
-from shrinkage._core.search import Settings
+from shrinkage._core.base.arrays import Host
+from shrinkage._core.penalised.search import Settings
+from shrinkage._core.relu.fit import fit_network
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.fitting import warn_if_short

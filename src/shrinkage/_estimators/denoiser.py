@@ -9,9 +9,9 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from shrinkage._cells.headers import counted
-from shrinkage._core.arrays import Host
-from shrinkage._core.clipping import Limits
-from shrinkage._core.patches import spread_over
+from shrinkage._core.base.arrays import Host
+from shrinkage._core.pictures.clipping import Limits
+from shrinkage._core.pictures.patches import spread_over
 from shrinkage._errors import DataWarning, InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.fitting import forget

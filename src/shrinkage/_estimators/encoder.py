@@ -9,11 +9,11 @@ import pandas as pd
 
 from shrinkage._cells.columns import Column, Spelling, interpret
 from shrinkage._cells.headers import Headers, counted, listed
-from shrinkage._core.arrays import EPS, Host
-from shrinkage._core.level_effects import History
-from shrinkage._core.linalg import require_finite
-from shrinkage._core.resources import require_memory
-from shrinkage._core.spectra import Channels, find_channels
+from shrinkage._core.base.arrays import EPS, Host
+from shrinkage._core.base.linalg import require_finite
+from shrinkage._core.base.resources import require_memory
+from shrinkage._core.table.curves import Channels, find_channels
+from shrinkage._core.table.level_effects import History
 from shrinkage._errors import InputError
 from shrinkage._estimators import screening
 from shrinkage._estimators.features import (

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from shrinkage._cells.text import fold
-from shrinkage._core.arrays import Host
-from shrinkage._core.level_effects import History
+from shrinkage._core.base.arrays import Host
+from shrinkage._core.table.level_effects import History
 
 MOST_CATEGORIES = 200
 # With more categories than this, each is also described by its rows' targets.

@@ -5,7 +5,7 @@ import warnings
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 
-from shrinkage._core.certificate import Certificate
+from shrinkage._core.base.certificate import Certificate
 
 
 def forget(model: BaseEstimator) -> None:

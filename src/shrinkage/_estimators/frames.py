@@ -9,7 +9,7 @@ from sklearn.utils import check_array
 
 from shrinkage._cells.columns import Column, interpret
 from shrinkage._cells.headers import counted, listed
-from shrinkage._core.arrays import Host
+from shrinkage._core.base.arrays import Host
 from shrinkage._errors import InputError
 from shrinkage._estimators.validation_folds import per_row
 from shrinkage._estimators.weighted import counted_positions

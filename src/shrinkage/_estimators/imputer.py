@@ -9,10 +9,10 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from shrinkage._core.arrays import Host, spans
-from shrinkage._core.imputation import Options, fit_imputation
-from shrinkage._core.observed import column_sums, observed_cells, spread_out
-from shrinkage._core.resources import require_memory
+from shrinkage._core.base.arrays import Host, spans
+from shrinkage._core.base.resources import require_memory
+from shrinkage._core.gaps.imputation import Options, fit_imputation
+from shrinkage._core.gaps.observed import column_sums, observed_cells, spread_out
 from shrinkage._errors import DataWarning, InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.fitting import forget, warn_if_short

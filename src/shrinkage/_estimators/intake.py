@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from shrinkage._cells.spelling import Spelling
-from shrinkage._core.arrays import EPS, Host
-from shrinkage._core.factors import Factors
+from shrinkage._core.base.arrays import EPS, Host
+from shrinkage._core.gaps.factors import Factors
 
 # Digits past this many below a column's deviation say nothing in a predicted value.
 _USEFUL_DIGITS = 5

@@ -8,16 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from shrinkage._core.arrays import Host, copy_of, like, to_host
-from shrinkage._core.kernel_ridge import (
+from shrinkage._core.base.arrays import Host, copy_of, like, to_host
+from shrinkage._core.data.rows import Rows
+from shrinkage._core.data.scattered import AnyRows, Piece
+from shrinkage._core.kernel.kernel_ridge import (
     KernelFit,
     KernelProblem,
     fit_kernel_ridge,
     require_room,
     suits_exact,
 )
-from shrinkage._core.kernels import Expansion
-from shrinkage._core.large_kernel import (
+from shrinkage._core.kernel.kernels import Expansion
+from shrinkage._core.kernel.large_kernel import (
     Corrected,
     LargeFit,
     LocalPosterior,
@@ -25,10 +27,8 @@ from shrinkage._core.large_kernel import (
     fit_large,
     fit_scattered,
 )
-from shrinkage._core.rows import Rows
-from shrinkage._core.scattered import AnyRows, Piece
-from shrinkage._core.scattered_folds import Outcome
-from shrinkage._core.selection import Choice, Request
+from shrinkage._core.linear.scattered_folds import Outcome
+from shrinkage._core.linear.selection import Choice, Request
 from shrinkage._errors import DataWarning, InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.cluster_rows import ClusterRows

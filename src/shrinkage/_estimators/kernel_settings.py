@@ -8,13 +8,13 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 
-from shrinkage._core import bandwidths, kernels
-from shrinkage._core.arrays import Array, Host, namespace, row_blocks
-from shrinkage._core.kernels import Kernel
-from shrinkage._core.resources import require_memory
-from shrinkage._core.rows import Rows
-from shrinkage._core.scattered import AnyRows
-from shrinkage._core.selection import Request
+from shrinkage._core.base.arrays import Array, Host, namespace, row_blocks
+from shrinkage._core.base.resources import require_memory
+from shrinkage._core.data.rows import Rows
+from shrinkage._core.data.scattered import AnyRows
+from shrinkage._core.kernel import bandwidths, kernels
+from shrinkage._core.kernel.kernels import Kernel
+from shrinkage._core.linear.selection import Request
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
 

@@ -9,9 +9,9 @@ import pandas as pd
 from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets
 
-from shrinkage._core.arrays import EPS, Array, Host, precision_of, to_host
-from shrinkage._core.calibration import Link, indicators
-from shrinkage._core.rows import Rows
+from shrinkage._core.base.arrays import EPS, Array, Host, precision_of, to_host
+from shrinkage._core.data.rows import Rows
+from shrinkage._core.linear.calibration import Link, indicators
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.cluster_rows import ClusterRows, weight_by_label

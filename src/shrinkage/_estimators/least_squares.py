@@ -6,12 +6,12 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import is_classifier
 
-from shrinkage._core.arrays import Array, Host, like, to_host
-from shrinkage._core.devices import brought_home
-from shrinkage._core.folds import HeldOut
-from shrinkage._core.rows import Rows
-from shrinkage._core.scattered_folds import Outcome, judged_rows
-from shrinkage._core.selection import Choice, Request
+from shrinkage._core.base.arrays import Array, Host, like, to_host
+from shrinkage._core.base.devices import brought_home
+from shrinkage._core.data.folds import HeldOut
+from shrinkage._core.data.rows import Rows
+from shrinkage._core.linear.scattered_folds import Outcome, judged_rows
+from shrinkage._core.linear.selection import Choice, Request
 from shrinkage._estimators import settings
 from shrinkage._estimators.cluster_rows import ClusterRows
 from shrinkage._estimators.fitting import warn_if_unproved

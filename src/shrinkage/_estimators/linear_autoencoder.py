@@ -5,11 +5,11 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from shrinkage._core.arrays import Host
-from shrinkage._core.linear_autoencoder import fit_autoencoder
-from shrinkage._core.resources import require_memory
-from shrinkage._core.rows import Rows
-from shrinkage._core.subspace import codes_of, squared_misses
+from shrinkage._core.base.arrays import Host
+from shrinkage._core.base.resources import require_memory
+from shrinkage._core.data.rows import Rows
+from shrinkage._core.pca.subspace import codes_of, squared_misses
+from shrinkage._core.penalised.linear_autoencoder import fit_autoencoder
 from shrinkage._estimators import settings
 from shrinkage._estimators.fitting import forget
 from shrinkage._estimators.reducer import Reducer

@@ -8,12 +8,12 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.exceptions import ConvergenceWarning
 
-from shrinkage._core import ridge
-from shrinkage._core.arrays import Host
-from shrinkage._core.embeddings import Machine
-from shrinkage._core.kernels import Kernel
-from shrinkage._core.members import LinearMember, Mapped, Predictor, Selection
-from shrinkage._core.rules import LearningCurve, Run
+from shrinkage._core.base.arrays import Host
+from shrinkage._core.kernel.kernels import Kernel
+from shrinkage._core.linear import ridge
+from shrinkage._core.linear.predictors import LinearMember, Mapped, Predictor, Selection
+from shrinkage._core.margin.embeddings import Machine
+from shrinkage._core.margin.rules import LearningCurve, Run
 from shrinkage._estimators import settings
 from shrinkage._estimators.kernel_settings import KernelSettings, dense
 from shrinkage._estimators.supervised import Supervised

@@ -6,17 +6,19 @@ from typing import Any, Self
 
 import numpy as np
 
-from shrinkage._core import kernel_ridge, large_margin, margin
-from shrinkage._core.arrays import Host
-from shrinkage._core.calibration import SOFTMAX, Link, calibrate, calibrate_any_scale
-from shrinkage._core.folds import few_folds
-from shrinkage._core.large_kernel import Corrected, Plan
-from shrinkage._core.losses import HINGE, LOGISTIC, LOSSES, PERCEPTRON, SQUARE, Loss
-from shrinkage._core.margin import RULES, MarginFit, MarginRequest
-from shrinkage._core.margin_solver import MOST_STEPS
-from shrinkage._core.rows import Rows
-from shrinkage._core.rules import Schedule
-from shrinkage._core.selection import Request
+from shrinkage._core.base.arrays import Host
+from shrinkage._core.data.folds import few_folds
+from shrinkage._core.data.rows import Rows
+from shrinkage._core.kernel import kernel_ridge
+from shrinkage._core.kernel.large_kernel import Corrected, Plan
+from shrinkage._core.linear.calibration import SOFTMAX, Link, calibrate, calibrate_any_scale
+from shrinkage._core.linear.selection import Request
+from shrinkage._core.margin import fit as margin
+from shrinkage._core.margin import large_margin
+from shrinkage._core.margin.fit import RULES, MarginFit, MarginRequest
+from shrinkage._core.margin.losses import HINGE, LOGISTIC, LOSSES, PERCEPTRON, SQUARE, Loss
+from shrinkage._core.margin.rules import Schedule
+from shrinkage._core.margin.solver import MOST_STEPS
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.fitting import warn_if_short

@@ -6,11 +6,11 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import is_classifier
 
-from shrinkage._core.arrays import Host
-from shrinkage._core.calibration import calibrate_any_scale
-from shrinkage._core.folds import HeldOut, few_folds
-from shrinkage._core.losses import LOSSES
-from shrinkage._core.rows import Rows
+from shrinkage._core.base.arrays import Host
+from shrinkage._core.data.folds import HeldOut, few_folds
+from shrinkage._core.data.rows import Rows
+from shrinkage._core.linear.calibration import calibrate_any_scale
+from shrinkage._core.margin.losses import LOSSES
 from shrinkage._estimators.labels import Probabilities, held_out_link
 from shrinkage._estimators.quantities import Quantities
 from shrinkage._estimators.supervised import Supervised

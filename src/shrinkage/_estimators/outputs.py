@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from shrinkage._core.arrays import Array, like, to_host
-from shrinkage._core.calibration import Link, calibrate
-from shrinkage._core.folds import HeldOut
-from shrinkage._core.intervals import Intervals
-from shrinkage._core.rows import Rows
+from shrinkage._core.base.arrays import Array, like, to_host
+from shrinkage._core.data.folds import HeldOut
+from shrinkage._core.data.rows import Rows
+from shrinkage._core.linear.calibration import Link, calibrate
+from shrinkage._core.linear.intervals import Intervals
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.labels import Probabilities, held_out_link

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from shrinkage._core.arrays import (
+from shrinkage._core.base.arrays import (
     Array,
     Host,
     as_float64,
@@ -19,11 +19,11 @@ from shrinkage._core.arrays import (
     namespace,
     to_host,
 )
-from shrinkage._core.pca import MOST_AUTOMATIC, Keep, PrincipalFit, fit_pca, fit_pca_summary
-from shrinkage._core.resources import require_memory
-from shrinkage._core.rows import Rows, unlabelled
-from shrinkage._core.scattered import AnyRows
-from shrinkage._core.summaries import Triangle
+from shrinkage._core.base.resources import require_memory
+from shrinkage._core.data.rows import Rows, unlabelled
+from shrinkage._core.data.scattered import AnyRows
+from shrinkage._core.data.summaries import Triangle
+from shrinkage._core.pca.fit import MOST_AUTOMATIC, Keep, PrincipalFit, fit_pca, fit_pca_summary
 from shrinkage._errors import DataWarning, InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.cluster_rows import ClusterRows, beside, no_columns

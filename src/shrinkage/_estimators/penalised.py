@@ -6,13 +6,13 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from shrinkage._core.arrays import Host, cast, to_host
-from shrinkage._core.folds import Fold
-from shrinkage._core.group_lasso import GroupProblem
-from shrinkage._core.nuclear import NuclearProblem, layers
-from shrinkage._core.penalised import PenalisedFit, Penalty, fit_penalised
-from shrinkage._core.rows import Rows
-from shrinkage._core.scattered import AnyRows
+from shrinkage._core.base.arrays import Host, cast, to_host
+from shrinkage._core.data.folds import Fold
+from shrinkage._core.data.rows import Rows
+from shrinkage._core.data.scattered import AnyRows
+from shrinkage._core.penalised.fit import PenalisedFit, Penalty, fit_penalised
+from shrinkage._core.penalised.group_lasso import GroupProblem
+from shrinkage._core.penalised.nuclear import NuclearProblem, layers
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.fitting import warn_if_short

@@ -12,8 +12,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from shrinkage._core import devices
-from shrinkage._core.arrays import (
+from shrinkage._core.base import devices
+from shrinkage._core.base.arrays import (
     Array,
     cast,
     like,
@@ -23,8 +23,8 @@ from shrinkage._core.arrays import (
     on_device,
     to_host,
 )
-from shrinkage._core.cluster import by_rows, each_chunk
-from shrinkage._core.devices import HOST, brought_home, with_arrays, working_on
+from shrinkage._core.base.devices import HOST, brought_home, with_arrays, working_on
+from shrinkage._core.data.cluster import by_rows, each_chunk
 from shrinkage._errors import InputError
 
 FLOATS = [np.float64, np.float32]

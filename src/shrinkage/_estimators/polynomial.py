@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-from shrinkage._core import ridge
-from shrinkage._core.arrays import Host
-from shrinkage._core.polynomial import fit_polynomial
-from shrinkage._core.rows import Rows
-from shrinkage._core.selection import Choice, Request
+from shrinkage._core.base.arrays import Host
+from shrinkage._core.data.rows import Rows
+from shrinkage._core.linear import ridge
+from shrinkage._core.linear.polynomial import fit_polynomial
+from shrinkage._core.linear.selection import Choice, Request
 from shrinkage._estimators import settings
 from shrinkage._estimators.outputs import Regression
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from shrinkage._core.arrays import Array
+from shrinkage._core.base.arrays import Array
 from shrinkage._estimators.placement import rowwise
 from shrinkage._estimators.scores import Regressor
 from shrinkage._estimators.supervised import Supervised

@@ -8,9 +8,9 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils import check_array
 
-from shrinkage._core.arrays import TINY, Host
-from shrinkage._core.ranking import best_first, correlations
-from shrinkage._core.rows import Rows
+from shrinkage._core.base.arrays import TINY, Host
+from shrinkage._core.data.rows import Rows
+from shrinkage._core.linear.ranking import best_first, correlations
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.placement import FLOATS

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shrinkage._core.arrays import Host, reciprocal
+from shrinkage._core.base.arrays import Host, reciprocal
 
 _WORST = 10
 

@@ -6,7 +6,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from shrinkage._core.arrays import Host
+from shrinkage._core.base.arrays import Host
 from shrinkage._errors import InputError
 from shrinkage._estimators.placement import Placed, checked_codes
 

@@ -9,9 +9,8 @@ import numpy as np
 from sklearn.base import clone, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 
-from shrinkage._core.arrays import Host
-from shrinkage._core.calibration import indicators
-from shrinkage._core.folds import (
+from shrinkage._core.base.arrays import Host
+from shrinkage._core.data.folds import (
     Fold,
     few_folds,
     held_out_positions,
@@ -19,9 +18,10 @@ from shrinkage._core.folds import (
     restrict,
     stratified_folds,
 )
-from shrinkage._core.large_kernel import Corrected
-from shrinkage._core.members import Indicators
-from shrinkage._core.recipe import Candidate, Task
+from shrinkage._core.kernel.large_kernel import Corrected
+from shrinkage._core.linear.calibration import indicators
+from shrinkage._core.linear.predictors import Indicators
+from shrinkage._core.table.recipe import Candidate, Task
 from shrinkage._estimators.convex_network import ConvexNetworkRegressor
 from shrinkage._estimators.margin import MarginClassifier
 from shrinkage._estimators.network import NetworkClassifier, NetworkRegressor

@@ -6,15 +6,15 @@ from typing import Any, Self
 
 from scipy.special import stdtrit
 
-from shrinkage._core import ridge
-from shrinkage._core.arrays import Array, Host, cast, like
-from shrinkage._core.folds import few_folds
-from shrinkage._core.rows import Rows
-from shrinkage._core.scattered import MOST_CELLS
-from shrinkage._core.scattered_folds import Outcome
-from shrinkage._core.scattered_ridge import fit_scattered
-from shrinkage._core.selection import Choice, Request
-from shrinkage._core.summaries import Triangle
+from shrinkage._core.base.arrays import Array, Host, cast, like
+from shrinkage._core.data.folds import few_folds
+from shrinkage._core.data.rows import Rows
+from shrinkage._core.data.scattered import MOST_CELLS
+from shrinkage._core.data.summaries import Triangle
+from shrinkage._core.linear import ridge
+from shrinkage._core.linear.scattered_folds import Outcome
+from shrinkage._core.linear.scattered_ridge import fit_scattered
+from shrinkage._core.linear.selection import Choice, Request
 from shrinkage._errors import DataWarning, InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.cluster_rows import ClusterRows

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 
-from shrinkage._core.arrays import (
+from shrinkage._core.base.arrays import (
     Array,
     Host,
     cast,
@@ -21,12 +21,12 @@ from shrinkage._core.arrays import (
     on_device,
     to_host,
 )
-from shrinkage._core.cleaning import Verdict
-from shrinkage._core.cleaning_fit import fit_cleaning
-from shrinkage._core.cluster import each_chunk
-from shrinkage._core.order_statistics import margins_of, medians_on_device
-from shrinkage._core.pursuit import pursue
-from shrinkage._core.robust_subspace import exact_directions, orthonormal_rows, with_origin
+from shrinkage._core.data.cluster import each_chunk
+from shrinkage._core.robust.cleaning import Verdict
+from shrinkage._core.robust.cleaning_fit import fit_cleaning
+from shrinkage._core.robust.directions import exact_directions, orthonormal_rows, with_origin
+from shrinkage._core.robust.order_statistics import margins_of, medians_on_device
+from shrinkage._core.robust.pursuit import pursue
 from shrinkage._errors import DataWarning
 from shrinkage._estimators import settings
 from shrinkage._estimators.cell_scoring import DeferredScoring, Scoring, cleaned

@@ -5,18 +5,18 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from shrinkage._core import embeddings
-from shrinkage._core.arrays import Host
-from shrinkage._core.embeddings import Embedding, Machine, Standardiser
-from shrinkage._core.kernel_ridge import KernelProblem
-from shrinkage._core.kernels import Expansion, Kernel
-from shrinkage._core.losses import SQUARE, Loss
-from shrinkage._core.margin_solver import stacked
-from shrinkage._core.members import LinearMember
-from shrinkage._core.online import Stream
-from shrinkage._core.rows import Rows
-from shrinkage._core.rules import LearningCurve, Run
-from shrinkage._core.selection import Request
+from shrinkage._core.base.arrays import Host
+from shrinkage._core.data.rows import Rows
+from shrinkage._core.kernel.kernel_ridge import KernelProblem
+from shrinkage._core.kernel.kernels import Expansion, Kernel
+from shrinkage._core.linear.predictors import LinearMember
+from shrinkage._core.linear.selection import Request
+from shrinkage._core.margin import embeddings
+from shrinkage._core.margin.embeddings import Embedding, Machine, Standardiser
+from shrinkage._core.margin.losses import SQUARE, Loss
+from shrinkage._core.margin.online import Stream
+from shrinkage._core.margin.rules import LearningCurve, Run
+from shrinkage._core.margin.solver import stacked
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.machine import MachineModel

@@ -7,16 +7,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from shrinkage._core import gradient_rules, rules
-from shrinkage._core.arrays import Host
-from shrinkage._core.certificate import summed, worst
-from shrinkage._core.embeddings import Embedding
-from shrinkage._core.losses import PERCEPTRON, SQUARE
-from shrinkage._core.margin_problem import Problem
-from shrinkage._core.margin_solver import Contest
-from shrinkage._core.online import automatic_rate
-from shrinkage._core.rows import Rows
-from shrinkage._core.rules import Run, Schedule
+from shrinkage._core.base.arrays import Host
+from shrinkage._core.base.certificate import summed, worst
+from shrinkage._core.data.rows import Rows
+from shrinkage._core.margin import gradient_rules, rules
+from shrinkage._core.margin.embeddings import Embedding
+from shrinkage._core.margin.losses import PERCEPTRON, SQUARE
+from shrinkage._core.margin.online import automatic_rate
+from shrinkage._core.margin.problem import Problem
+from shrinkage._core.margin.rules import Run, Schedule
+from shrinkage._core.margin.solver import Contest
 from shrinkage._estimators import settings
 from shrinkage._estimators.fitting import warn_if_short
 from shrinkage._estimators.labels import Labels

@@ -6,9 +6,9 @@ import numpy as np
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
 
-from shrinkage._core.arrays import Host, on_cluster
-from shrinkage._core.cluster import by_rows
-from shrinkage._core.summaries import Totals, merge_totals, totals_of
+from shrinkage._core.base.arrays import Host, on_cluster
+from shrinkage._core.data.cluster import by_rows
+from shrinkage._core.data.summaries import Totals, merge_totals, totals_of
 from shrinkage._errors import InputError
 from shrinkage._estimators.cluster_rows import ClusterRows, beside
 from shrinkage._estimators.placement import fetched

@@ -2,10 +2,10 @@
 
 from typing import Any, Self
 
-from shrinkage._core import ridge
-from shrinkage._core.arrays import Array, Host
-from shrinkage._core.folds import Fold
-from shrinkage._core.rows import Rows
+from shrinkage._core.base.arrays import Array, Host
+from shrinkage._core.data.folds import Fold
+from shrinkage._core.data.rows import Rows
+from shrinkage._core.linear import ridge
 from shrinkage._estimators.placement import placed_fit
 from shrinkage._estimators.quantities import Quantities
 from shrinkage._estimators.validation_folds import search_folds

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from sklearn.utils import check_array, check_random_state
 
-from shrinkage._core.arrays import Host, on_device, to_host
+from shrinkage._core.base.arrays import Host, on_device, to_host
 from shrinkage._errors import InputError
 
 Value = TypeVar("Value")

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from shrinkage._core import cross_fit, recipe, recipe_refits
-from shrinkage._core.arrays import Host
-from shrinkage._core.calibration import Link, calibrate_any_scale
-from shrinkage._core.cross_fit import Part
-from shrinkage._core.folds import Fold
-from shrinkage._core.members import LinearMember
-from shrinkage._core.recipe import Candidate, Task
-from shrinkage._core.recipe_kernels import SMOOTH, Effort, kernels
+from shrinkage._core.base.arrays import Host
+from shrinkage._core.data.folds import Fold
+from shrinkage._core.linear.calibration import Link, calibrate_any_scale
+from shrinkage._core.linear.predictors import LinearMember
+from shrinkage._core.table import cross_fit, recipe, recipe_refits
+from shrinkage._core.table.cross_fit import Part
+from shrinkage._core.table.recipe import Candidate, Task
+from shrinkage._core.table.recipe_kernels import SMOOTH, Effort, kernels
 from shrinkage._estimators import settings
 from shrinkage._estimators.refitted import MACHINES, machine_kind, refitted
 from shrinkage._estimators.table import TableModel

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from shrinkage._core.arrays import Host
-from shrinkage._core.search import Settings
+from shrinkage._core.base.arrays import Host
+from shrinkage._core.penalised.search import Settings
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
 

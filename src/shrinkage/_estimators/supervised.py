@@ -8,8 +8,8 @@ from sklearn.base import is_classifier
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_X_y, validate_data
 
-from shrinkage._core.arrays import Array, Host, cast, on_device, on_host
-from shrinkage._core.rows import Rows
+from shrinkage._core.base.arrays import Array, Host, cast, on_device, on_host
+from shrinkage._core.data.rows import Rows
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.cluster_rows import ClusterRows, beside

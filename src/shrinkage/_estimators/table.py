@@ -13,26 +13,20 @@ from sklearn.utils.validation import check_is_fitted
 
 from shrinkage._cells.columns import interpret
 from shrinkage._cells.headers import Headers
-from shrinkage._core import (
-    cross_fit,
-    devices,
-    recipe,
-    recipe_refits,
-    recipe_scattered,
-    recipe_spectra,
-)
-from shrinkage._core.arrays import Host
-from shrinkage._core.blend import blend_weights
-from shrinkage._core.certificate import Certificate, worst
-from shrinkage._core.cross_fit import Part
-from shrinkage._core.folds import Fold
-from shrinkage._core.importances import importances
-from shrinkage._core.level_effects import History
-from shrinkage._core.members import Blend, Fence, Mapped
-from shrinkage._core.novelty import Novelty
-from shrinkage._core.recipe import Candidate, Contest, Task
-from shrinkage._core.recipe_kernels import EFFORTS, Effort, kernels
-from shrinkage._core.rows import Rows
+from shrinkage._core.base import devices
+from shrinkage._core.base.arrays import Host
+from shrinkage._core.base.certificate import Certificate, worst
+from shrinkage._core.data.folds import Fold
+from shrinkage._core.data.rows import Rows
+from shrinkage._core.linear.predictors import Blend, Fence, Mapped
+from shrinkage._core.table import cross_fit, recipe, recipe_refits, recipe_scattered, recipe_spectra
+from shrinkage._core.table.blend import blend_weights
+from shrinkage._core.table.cross_fit import Part
+from shrinkage._core.table.importances import importances
+from shrinkage._core.table.level_effects import History
+from shrinkage._core.table.novelty import Novelty
+from shrinkage._core.table.recipe import Candidate, Contest, Task
+from shrinkage._core.table.recipe_kernels import EFFORTS, Effort, kernels
 from shrinkage._errors import DataWarning, InputError
 from shrinkage._estimators import flattery, settings
 from shrinkage._estimators.encoder import Encoded, Encoder

@@ -9,8 +9,8 @@ import pandas as pd
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import column_or_1d
 
-from shrinkage._core.arrays import Host
-from shrinkage._core.calibration import Link, calibrate
+from shrinkage._core.base.arrays import Host
+from shrinkage._core.linear.calibration import Link, calibrate
 from shrinkage._errors import InputError
 from shrinkage._estimators.frames import output_dtype, target_frame
 from shrinkage._estimators.labels import classes_of

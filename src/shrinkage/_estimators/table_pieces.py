@@ -11,12 +11,18 @@ import pandas as pd
 
 from shrinkage._cells.remarks import Remarks
 from shrinkage._cells.text import cell_text, fold
-from shrinkage._core.arrays import Host
-from shrinkage._core.cluster import OnCluster
-from shrinkage._core.draws import FOLDS
-from shrinkage._core.pieces import Pieces
-from shrinkage._core.rows import Rows
-from shrinkage._core.scattered import Folding, Piece, Scattered, merge_by_cell, summaries_by_cell
+from shrinkage._core.base.arrays import Host
+from shrinkage._core.base.draws import FOLDS
+from shrinkage._core.data.cluster import OnCluster
+from shrinkage._core.data.pieces import Pieces
+from shrinkage._core.data.rows import Rows
+from shrinkage._core.data.scattered import (
+    Folding,
+    Piece,
+    Scattered,
+    merge_by_cell,
+    summaries_by_cell,
+)
 from shrinkage._errors import InputError
 from shrinkage._estimators.encoder import Encoder
 from shrinkage._estimators.features import numeric

@@ -9,9 +9,9 @@ import pandas as pd
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from shrinkage._cells.columns import interpret
-from shrinkage._core.arrays import Host
-from shrinkage._core.intervals import Intervals
-from shrinkage._core.linalg import require_finite
+from shrinkage._core.base.arrays import Host
+from shrinkage._core.base.linalg import require_finite
+from shrinkage._core.linear.intervals import Intervals
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.frames import output_dtype, target_frame

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from shrinkage._core.search import Settings
+from shrinkage._core.penalised.search import Settings
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.strengths import strength

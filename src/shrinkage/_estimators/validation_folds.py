@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import GroupKFold, check_cv
 
-from shrinkage._core.arrays import Host, to_host
-from shrinkage._core.folds import Fold, few_folds, random_folds, restrict
+from shrinkage._core.base.arrays import Host, to_host
+from shrinkage._core.data.folds import Fold, few_folds, random_folds, restrict
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
 

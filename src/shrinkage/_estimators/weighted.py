@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from shrinkage._core.arrays import Array, Host, cast, like, moved, to_host
-from shrinkage._core.resources import require_memory
-from shrinkage._core.rows import Rows
-from shrinkage._core.summaries import Triangle
+from shrinkage._core.base.arrays import Array, Host, cast, like, moved, to_host
+from shrinkage._core.base.resources import require_memory
+from shrinkage._core.data.rows import Rows
+from shrinkage._core.data.summaries import Triangle
 from shrinkage._estimators import settings
 
 

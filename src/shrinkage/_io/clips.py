@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from shrinkage._core.arrays import Host
-from shrinkage._core.resources import require_memory
+from shrinkage._core.base.arrays import Host
+from shrinkage._core.base.resources import require_memory
 from shrinkage._errors import InputError
 from shrinkage._io.images import ImageFolder, is_image, open_images
 from shrinkage._io.table_bytes import parquet_parts

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from shrinkage._core.resources import require_memory
+from shrinkage._core.base.resources import require_memory
 
 HEADER = "header"
 # Deflate cannot compress by more than this.

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 import numpy as np
 import pandas as pd
 
-from shrinkage._core.arrays import spans
+from shrinkage._core.base.arrays import spans
 from shrinkage._errors import InputError
 from shrinkage._io.table_binary import parquet_body, parquet_file
 from shrinkage._io.table_body import Body

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from shrinkage._cells.spelling import Hints
-from shrinkage._core.cluster import OnCluster
-from shrinkage._core.pieces import Pieces, Streamed
+from shrinkage._core.data.cluster import OnCluster
+from shrinkage._core.data.pieces import Pieces, Streamed
 from shrinkage._errors import InputError
 from shrinkage._io.parquet_cuts import Run, body_of, runs_of
 from shrinkage._io.table_binary import PARQUET_START, WORKBOOK_STARTS, parquet_file

@@ -14,7 +14,7 @@ from shrinkage._cells.inference import Reading, whole_as_integers
 from shrinkage._cells.remarks import abridged, reworded
 from shrinkage._cells.spelling import Hints, Spelling
 from shrinkage._cells.text import original_text
-from shrinkage._core.resources import parallel_map
+from shrinkage._core.base.resources import parallel_map
 from shrinkage._errors import InputError
 from shrinkage._io.table_body import Body, Turn
 from shrinkage._io.table_header import name_columns

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
-from shrinkage._core.resources import parallel_map
+from shrinkage._core.base.resources import parallel_map
 from shrinkage._io.table_body import Body
 from shrinkage._io.table_bytes import Content
 from shrinkage._io.table_encoding import as_utf8

@@ -13,7 +13,7 @@ from shrinkage._cells.columns import read_cells
 from shrinkage._cells.remarks import Remarks
 from shrinkage._cells.spelling import Hints, Spelling
 from shrinkage._cells.text import GAPS, cell_text
-from shrinkage._core.arrays import Host
+from shrinkage._core.base.arrays import Host
 from shrinkage._errors import InputError
 from shrinkage._io.table_body import Body
 from shrinkage._io.table_parts import TableParts

@@ -9,7 +9,7 @@ from functools import partial
 from itertools import accumulate, pairwise
 from pathlib import Path
 
-from shrinkage._core.cluster import OnCluster
+from shrinkage._core.data.cluster import OnCluster
 from shrinkage._errors import InputError
 from shrinkage._io.table_bytes import GZIP_START, opened
 

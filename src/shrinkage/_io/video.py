@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shrinkage._core.arrays import Host
+from shrinkage._core.base.arrays import Host
 from shrinkage._errors import InputError
 from shrinkage._io.limits import check_pixels
 from shrinkage._io.table_bytes import blaming

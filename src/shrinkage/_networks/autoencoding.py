@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from shrinkage._core.arrays import Host
-from shrinkage._core.clipping import Limits
-from shrinkage._core.folds import Fold
-from shrinkage._core.patches import pieces
-from shrinkage._core.search import Settings
+from shrinkage._core.base.arrays import Host
+from shrinkage._core.data.folds import Fold
+from shrinkage._core.penalised.search import Settings
+from shrinkage._core.pictures.clipping import Limits
+from shrinkage._core.pictures.patches import pieces
 from shrinkage._networks import layout
 from shrinkage._networks.examples import Examples, Noise, Plan, split
 from shrinkage._networks.linear_code import Principal

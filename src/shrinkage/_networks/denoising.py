@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shrinkage._core.arrays import Host, row_blocks
-from shrinkage._core.clipping import Limits
-from shrinkage._core.noise_screen import Screen
+from shrinkage._core.base.arrays import Host, row_blocks
+from shrinkage._core.pictures.clipping import Limits
+from shrinkage._core.pictures.noise_screen import Screen
 from shrinkage._networks.network import Network, Scaling
 from shrinkage._networks.patch_filter import PatchFilter
 from shrinkage._progress import announcer

@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from shrinkage._core import noise_level, patches
-from shrinkage._core.arrays import Host, row_blocks
-from shrinkage._core.clipping import Clipping, Limits
-from shrinkage._core.folds import Fold
-from shrinkage._core.noise_screen import Screen
-from shrinkage._core.search import Settings
+from shrinkage._core.base.arrays import Host, row_blocks
+from shrinkage._core.data.folds import Fold
+from shrinkage._core.penalised.search import Settings
+from shrinkage._core.pictures import noise_level, patches
+from shrinkage._core.pictures.clipping import Clipping, Limits
+from shrinkage._core.pictures.noise_screen import Screen
 from shrinkage._networks.autoencoding import Recipe, fit_convolutional, fit_dense
 from shrinkage._networks.denoising import FAINTEST, Denoising, Member, apply_member
 from shrinkage._networks.examples import Noise, Plan, TrainingCurve

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shrinkage._core.arrays import Host, row_blocks
-from shrinkage._core.folds import Fold
+from shrinkage._core.base.arrays import Host, row_blocks
+from shrinkage._core.data.folds import Fold
 
 # Rows that already hold noise n get this multiple of as much again: see `Noise`.
 RECORRUPTION = 0.5

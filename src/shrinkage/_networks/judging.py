@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from shrinkage._core.arrays import Host
-from shrinkage._core.blend import blend_weights
-from shrinkage._core.noise_level import with_noise
+from shrinkage._core.base.arrays import Host
+from shrinkage._core.pictures.noise_level import with_noise
+from shrinkage._core.table.blend import blend_weights
 from shrinkage._networks.examples import Noise
 
 Denoise = Callable[[Host], Host]

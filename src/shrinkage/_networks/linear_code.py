@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shrinkage._core.arrays import Host
-from shrinkage._core.pca import Keep, fit_pca
-from shrinkage._core.rows import unlabelled
+from shrinkage._core.base.arrays import Host
+from shrinkage._core.data.rows import unlabelled
+from shrinkage._core.pca.fit import Keep, fit_pca
 from shrinkage._networks.examples import Examples, Noise
 from shrinkage._networks.starts import LinearMap
 

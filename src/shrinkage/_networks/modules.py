@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from shrinkage._core.arrays import Host
+from shrinkage._core.base.arrays import Host
 from shrinkage._errors import InputError
 from shrinkage._networks.layout import Layer, Shape, as_picture
 from shrinkage._networks.network import Network, Scaling

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from shrinkage._core.arrays import Host, row_blocks, spans
-from shrinkage._core.clipping import Limits
-from shrinkage._core.patches import by_tiles
-from shrinkage._core.rows import unlabelled
-from shrinkage._core.summaries import totals_of
+from shrinkage._core.base.arrays import Host, row_blocks, spans
+from shrinkage._core.data.rows import unlabelled
+from shrinkage._core.data.summaries import totals_of
+from shrinkage._core.pictures.clipping import Limits
+from shrinkage._core.pictures.patches import by_tiles
 from shrinkage._networks import require_torch
 from shrinkage._networks.layout import Layers, Shape, as_picture, reach
 

@@ -36,7 +36,7 @@ def mistakes(scores: Tensor, signs: Tensor) -> Tensor:
 # The losses that punish a good boundary for being too sure.
 CALIBRATED = ("logistic", "exponential", "hinge")
 
-# The classifiers' targets are ±1, and their losses are those of `_core.losses`.
+# The classifiers' targets are ±1, and their losses are those of `_core.margin.losses`.
 ROW_LOSSES: dict[str, RowLoss] = {
     "l2": lambda outputs, targets: (
         _summed(functional.mse_loss(outputs, targets, reduction="none")) / 2

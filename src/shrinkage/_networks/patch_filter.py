@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shrinkage._core import patches
-from shrinkage._core.arrays import Host
-from shrinkage._core.clipping import Clipping
-from shrinkage._core.patches import Size
+from shrinkage._core.base.arrays import Host
+from shrinkage._core.pictures import patches
+from shrinkage._core.pictures.clipping import Clipping
+from shrinkage._core.pictures.patches import Size
 from shrinkage._networks.examples import Noise
 from shrinkage._networks.judging import MOST_TO_JUDGE, misses
 from shrinkage._networks.linear_code import Principal

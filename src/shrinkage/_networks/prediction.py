@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from shrinkage._core.arrays import Host
-from shrinkage._core.folds import Fold, HeldOut
-from shrinkage._core.ridge import fit_ridge
-from shrinkage._core.rows import Rows
-from shrinkage._core.search import Settings
-from shrinkage._core.selection import Request
+from shrinkage._core.base.arrays import Host
+from shrinkage._core.data.folds import Fold, HeldOut
+from shrinkage._core.data.rows import Rows
+from shrinkage._core.linear.ridge import fit_ridge
+from shrinkage._core.linear.selection import Request
+from shrinkage._core.penalised.search import Settings
 from shrinkage._networks import layout
 from shrinkage._networks.examples import Examples, Plan, split
 from shrinkage._networks.network import Network, Scaling

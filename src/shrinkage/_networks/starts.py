@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shrinkage._core.arrays import Host
+from shrinkage._core.base.arrays import Host
 from shrinkage._networks.layout import Layer, Layers
 
 Weights = tuple[tuple[Host, ...], tuple[Host, ...]]

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from shrinkage._core.arrays import Host
-from shrinkage._core.search import Settings
+from shrinkage._core.base.arrays import Host
+from shrinkage._core.penalised.search import Settings
 from shrinkage._networks.examples import Examples, Plan, TrainingCurve
 from shrinkage._networks.network import Network
 

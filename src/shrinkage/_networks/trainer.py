@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from shrinkage._core.arrays import spans
+from shrinkage._core.base.arrays import spans
 from shrinkage._errors import InputError
 from shrinkage._networks import modules
 from shrinkage._networks.examples import RECORRUPTION, Examples, Plan, TrainingCurve

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from sklearn.base import is_classifier
 
-from shrinkage._core.arrays import Host, to_host
+from shrinkage._core.base.arrays import Host, to_host
 from shrinkage._errors import InputError
 from shrinkage._estimators.record import Record, plausible_shares
 from shrinkage.plot._canvas import BLUE, GREY, axes, dots, label, name_ticks, position_of, result

@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from shrinkage._core.arrays import Host
-from shrinkage._core.devices import brought_home
+from shrinkage._core.base.arrays import Host
+from shrinkage._core.base.devices import brought_home
 from shrinkage._errors import InputError
 
 BLUE, ORANGE, GREY, PALE = "#2b6cb0", "#d9730d", "#5a6675", "#c3cbd6"

@@ -9,7 +9,7 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from sklearn.base import is_classifier
 
 from shrinkage._cells.columns import interpret
-from shrinkage._core.arrays import Host
+from shrinkage._core.base.arrays import Host
 from shrinkage._errors import InputError
 from shrinkage._estimators.encoder import Input
 from shrinkage._estimators.features import Quantity, Words

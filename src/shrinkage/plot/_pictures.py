@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from shrinkage._core.arrays import Host, to_host
+from shrinkage._core.base.arrays import Host, to_host
 from shrinkage._errors import InputError
 from shrinkage.plot._canvas import BLUE, GREY, along_columns, axes, label, legend
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from shrinkage._core.arrays import Host, evenly
-from shrinkage._core.ranking import best_first, correlations
-from shrinkage._core.rows import Rows
+from shrinkage._core.base.arrays import Host, evenly
+from shrinkage._core.data.rows import Rows
+from shrinkage._core.linear.ranking import best_first, correlations
 from shrinkage._errors import InputError
 from shrinkage.plot._canvas import axes, dots, dots_by_class, label, name_ticks
 from shrinkage.plot._sample import Sample

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from shrinkage._core.arrays import Host, to_host
-from shrinkage._core.devices import brought_home
+from shrinkage._core.base.arrays import Host, to_host
+from shrinkage._core.base.devices import brought_home
 from shrinkage._errors import InputError
 from shrinkage._estimators.pca import PCA
 from shrinkage.plot._canvas import (

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils import check_array
 
-from shrinkage._core.arrays import Host, evenly, take, to_host
+from shrinkage._core.base.arrays import Host, evenly, take, to_host
 from shrinkage._errors import InputError
 from shrinkage._estimators.encoder import Encoder
 from shrinkage._estimators.features import ManyCategories

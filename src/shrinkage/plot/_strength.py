@@ -6,11 +6,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from sklearn.base import clone
 
-from shrinkage._core.arrays import Host, evenly
-from shrinkage._core.devices import brought_home
-from shrinkage._core.factorisation import Factorisation, factorise
-from shrinkage._core.ridge import shrunk_weights
-from shrinkage._core.rows import Rows
+from shrinkage._core.base.arrays import Host, evenly
+from shrinkage._core.base.devices import brought_home
+from shrinkage._core.data.rows import Rows
+from shrinkage._core.linear.factorisation import Factorisation, factorise
+from shrinkage._core.linear.ridge import shrunk_weights
 from shrinkage._errors import InputError
 from shrinkage._estimators.component_regression import PrincipalComponentRegression
 from shrinkage._estimators.penalised import GroupLasso, LowRankRegression

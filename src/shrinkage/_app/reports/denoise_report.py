@@ -13,8 +13,8 @@ from shrinkage._app.reports.page import HALF, Figure, Page, Section
 from shrinkage._app.reports.reduce_report import pattern_sections, pictures_section
 from shrinkage._app.reports.words import amount, percent, span
 from shrinkage._cells.headers import counted
-from shrinkage._core import patches
-from shrinkage._core.arrays import Host, evenly
+from shrinkage._core.base.arrays import Host, evenly
+from shrinkage._core.pictures import patches
 from shrinkage._estimators.denoiser import Denoiser
 from shrinkage._estimators.pca import PCA
 from shrinkage.plot._canvas import column_names

@@ -10,7 +10,7 @@ from shrinkage import plot
 from shrinkage._app.reports.page import HALF, Figure, Page, Section
 from shrinkage._app.reports.proof import proof
 from shrinkage._cells.headers import counted
-from shrinkage._core.arrays import Host
+from shrinkage._core.base.arrays import Host
 from shrinkage._estimators.background import BackgroundModel, Layers
 
 _SHEET_INCHES = 6.0

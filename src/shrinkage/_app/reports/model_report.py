@@ -20,7 +20,7 @@ from shrinkage._app.reports.page import Figure, Page, Section, write_page
 from shrinkage._app.reports.proof import proof
 from shrinkage._app.reports.words import figure, span
 from shrinkage._cells.headers import counted
-from shrinkage._core.arrays import evenly
+from shrinkage._core.base.arrays import evenly
 from shrinkage._errors import InputError
 from shrinkage._estimators.autoencoder import ConvAutoencoder
 from shrinkage._estimators.denoiser import Denoiser

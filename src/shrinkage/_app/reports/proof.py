@@ -3,7 +3,7 @@
 import math
 
 from shrinkage._app.reports.page import Section
-from shrinkage._core.certificate import Certificate
+from shrinkage._core.base.certificate import Certificate
 
 _NEGLIGIBLE_GAP = 1e-3
 _SHARES = {1e-12: "a trillion", 1e-9: "a billion", 1e-6: "a million"}

@@ -13,7 +13,7 @@ from shrinkage._app.reports.page import HALF, Figure, Page, Section
 from shrinkage._app.reports.proof import proof
 from shrinkage._app.reports.words import amount, percent
 from shrinkage._cells.headers import counted
-from shrinkage._core.arrays import Host, spans
+from shrinkage._core.base.arrays import Host, spans
 from shrinkage._estimators.trained import NetworkModel
 from shrinkage.plot._canvas import column_names
 

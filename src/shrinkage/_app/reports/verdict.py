@@ -8,7 +8,7 @@ from sklearn.base import is_classifier
 
 from shrinkage._app.reports.words import figure, percent
 from shrinkage._cells.headers import counted, listed
-from shrinkage._core.arrays import TINY
+from shrinkage._core.base.arrays import TINY
 from shrinkage._estimators.record import Record, plausible_shares
 from shrinkage._estimators.table import TableModel
 

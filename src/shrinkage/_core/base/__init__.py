@@ -1,0 +1,1 @@
+"""Arrays on any device, linear algebra, cores and memory, random draws and the certificate."""

@@ -1,0 +1,208 @@
+"""`Pieces` as a Dask graph, run by whatever scheduler the user has set up.
+
+No task changes its input, so Dask can redo the work of a worker that dies.
+"""
+
+import operator
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from shrinkage._core.base.arrays import Array, on_cluster, spans
+from shrinkage._core.data.chunk_recipes import with_recipes
+from shrinkage._core.data.pieces import Function, Merge, Pieces, Whole, applied, merged
+
+_MERGED_AT_ONCE = 4
+_FETCHED_AT_ONCE = 8
+_LARGEST_JOINED = 2**27
+_LARGEST_REPEATED = 2**18
+
+
+def _shared(function: Any) -> Any:
+    """A large function is one node of the graph, which travels to each worker once.
+
+    A small one goes with each task, since Dask would sometimes bring the rows to such a node.
+    """
+    import cloudpickle
+    from dask import delayed
+
+    if len(cloudpickle.dumps(function)) <= _LARGEST_REPEATED:
+        return _Opaque(function)
+    return delayed(_Opaque(function), name=f"shared-{uuid.uuid4().hex}", traverse=False)
+
+
+def _each(name: str, function: Any, arguments: Sequence[Sequence[Any]]) -> list[Any]:
+    """No argument may be a list of tasks: Dask optimises those apart, and can mix up their keys."""
+    from dask import delayed
+
+    task, key = delayed(function), f"{name}-{uuid.uuid4().hex}"
+    return [task(*some, dask_key_name=(key, k)) for k, some in enumerate(arguments)]
+
+
+class _Opaque:
+    """Dask would search a dataclass or a tuple for tasks, and rebuild it."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def _run(job: _Opaque, *items: Any) -> Any:
+    return job.value(*items)
+
+
+def _same(item: Any) -> Any:
+    return item
+
+
+def _then(first: Any, count: int, second: Any, *inputs: Any) -> Any:
+    return second(first(*inputs[count:]), *inputs[:count])
+
+
+def _merge_all(merge: Merge, *results: Any) -> Any:
+    return merged(merge, results)
+
+
+def _changed(function: Function, item: Any) -> tuple[Any, Any]:
+    item = item.copy()
+    return item, function(item)
+
+
+@dataclass
+class OnCluster(Pieces):
+    """A piece is `make` of its `inputs`. `counts` are the pieces' rows, where those are known.
+
+    All the steps of a pass are one task for each piece. Between two tasks, Dask would be free
+    to move the rows to another worker.
+    """
+
+    inputs: Sequence[tuple[Any, ...]]
+    make: Any = _same
+    counts: Sequence[int] = ()
+
+    def tasks(self) -> list[Any]:
+        job = _shared(self.make)
+        return _each("visit", _run, [(job, *some) for some in self.inputs])
+
+    @classmethod
+    def of(cls, values: Sequence[Any]) -> "OnCluster":
+        """Small values, such as places in a file, that `map` turns into pieces."""
+        return cls([(_Opaque(value),) for value in values], operator.attrgetter("value"))
+
+    def zipped(self, function: Any, *others: Sequence[Any]) -> "OnCluster":
+        """`map` by a function that also takes the piece's own entry in each of the `others`."""
+        inputs = [(*more, *own) for own, *more in zip(self.inputs, *others, strict=True)]
+        make = partial(_then, self.make, len(others), function)
+        return OnCluster(inputs, make, self.counts)
+
+    def map(self, function: Function) -> "OnCluster":
+        return self.zipped(partial(applied, function))
+
+    def __iter__(self) -> Iterator[Any]:
+        from dask import compute
+
+        tasks = self.tasks()
+        for some in spans(len(tasks), max(_FETCHED_AT_ONCE, _threads())):
+            yield from compute(*tasks[some])
+
+    def reduce(self, function: Function, merge: Merge) -> Any:
+        results, job = self.map(function).tasks(), _shared(partial(_merge_all, merge))
+        while len(results) > 1:
+            groups = [(job, *results[some]) for some in spans(len(results), _MERGED_AT_ONCE)]
+            results = _each("merge", _run, groups)
+        return results[0].compute()
+
+    def keep(self) -> "OnCluster":
+        from dask import persist
+
+        return OnCluster([(kept,) for kept in persist(*self.tasks())], counts=self.counts)
+
+    def update(self, function: Function, merge: Merge) -> Any:
+        pairs = self.map(partial(_changed, function)).keep()
+        self.inputs, self.make = pairs.inputs, operator.itemgetter(0)
+        return pairs.reduce(operator.itemgetter(1), merge)
+
+    def stacked(self, function: Function, shape: tuple[int, ...], dtype: Any) -> Array:
+        import dask.array as da
+
+        parts = zip(self.map(function).tasks(), self.counts, strict=True)
+        meta = np.empty((0,) * (1 + len(shape)), dtype)
+        return da.concatenate([da.from_delayed(p, (m, *shape), meta=meta) for p, m in parts if m])
+
+
+def _threads() -> int:
+    from dask.base import get_scheduler
+
+    client: Any = getattr(get_scheduler(), "__self__", None)
+    return sum(client.nthreads().values()) if hasattr(client, "nthreads") else 1
+
+
+def each_chunk(function: Function, X: Array, example: Array) -> Array:
+    """A function of rows, applied lazily in X's own chunks. `example` is like its results."""
+    meta, tail = np.empty((0,) * example.ndim, example.dtype), example.shape[1:]
+    job = _shared(partial(_unless_empty, function, example[:0]))
+    X = _whole_rows(X)
+    shape = {"chunks": (X.chunks[0], tail)} if tail else {"drop_axis": 1}
+    return X.map_blocks(_run_on, job, meta=meta, **shape)
+
+
+def _run_on(chunk: Array, job: _Opaque) -> Array:
+    return job.value(chunk)
+
+
+def _unless_empty(function: Function, nothing: Array, chunk: Array) -> Array:
+    return function(chunk) if chunk.shape[0] else nothing
+
+
+def by_rows(array: Array) -> Array:
+    """In chunks of whole rows, of known sizes, none empty. Unknown sizes cost a pass."""
+    if any(np.isnan(size) for size in array.shape):
+        array = array.copy().compute_chunk_sizes()
+    for axis, sizes in enumerate(array.chunks):
+        if 0 in sizes and any(sizes):
+            array = array.blocks[(slice(None),) * axis + (np.flatnonzero(sizes).tolist(),)]
+    return _whole_rows(array)
+
+
+def _whole_rows(array: Array) -> Array:
+    """Joining columns must not make a chunk too large for a worker."""
+    if array.ndim == 1 or len(array.chunks[1]) == 1:
+        return array
+    large = max(array.chunks[0]) * array.shape[1] * array.dtype.itemsize > _LARGEST_JOINED
+    return array.rechunk({0: "auto", 1: -1} if large else {1: -1})
+
+
+def chunked_like(array: Array, other: Array) -> Array:
+    return array.rechunk(other.chunks) if on_cluster(array) else array
+
+
+def in_chunks(array: Array, counts: Sequence[int]) -> Array:
+    """A NumPy or Dask array in chunks of these numbers of whole rows."""
+    import dask.array as da
+
+    if on_cluster(array):
+        return by_rows(array).rechunk({0: counts})
+    return da.from_array(array, (counts, *array.shape[1:]), name=False)
+
+
+def pieces_of(first: Array, *others: Array | None) -> Pieces:
+    """Each piece is the position of its first row, then its rows of each array."""
+    if not on_cluster(first):
+        return Whole((0, first, *others))
+    first = by_rows(first)
+    counts = first.chunks[0]
+
+    def chunks(array: Array | None) -> Sequence[Any]:
+        if array is None:
+            return [None] * len(counts)
+        if not array.size:  # Made by a task, these could draw the rows to another worker.
+            return [np.empty((count, 0)) for count in counts]
+        # Fused apart, two arrays with one source would each compute it.
+        return list(in_chunks(array, counts).to_delayed(optimize_graph=False).ravel())
+
+    starts = np.cumsum([0, *counts[:-1]]).tolist()
+    pieces = with_recipes(list(zip(starts, *map(chunks, (first, *others)), strict=True)))
+    return OnCluster([(_Opaque(recipe), *needs) for recipe, *needs in pieces], _run, counts)

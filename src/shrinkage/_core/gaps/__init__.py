@@ -1,0 +1,1 @@
+"""Matrices with gaps: Gaussian models of a row, and nuclear-norm completion."""

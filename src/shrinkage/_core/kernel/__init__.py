@@ -1,0 +1,1 @@
+"""The family of kernels, exact and large kernel ridge, and bandwidths."""

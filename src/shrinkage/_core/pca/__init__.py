@@ -1,0 +1,1 @@
+"""Principal axes, how many stand above the noise, and the fitted subspace."""

@@ -1,0 +1,1 @@
+"""Penalties that remove whole directions or groups, and the search along their paths."""

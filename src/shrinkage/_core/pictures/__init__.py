@@ -1,0 +1,1 @@
+"""Video backgrounds, and the noise in pictures and signals."""

@@ -1,0 +1,1 @@
+"""The two-layer ReLU network as a convex program over activation patterns."""

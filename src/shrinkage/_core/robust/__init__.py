@@ -1,0 +1,1 @@
+"""Robust PCA by principal component pursuit, and the judging of cells and rows."""

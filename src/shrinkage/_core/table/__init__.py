@@ -1,0 +1,1 @@
+"""The table model: its candidates, learned metrics and features, and their blend."""
