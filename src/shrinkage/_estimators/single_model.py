@@ -10,7 +10,7 @@ from shrinkage._core.base.arrays import Host
 from shrinkage._core.data.folds import Fold
 from shrinkage._core.linear.calibration import Link, calibrate_any_scale
 from shrinkage._core.linear.predictors import LinearMember
-from shrinkage._core.table import cross_fit, recipe, recipe_refits
+from shrinkage._core.table import cross_fit, recipe_linear, recipe_refits
 from shrinkage._core.table.cross_fit import Part
 from shrinkage._core.table.recipe import Candidate, Task
 from shrinkage._core.table.recipe_kernels import SMOOTH, Effort, kernels
@@ -22,8 +22,8 @@ from shrinkage._estimators.table_regressor import TableRegressor
 from shrinkage._networks.strength import USUAL_DECAY
 
 _RECIPES = {
-    "ridge": recipe.linear,
-    "polynomial": recipe.polynomial,
+    "ridge": recipe_linear.linear,
+    "polynomial": recipe_linear.polynomial,
     "principal-component": recipe_refits.components,
     "low-rank": recipe_refits.low_rank,
     "group-lasso": recipe_refits.group_lasso,

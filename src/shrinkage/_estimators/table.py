@@ -19,13 +19,19 @@ from shrinkage._core.base.certificate import Certificate, worst
 from shrinkage._core.data.folds import Fold
 from shrinkage._core.data.rows import Rows
 from shrinkage._core.linear.predictors import Blend, Fence, Mapped
-from shrinkage._core.table import cross_fit, recipe, recipe_refits, recipe_scattered, recipe_spectra
+from shrinkage._core.table import (
+    cross_fit,
+    recipe_linear,
+    recipe_refits,
+    recipe_scattered,
+    recipe_spectra,
+)
 from shrinkage._core.table.blend import blend_weights
 from shrinkage._core.table.cross_fit import Part
 from shrinkage._core.table.importances import importances
 from shrinkage._core.table.level_effects import History
 from shrinkage._core.table.novelty import Novelty
-from shrinkage._core.table.recipe import Candidate, Contest, Task
+from shrinkage._core.table.recipe import Candidate, Scoreboard, Task
 from shrinkage._core.table.recipe_kernels import EFFORTS, Effort, kernels
 from shrinkage._errors import DataWarning, InputError
 from shrinkage._estimators import flattery, settings
@@ -132,11 +138,11 @@ class TableModel(BaseEstimator):
         if pieces:
             self._learn_from_pieces(task, pieces, method, notes)
         else:
-            baseline = recipe.constant(task)
-            contest = Contest.of(task, self._candidates(task, baseline), baseline)
+            baseline = recipe_linear.constant(task)
+            scoreboard = Scoreboard.of(task, self._candidates(task, baseline), baseline)
             judged, residuals = (
                 task.positions[task.judged],
-                self._blend_members(task, contest, method, notes),
+                self._blend_members(task, scoreboard, method, notes),
             )
             worst_rows = kept[judged[self._record.worst(classes)]]
             labels = tuple(map(str, frame.index[worst_rows]))
@@ -157,8 +163,8 @@ class TableModel(BaseEstimator):
         plain = linear == "ridge" and not effort
         rows, remarks = pieces.scattered(encoder, targets, not plain, keep=bool(effort))
         notes[:] = remarks.over([*pieces.notes, *notes])
-        contest = recipe_scattered.contest(task, rows, linear, effort, ~encoder.indicators())
-        self._blend_members(task, contest, method if plain or task.folds else "folds", notes)
+        scoreboard = recipe_scattered.scoreboard(task, rows, linear, effort, ~encoder.indicators())
+        self._blend_members(task, scoreboard, method if plain or task.folds else "folds", notes)
         if unknown := pieces.count - len(rows):
             notes.append(without_target(unknown))
         if not task.folds and len(head := pieces.head.dropna(subset=pieces.targets)) > 2:
@@ -173,15 +179,21 @@ class TableModel(BaseEstimator):
         """For rows in pieces: the linear model, and the effort of any kernels."""
         return "ridge", self._effort
 
-    def _blend_members(self, task: Task, contest: Contest, method: str, notes: list[str]) -> Host:
+    def _blend_members(
+        self, task: Task, scoreboard: Scoreboard, method: str, notes: list[str]
+    ) -> Host:
         """Blend and describe the members. Returns the judged rows' residuals."""
         rows, rng = task.rows, np.random.default_rng(task.seed)
-        candidates, each, row_weights = contest.candidates, contest.residuals, contest.counts
+        candidates, each, row_weights = (
+            scoreboard.candidates,
+            scoreboard.residuals,
+            scoreboard.counts,
+        )
         weights = blend_weights(each, row_weights)
         used = [c for c, weight in zip(candidates, weights, strict=True) if weight > 0]
         self._blend = Blend(tuple(c.predictor for c in used), tuple(weights[weights > 0].tolist()))
         residuals = np.tensordot(weights, each, 1)
-        for some in contest.shares:
+        for some in scoreboard.shares:
             unbiased = blend_weights(each[:, ~some], row_weights[~some])
             residuals[some] = np.tensordot(unbiased, each[:, some], 1)
 
@@ -201,9 +213,11 @@ class TableModel(BaseEstimator):
         elif self.certificate_:
             warn_if_unproved(self.certificate_)
 
-        truth = contest.truth
-        guesses = truth - residuals, truth - contest.constant
-        self._record = self._calibrate(Record(method, contest.count, truth, *guesses, row_weights))
+        truth = scoreboard.truth
+        guesses = truth - residuals, truth - scoreboard.constant
+        self._record = self._calibrate(
+            Record(method, scoreboard.count, truth, *guesses, row_weights)
+        )
         self.members_ = [
             Member(c.name, float(weight), self._loss(own, row_weights))
             for c, weight, own in zip(candidates, weights, each, strict=True)
@@ -219,7 +233,7 @@ class TableModel(BaseEstimator):
         return split(count, folds, rng)
 
     def _candidates(self, task: Task, constant: Candidate) -> list[Candidate]:
-        fence, linear = Fence.around(task.rows.X), [recipe.linear(task)]
+        fence, linear = Fence.around(task.rows.X), [recipe_linear.linear(task)]
         if recipe_refits.suits_selection(task):
             linear.append(recipe_refits.group_lasso(task))
         linear += recipe_spectra.views(task, self._encoder.spectrum(task.rows.X), self._effort)

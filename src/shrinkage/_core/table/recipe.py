@@ -1,20 +1,17 @@
-"""What the table model's candidates are given and give back, and the linear ones among them."""
+"""What the table model's candidates are given and give back."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 
 import numpy as np
 
 from shrinkage._core.base.arrays import Array, Host
 from shrinkage._core.base.certificate import Certificate
-from shrinkage._core.base.devices import done_on
 from shrinkage._core.data.folds import Fold, held_out_positions
 from shrinkage._core.data.rows import Rows
-from shrinkage._core.linear.polynomial import fit_polynomial
-from shrinkage._core.linear.predictors import LinearMember, PolynomialMember, Predictor
-from shrinkage._core.linear.ridge import RidgeFit, fit_ridge
-from shrinkage._core.linear.selection import Path, Request
+from shrinkage._core.linear.predictors import Predictor
+from shrinkage._core.linear.ridge import RidgeFit
+from shrinkage._core.linear.selection import Path
 from shrinkage._core.margin.tuning import MarginPath
 from shrinkage._core.penalised.search import SizedPath
 from shrinkage._core.table.cross_fit import Part, judged_shares
@@ -75,7 +72,7 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Contest:
+class Scoreboard:
     """The candidates' residuals (c × m × t) and a constant's, on the m judged rows of `count`.
 
     `counts` are those rows' weights. Each of the `shares` is blended with the others' weights.
@@ -90,7 +87,7 @@ class Contest:
     count: int
 
     @classmethod
-    def of(cls, task: Task, candidates: Sequence[Candidate], constant: Candidate) -> "Contest":
+    def of(cls, task: Task, candidates: Sequence[Candidate], constant: Candidate) -> "Scoreboard":
         rows, judged = task.rows, task.judged
         held, each = rows[task.positions[judged]], [c.residuals[judged] for c in candidates]
         counts = held.all_weights * (rows.repeats / rows.total_weight)
@@ -111,47 +108,9 @@ def of_ridge(name: str, member: Predictor, residuals: Host, fit: RidgeFit) -> Ca
     )
 
 
-def constant(task: Task) -> Candidate:
-    rows = task.rows
-    fit = fit_ridge(replace(rows, X=np.zeros((len(rows), 1))), Request(folds=task.folds))
-    coef = np.zeros((rows.X.shape[1], rows.Y.shape[1]))
-    return Candidate("constant", LinearMember(coef, fit.intercept), residuals_of(fit))
-
-
 def judged(task: Task, residuals: Host, of_part: Callable[[Part], Host]) -> Host:
     """`of_part` tunes outside a part and gives the residuals of its folds, or else of all rows."""
     residuals = residuals.copy()
     for part in task.parts:
         residuals[part.judged] = of_part(part) if part.inside else of_part(part)[part.judged]
     return residuals
-
-
-def linear(task: Task) -> Candidate:
-    task.announce("Fitting ridge regression")
-    fitted = partial(done_on, task.place, fit_ridge, task.rows)
-    fit = fitted(Request(folds=task.folds))
-
-    def of_part(part: Part) -> Host:
-        if not part.outside:  # One strength cannot overfit the leave-one-out error of many rows.
-            return residuals_of(fit)
-        alpha = fitted(Request(folds=part.outside)).choice.alpha
-        return residuals_of(fitted(Request(alpha, folds=part.inside)))
-
-    member = LinearMember(fit.coef, fit.intercept)
-    return of_ridge("ridge", member, judged(task, residuals_of(fit), of_part), fit)
-
-
-def polynomial(task: Task) -> Candidate:
-    task.announce("Fitting polynomials")
-    basis, fit = fit_polynomial(task.rows, Request(folds=task.folds), None)
-
-    def of_part(part: Part) -> Host:
-        if not part.outside:
-            return residuals_of(fit)
-        terms, tuned = fit_polynomial(task.rows, Request(folds=part.outside), None)
-        request = Request(tuned.choice.alpha, folds=part.inside)
-        return residuals_of(fit_polynomial(task.rows, request, int(terms.powers.max()))[1])
-
-    member = PolynomialMember(basis, LinearMember(fit.coef, fit.intercept))
-    name = f"polynomial of degree {basis.powers.max()}"
-    return of_ridge(name, member, judged(task, residuals_of(fit), of_part), fit)

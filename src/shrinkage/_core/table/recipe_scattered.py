@@ -18,7 +18,7 @@ from shrinkage._core.penalised import fit as penalised
 from shrinkage._core.penalised.search import Settings
 from shrinkage._core.table.cross_fit import every_third
 from shrinkage._core.table.metric import Metric
-from shrinkage._core.table.recipe import Candidate, Contest, Task, of_ridge
+from shrinkage._core.table.recipe import Candidate, Scoreboard, Task, of_ridge
 from shrinkage._core.table.recipe_kernels import Effort, kernel_for, learn_metrics
 from shrinkage._core.table.recipe_refits import penalty_named
 
@@ -27,9 +27,9 @@ _NOT_YET = np.empty(0)
 Entry = tuple[Candidate, Residuals]
 
 
-def contest(
+def scoreboard(
     task: Task, rows: Scattered, linear: str | None, effort: Effort | None, scale: Host
-) -> Contest:
+) -> Scoreboard:
     """`rows` are summarised. `linear` names a linear model, and an `effort` asks for kernels.
 
     `scale` marks the features to standardise, since the sample gave only their rough deviations.
@@ -53,7 +53,7 @@ def contest(
         assert summary is not None
         each, constant = [sample.X], (sample.Y - summary.totals.y_mean) / (1 - 1 / len(rows))
     weights, shares = sample.all_weights, every_third(np.arange(len(sample)))
-    return Contest(candidates, np.array(each), constant, sample.Y, weights, shares, len(rows))
+    return Scoreboard(candidates, np.array(each), constant, sample.Y, weights, shares, len(rows))
 
 
 def _side_by_side(functions: Sequence[Residuals], piece: Piece) -> Host:

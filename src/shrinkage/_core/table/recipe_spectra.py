@@ -10,7 +10,7 @@ from shrinkage._core.base.linalg import svd
 from shrinkage._core.linear.predictors import LinearMember, Mapped
 from shrinkage._core.linear.ridge import fit_ridge
 from shrinkage._core.linear.selection import Request
-from shrinkage._core.table import recipe
+from shrinkage._core.table import recipe, recipe_linear
 from shrinkage._core.table.band_relevance import band_scales
 from shrinkage._core.table.curves import Channels, View
 from shrinkage._core.table.recipe import Candidate, Task
@@ -41,7 +41,7 @@ def views(task: Task, channels: Channels | None, effort: Effort) -> list[Candida
             continue
         # The channels keep their relative sizes, and together weigh as they did standardised.
         view = replace(view, projection=np.array(curves.shape[1] ** 0.5 / np.linalg.norm(values)))
-        candidates.append(_through(view, recipe.linear(_viewed(task, view))))
+        candidates.append(_through(view, recipe_linear.linear(_viewed(task, view))))
         if number < len(effort.machines) and len(sample) >= _FEWEST_KERNEL_ROWS:
             kept = min(
                 _MOST_COMPONENTS, len(sample) // 8 + 1, int(np.sum(values > 1e-6 * values[0]))
