@@ -62,13 +62,14 @@ class Case:
 
 
 _STRENGTH, _KERNEL = {"alpha": 0.5}, {"alpha": 0.5, "bandwidth": 6.0}
+# Robust PCA iterates in float32 for as long as `tol` allows, and the rows' order moves its rounding.
+_CONVERGED = {"tol": 1e-9}
 _BRIEF = {"hidden": (8,), "epochs": 3}
 # Adam takes a full step even along a gradient that is only rounding.
 _TRAINED = {"tolerance": 1e-5, "drift": 3e-3}
 
 _UPDATES = {"repeats": "A weight makes one long update, and repeats make several short ones."}
 _NO_ZERO = {"alpha=0": "Without a penalty there is no one solution, so 0 is refused."}
-_DESCENT = "The patterns come from a descent, which rounding sends elsewhere."
 _TABLE = {
     "repeats": "It always searches, and a repeated row cannot be held out.",
     "booleans": "Yes and no are categories.",
@@ -129,12 +130,7 @@ CASES = [
     Case(
         "convex-network-sampled",
         sh.ConvexNetworkRegressor(0.5, n_patterns=4, scale=True),
-        lacks=_NO_ZERO
-        | {
-            "offsets": _DESCENT,
-            "a constant column": _DESCENT,
-            "target units": "A fixed alpha has the unit of the targets.",
-        },
+        lacks=_NO_ZERO | {"target units": "A fixed alpha has the unit of the targets."},
         tolerance=1e-3,
     ),
     Case("network-regressor", sh.NetworkRegressor(alpha=0.5, **_BRIEF), **_TRAINED),
@@ -144,8 +140,8 @@ CASES = [
     Case("pca", sh.PCA(), {"n_components": 2}),
     Case("pca-whitened", sh.PCA(whiten=True, scale=True), {"n_components": 2}),
     Case("linear-autoencoder", sh.LinearAutoencoder(), _STRENGTH),
-    Case("robust-pca", sh.RobustPCA()),
-    Case("robust-pca-exact", sh.RobustPCA(0, scale=True)),
+    Case("robust-pca", sh.RobustPCA(), _CONVERGED),
+    Case("robust-pca-exact", sh.RobustPCA(0, scale=True), _CONVERGED),
     Case("imputer", sh.LowRankImputer(), lacks=_IMPUTER),
     Case(
         "imputer-convex",

@@ -318,7 +318,6 @@ def test_an_svd_that_fails_to_converge_is_retried(case, monkeypatch):
 
 
 def peak_bytes(case, X, y):
-    assert case.answers  # Compiling and importing are not part of the peak.
     brief = {"alphas": [100, 30]} if case.model.get_params().get("alpha") == "auto" else {}
     tracemalloc.start()
     try:
@@ -329,15 +328,21 @@ def peak_bytes(case, X, y):
         tracemalloc.stop()
 
 
+def assert_peak_below(limit, case, X, y):
+    """A first fit of this shape may compile or import, which a second does not."""
+    assert case.answers
+    assert peak_bytes(case, X, y) < limit or peak_bytes(case, X, y) < limit
+
+
 @holds("wide")
 @pytest.mark.filterwarnings("ignore:.*Plain rules are slow")
 def test_wide_data_never_allocates_columns_by_columns(case, rng):
     X, y = (part[:12] for part in case.data)
     X = np.nan_to_num(X) @ rng.standard_normal((case.columns, 2000))
-    assert peak_bytes(case, X + rng.normal(0, 0.2, X.shape), y) < 4 * 2000**2
+    assert_peak_below(4 * 2000**2, case, X + rng.normal(0, 0.2, X.shape), y)
 
 
 @holds("tall", lambda model: getattr(model, "kernel", "linear") == "linear")
 def test_tall_data_never_allocates_rows_by_rows(case, rng):
     X, y = (np.concatenate([part] * 42) for part in case.data)
-    assert peak_bytes(case, X + rng.normal(0, 0.05, X.shape), y) < 4 * len(X) ** 2
+    assert_peak_below(4 * len(X) ** 2, case, X + rng.normal(0, 0.05, X.shape), y)

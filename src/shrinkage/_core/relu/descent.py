@@ -14,6 +14,7 @@ _CANDIDATES = 4
 _ASCENTS = 4
 # A unit whose output is below this share of the residual has died.
 _DEAD = 1e-3
+_NUDGE = 1e-4
 
 
 def random_gates(design: Design, count: int, rng: np.random.Generator) -> Host:
@@ -47,7 +48,8 @@ def descend(
     Dead units start afresh. Those that are dead at the end have an amount of 0.
     """
     residual, alive = _standing(design, target, units, amounts)
-    units, amounts = units.copy(), amounts.copy()
+    # A solved unit has rows exactly on its kink, and rounding must not choose their sides.
+    units, amounts = units * (1 + _NUDGE * rng.standard_normal(units.shape)), amounts.copy()
     if not alive.all():
         units[~alive], amounts[~alive] = _newcomers(design, residual, alpha, (~alive).sum(), rng)
     if residual.any():

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from shrinkage._core.base.arrays import EPS, Host, row_squares
-from shrinkage._core.base.linalg import svd
+from shrinkage._core.base.linalg import signs, svd
 from shrinkage._core.penalised.lengths import minimise
 from shrinkage._core.relu.cones import ConeProblem, Design
 from shrinkage._core.relu.descent import descend, pulling, random_gates
@@ -58,7 +58,9 @@ class Program:
         # On its principal axes Z has no more columns than rows, and large offsets share one axis.
         Z = np.column_stack([X, np.ones(len(X))])
         _, values, axes = svd(Z)
-        self.axes = axes.T[values > 8 * EPS * values[0]]
+        axes = axes.T[values > 8 * EPS * values[0]]
+        # Gates are drawn along these axes, so rounding must not choose their directions.
+        self.axes = axes * signs(axes)[:, None]
         self.design = Design(Z @ self.axes.T, np.sqrt(weights), intercept)
         self.targets = self.design.centred((Y - intercept * Y[0]).T * self.design.roots)
         self.listed = [] if isinstance(patterns, Sample) else self._problems(patterns)
@@ -104,9 +106,9 @@ class Program:
         for k, target in enumerate(self.targets):
             units, amounts = np.zeros((count, len(self.axes))), np.zeros(count)
             if start is not None:
-                found, signs = (part[:count] for part in start[k])
+                found, sides = (part[:count] for part in start[k])
                 norms = np.sqrt(row_squares(found))
-                units[: len(found)], amounts[: len(found)] = found / norms[:, None], signs * norms
+                units[: len(found)], amounts[: len(found)] = found / norms[:, None], sides * norms
             descents.append(descend(self.design, target, alpha, units, amounts, rng))
         return descents
 
@@ -131,7 +133,7 @@ class Program:
     def _network(self, layers: list[tuple[Host, Host]]) -> TwoLayers:
         """Each u becomes a unit u/√‖u‖ with an output ±√‖u‖, which makes weight decay α‖u‖."""
         units = np.vstack([units for units, _ in layers])
-        owners = np.repeat(np.arange(len(layers)), [len(signs) for _, signs in layers])
+        owners = np.repeat(np.arange(len(layers)), [len(sides) for _, sides in layers])
         roots = row_squares(units) ** 0.25
         first, output = (units @ self.axes).T / roots, np.zeros((len(units), len(layers)))
         output[np.arange(len(units)), owners] = roots * np.concatenate([s for _, s in layers])
@@ -142,14 +144,14 @@ class Program:
         return TwoLayers(first[:-1], first[-1], output, bias)
 
 
-def _joined(units: Host, signs: Host) -> tuple[Host, Host]:
+def _joined(units: Host, sides: Host) -> tuple[Host, Host]:
     """Longest first. Cones that share a face can split one unit between them: it is rejoined."""
     norms = np.sqrt(row_squares(units))
     order = np.argsort(-norms)[: np.count_nonzero(norms > 1e-14 * norms.sum())]
-    units, signs, directions = units[order], signs[order], units[order] / norms[order, None]
+    units, sides, directions = units[order], sides[order], units[order] / norms[order, None]
     result = np.zeros_like(units)
     for k, direction in enumerate(directions):
         same = (np.abs(directions - direction) <= 1e-9 * np.abs(direction)).all(axis=1)
-        result[np.argmax(same & (signs == signs[k]))] += units[k]
+        result[np.argmax(same & (sides == sides[k]))] += units[k]
     kept = result.any(axis=1)
-    return result[kept], signs[kept]
+    return result[kept], sides[kept]
