@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -32,6 +33,7 @@ SMALL = [
     Autoencoder(2, hidden=6, alpha=0.1, epochs=2),
     ConvAutoencoder(2, hidden=3, alpha=0.1, epochs=2),
 ]
+SAVED_NETWORK = Path(__file__).parents[1] / "io/model_files/v1/command-fit-network.npz"
 WITHOUT_TORCH = """
 import sys
 from importlib.machinery import PathFinder
@@ -49,7 +51,8 @@ for name in ("Autoencoder", "ConvAutoencoder", "NetworkRegressor", "NetworkClass
         getattr(shrinkage, name)().fit(X, y)
     except ImportError as error:
         print(error)
-cli.app(["denoise", "script.py"])
+cli.app(["denoise", "script.py"], standalone_mode=False)
+cli.app(sys.argv[1:])
 """
 each = pytest.mark.parametrize("model", SMALL, ids=lambda model: type(model).__name__)
 
@@ -219,8 +222,9 @@ def test_what_cannot_be_trained_is_named(rng, settings, message):
 
 def test_without_torch_the_rest_works_and_networks_name_the_remedy(tmp_path):
     (tmp_path / "script.py").write_text(WITHOUT_TORCH)
-    run = subprocess.run(
-        [sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True
-    )
+    (tmp_path / "sales.csv").write_text("size,price,shop\n0.5,1.2,web\n")
+    command = [sys.executable, "script.py", "predict", SAVED_NETWORK, "sales.csv"]
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert run.stdout.count("pip install torch") == 4, run.stderr
-    assert (run.returncode, run.stderr.count("pip install torch")) == (2, 1)
+    assert (run.returncode, run.stderr.count("pip install torch")) == (2, 2)
+    assert "sales.csv" not in run.stderr

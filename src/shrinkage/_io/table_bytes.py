@@ -26,6 +26,8 @@ def blaming(path: str | os.PathLike[str], worded: Callable[[str], str] = str) ->
     """Name the file in any message about its contents."""
     try:
         yield
+    except ImportError:  # A missing extra is no fault of the file.
+        raise
     except InputError as error:
         raise InputError(f"{os.fspath(path)}: {worded(str(error))}") from None
 
