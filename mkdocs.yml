@@ -9,6 +9,7 @@ theme:
   highlightjs: false
   navigation_depth: 3
 extra_css: [site.css]
+exclude_docs: "*.py"
 
 nav:
   - Start:

@@ -62,7 +62,7 @@ class Case:
 
 
 _STRENGTH, _KERNEL = {"alpha": 0.5}, {"alpha": 0.5, "bandwidth": 6.0}
-# Robust PCA iterates in float32 for as long as `tol` allows, and the rows' order moves its rounding.
+# Robust PCA iterates in float32 while `tol` allows, and the rows' order moves its rounding.
 _CONVERGED = {"tol": 1e-9}
 _BRIEF = {"hidden": (8,), "epochs": 3}
 # Adam takes a full step even along a gradient that is only rounding.
