@@ -1,16 +1,21 @@
 # Each target makes its own virtual environment on first use. PYTHON must be 3.11 or later.
 PYTHON ?= python3
 
-.PHONY: demo test lint docs bench
+# Each worker keeps to one core, and they share the modules that either has compiled.
+PYTEST = OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 \
+	PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX="$(CURDIR)/.venv-dev/pycache" .venv-dev/bin/pytest
+
+.PHONY: demo test collect lint docs bench
 
 demo: .venv-demo/ready
 	.venv-demo/bin/shrinkage demo
 
-# Each worker keeps to one core, and they share the modules that either has compiled.
 test: .venv-dev/ready
-	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 \
-		PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX="$(CURDIR)/.venv-dev/pycache" \
-		.venv-dev/bin/pytest --numprocesses 2 --dist loadfile
+	$(PYTEST) --numprocesses 2 --dist loadfile
+
+# Compiles what the tests import, which both of their workers would otherwise do at once.
+collect: .venv-dev/ready
+	$(PYTEST) --collect-only -qq | tail -n 1
 
 lint: .venv-dev/ready
 	.venv-dev/bin/ruff check .
@@ -24,9 +29,16 @@ docs: .venv-dev/ready
 bench: .venv-bench/ready
 	.venv-bench/bin/python -m benchmarks $(SUITES)
 
-.venv-dev/ready: EXTRAS = [dev]
-.venv-bench/ready: EXTRAS = [bench]
-.venv-%/ready: pyproject.toml
+PIP = $(@D)/bin/pip install --quiet --no-compile --disable-pip-version-check
+
+.venv-demo/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet --no-compile --disable-pip-version-check --editable ".$(EXTRAS)"
+	$(PIP) --editable .
+	touch $@
+
+# uv is several times faster. PyTorch is left to pip, whose settings may name a CPU build.
+.venv-dev/ready .venv-bench/ready: .venv-%/ready: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(PIP) --no-deps uv torch==2.13.0
+	$(@D)/bin/uv pip install --quiet --python $(@D) --editable ".[$*]"
 	touch $@

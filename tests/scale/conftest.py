@@ -30,7 +30,11 @@ def cluster():
 @pytest.fixture
 def client(cluster):
     with Client(cluster) as connected:
-        connected.wait_for_workers(2)
+        try:
+            connected.wait_for_workers(2, timeout=45)
+        except TimeoutError:  # Dask does not always restart a worker that a test has killed.
+            cluster.scale(len(cluster.worker_spec) + 1)
+            connected.wait_for_workers(2, timeout=45)
         yield connected
 
 

@@ -341,7 +341,6 @@ def test_a_killed_worker_changes_nothing(client, data, tmp_path, model, result, 
     try:
         found = np.asarray(getattr(clone(model).fit(X, Y), result))
     finally:
-        client.wait_for_workers(2)
         client.unregister_worker_plugin("dies")
     assert (tmp_path / "died").exists()
     assert_array_equal(found, expected)
