@@ -15,7 +15,7 @@ test: .venv-dev/ready
 
 # Compiles what the tests import, which both of their workers would otherwise do at once.
 collect: .venv-dev/ready
-	$(PYTEST) --collect-only -qq | tail -n 1
+	$(PYTEST) --collect-only -qq >/dev/null
 
 lint: .venv-dev/ready
 	.venv-dev/bin/ruff check .

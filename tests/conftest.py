@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -11,6 +12,11 @@ from typer.testing import CliRunner
 
 from shrinkage._app.cli import app
 from shrinkage._app.reports import page
+
+
+def pytest_collection_finish():
+    """Spares the garbage collector from walking torch, Dask and every test, again and again."""
+    gc.freeze()
 
 
 @pytest.fixture

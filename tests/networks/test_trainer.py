@@ -36,6 +36,7 @@ SMALL = [
 SAVED_NETWORK = Path(__file__).parents[1] / "io/model_files/v1/command-fit-network.npz"
 WITHOUT_TORCH = """
 import sys
+from contextlib import suppress
 from importlib.machinery import PathFinder
 
 find = PathFinder.find_spec
@@ -51,7 +52,8 @@ for name in ("Autoencoder", "ConvAutoencoder", "NetworkRegressor", "NetworkClass
         getattr(shrinkage, name)().fit(X, y)
     except ImportError as error:
         print(error)
-cli.app(["denoise", "script.py"], standalone_mode=False)
+with suppress(SystemExit):
+    cli.app(["denoise", "script.py"])
 cli.app(sys.argv[1:])
 """
 each = pytest.mark.parametrize("model", SMALL, ids=lambda model: type(model).__name__)
