@@ -77,6 +77,8 @@ def run() -> None:
         if wanted("mixed"):
             write_table(path, mixed(rng), stamped=True)
             race("1 GB of numbers, text and dates, which pandas leaves as text", *both)
+            dated = partial(pd.read_csv, path, parse_dates=["time", "installed"])
+            race("The same, with pandas told which columns are dates", both[0], dated)
         if wanted("genes"):
             write_genes(path, rng)
             turned = partial(read_table, path, transpose=True)

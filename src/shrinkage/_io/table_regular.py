@@ -25,7 +25,7 @@ from shrinkage._io.table_header import Header, cell_kind, is_blank
 
 # From pandas 3.1 the default parser is exact, and asking for that is deprecated.
 _EXACT_FLOATS = {"float_precision": "round_trip"} if pd.__version__.startswith("3.0.") else {}
-CHUNK_BYTES = 2**23
+CHUNK_BYTES = 2**24
 _CHUNK_BYTES_PER_COLUMN = 2**15
 _CACHED_BYTES = 2**19
 _COMMON_GAPS = ["", "NA", "NaN", "nan", "n/a", "N/A", "#N/A", "NULL"]
