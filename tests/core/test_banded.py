@@ -11,6 +11,7 @@ from shrinkage._core.data.rows import Rows
 from shrinkage._core.kernel import kernel_ridge
 from shrinkage._core.kernel.banded import Band
 from shrinkage._core.kernel.kernels import Kernel
+from shrinkage._core.kernel.problem import KernelProblem
 from shrinkage._core.linear.selection import Request
 
 
@@ -18,7 +19,7 @@ from shrinkage._core.linear.selection import Request
 def use_band(monkeypatch):
     def switch():
         monkeypatch.setattr(kernel_ridge, "_FEWEST_BAND_ROWS", 2)
-        monkeypatch.delattr(kernel_ridge, "diagonalise")
+        monkeypatch.delattr(KernelProblem, "diagonalise")
 
     return switch
 
@@ -46,7 +47,7 @@ def test_solutions_and_diagonals_are_those_of_the_inverse(rng, size, rank):
 @pytest.mark.parametrize("name", ["gaussian", "linear"])
 def test_path_equals_the_diagonalised_one(rng, data, use_band, name, intercept, per_target):
     rows = Rows(*data, rng.uniform(0.2, 3, 150), intercept)
-    problem = kernel_ridge.KernelProblem.of(rows, Kernel(name, 2.0))
+    problem = KernelProblem.of(rows, Kernel(name, 2.0))
     request = Request(alphas=np.logspace(-3, 3, 40), per_target=per_target)
     expected = kernel_ridge.fit_kernel_ridge(problem, request)
     use_band()
@@ -101,7 +102,7 @@ def test_on_a_device(rng, use_band):
     placed = [xp.asarray(array, device=xp.Device("device1")) for array in arrays]
     host, device = (
         kernel_ridge.fit_kernel_ridge(
-            kernel_ridge.KernelProblem.of(Rows(*pair), Kernel("gaussian", 2.0)), Request()
+            KernelProblem.of(Rows(*pair), Kernel("gaussian", 2.0)), Request()
         )
         for pair in (arrays, placed)
     )

@@ -10,8 +10,9 @@ from shrinkage._core.data.folds import Fold
 from shrinkage._core.data.rows import Rows
 from shrinkage._core.data.summaries import Moments, Triangle
 from shrinkage._core.kernel.evidence import negative_log_evidence
-from shrinkage._core.kernel.kernel_ridge import KernelProblem, fit_kernel_ridge
+from shrinkage._core.kernel.kernel_ridge import fit_kernel_ridge
 from shrinkage._core.kernel.kernels import RADIAL, Kernel
+from shrinkage._core.kernel.problem import KernelProblem
 from shrinkage._core.linear.ridge import fit_ridge, fit_summary
 from shrinkage._core.linear.selection import Request
 

@@ -13,12 +13,12 @@ from shrinkage._core.data.folds import Fold
 from shrinkage._core.data.rows import Rows
 from shrinkage._core.data.scattered import Scattered
 from shrinkage._core.kernel import landmarks
-from shrinkage._core.kernel.kernel_ridge import KernelProblem
 from shrinkage._core.kernel.kernels import Kernel
 from shrinkage._core.kernel.landmark_basis import LandmarkBasis
 from shrinkage._core.kernel.landmarks import fit_landmarks
 from shrinkage._core.kernel.large_kernel import Plan, fit_large
 from shrinkage._core.kernel.partition import partition
+from shrinkage._core.kernel.problem import KernelProblem
 from shrinkage._core.linear.selection import Request
 
 KERNEL = Kernel("exponential", 2.0)

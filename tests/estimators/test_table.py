@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 from shrinkage import DataWarning, InputError, TableClassifier, TableRegressor, read_table
-from shrinkage._core.kernel import kernel_ridge
+from shrinkage._core.kernel import kernel_ridge, problem
 
 pytestmark = pytest.mark.filterwarnings("ignore::shrinkage.DataWarning")
 
@@ -145,7 +145,8 @@ def test_units_of_inputs_and_targets_do_not_matter(rng):
 
 def test_a_noiseless_target_needs_no_eigenproblem(rng, monkeypatch):
     # Both limits are scaled so that 200 rows stand for 20,000.
-    monkeypatch.setattr(kernel_ridge, "_WEAKEST_CHOLESKY", 100 * kernel_ridge._WEAKEST_CHOLESKY)
+    for module in (kernel_ridge, problem):
+        monkeypatch.setattr(module, "WEAKEST_CHOLESKY", 100 * module.WEAKEST_CHOLESKY)
     monkeypatch.setattr(kernel_ridge, "LARGEST_EIGENPROBLEM", 100)
     X = rng.uniform(-1, 1, (300, 2))
     y = np.sin(3 * X[:, 0]) * X[:, 1]

@@ -13,7 +13,6 @@ from shrinkage._core.data.rows import Rows
 from shrinkage._core.data.scattered import AnyRows, Piece
 from shrinkage._core.kernel.kernel_ridge import (
     KernelFit,
-    KernelProblem,
     fit_kernel_ridge,
     require_room,
     suits_exact,
@@ -27,6 +26,7 @@ from shrinkage._core.kernel.large_kernel import (
     fit_large,
     fit_scattered,
 )
+from shrinkage._core.kernel.problem import KernelProblem
 from shrinkage._core.linear.scattered_folds import Outcome
 from shrinkage._core.linear.selection import Choice, Request
 from shrinkage._errors import DataWarning, InputError

@@ -7,8 +7,8 @@ from sklearn.base import is_classifier
 
 from shrinkage._core.base.arrays import Host
 from shrinkage._core.data.rows import Rows
-from shrinkage._core.kernel.kernel_ridge import KernelProblem
 from shrinkage._core.kernel.kernels import Expansion, Kernel
+from shrinkage._core.kernel.problem import KernelProblem
 from shrinkage._core.linear.predictors import LinearMember
 from shrinkage._core.linear.selection import Request
 from shrinkage._core.margin import embeddings

@@ -13,8 +13,9 @@ from shrinkage._core.data.folds import Fold, restrict
 from shrinkage._core.data.scattered import AnyRows
 from shrinkage._core.data.summaries import merge_totals, totals_of
 from shrinkage._core.kernel.evidence import Hyperparameters, learn_bandwidths
-from shrinkage._core.kernel.kernel_ridge import KernelProblem, search
+from shrinkage._core.kernel.kernel_ridge import search
 from shrinkage._core.kernel.kernels import RADIAL, Kernel
+from shrinkage._core.kernel.problem import KernelProblem
 from shrinkage._core.linear.selection import Request
 
 BLOCK_ROWS = 1000

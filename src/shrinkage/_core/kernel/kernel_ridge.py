@@ -1,13 +1,10 @@
 """Kernel ridge regression: ridge with K for XXᵀ, and an intercept that is not penalised."""
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from shrinkage._core.base.arrays import (
-    EPS,
     TINY,
     Array,
     Host,
@@ -15,144 +12,28 @@ from shrinkage._core.base.arrays import (
     like,
     namespace,
     reciprocal,
-    spans,
     take,
     to_host,
 )
 from shrinkage._core.base.certificate import Certificate, certify
 from shrinkage._core.base.cholesky import NotPositiveDefiniteError
-from shrinkage._core.base.linalg import LARGEST_EIGENPROBLEM, require_finite
+from shrinkage._core.base.linalg import LARGEST_EIGENPROBLEM
 from shrinkage._core.base.resources import require_memory, spare_numbers
 from shrinkage._core.data.folds import Fold, HeldOut, held_out_positions
 from shrinkage._core.data.rows import Rows
 from shrinkage._core.kernel.banded_search import search_band
-from shrinkage._core.kernel.inverse import KernelInverse
-from shrinkage._core.kernel.kernels import Anchors, Expansion, Kernel
-from shrinkage._core.linear.bases import StoredBasis, diagonalise
-from shrinkage._core.linear.fold_scores import FoldPath, refit_path
+from shrinkage._core.kernel.kernels import Expansion
+from shrinkage._core.kernel.posterior import KernelPosterior
+from shrinkage._core.kernel.problem import WEAKEST_CHOLESKY, KernelProblem
+from shrinkage._core.linear.bases import StoredBasis
 from shrinkage._core.linear.selection import Choice, Request, choose
 from shrinkage._core.linear.spectrum import Spectrum
 from shrinkage._errors import InputError
 
-# Below this share of K's trace, a strength is too weak for Cholesky to keep enough digits.
-_WEAKEST_CHOLESKY = 1e5 * EPS
 # With fewer rows or more targets, diagonalising is as quick as the band.
 _FEWEST_BAND_ROWS = 2000
 _MOST_BAND_TARGETS = 32
 _DIAGONALISED_SHARE = 0.7
-
-
-def weakest_quick_strength(rows: Rows) -> float:
-    """A strength that Cholesky still takes with a radial kernel, whose diagonal is 1."""
-    return 2 * _WEAKEST_CHOLESKY * rows.total_weight
-
-
-@dataclass(frozen=True)
-class KernelProblem:
-    """Training rows and the anchors made from them."""
-
-    rows: Rows
-    anchors: Anchors
-
-    @classmethod
-    def of(cls, rows: Rows, kernel: Kernel, columns: Host | None = None) -> "KernelProblem":
-        """`columns` says which column of a precomputed kernel belongs to each row."""
-        if kernel.function == "precomputed":
-            return cls(rows, Anchors(kernel, np.arange(len(rows)) if columns is None else columns))
-        return cls(rows, Anchors(kernel, kernel.prepare(rows.X)))
-
-    def __getitem__(self, index: Host) -> "KernelProblem":
-        return KernelProblem(self.rows[index], self.anchors[index])
-
-    @property
-    def constant(self) -> Array | None:
-        return self.rows.root_weights if self.rows.intercept else None
-
-    def weighted_matrix(self) -> Array:
-        """√w K √w."""
-        given = self.anchors.kernel.function == "precomputed"
-        matrix = self.anchors.matrix(self.rows.X) if given else self.anchors.square()
-        require_finite(namespace(matrix).sum(matrix, axis=0))
-        if self.rows.weights is not None:
-            matrix *= self.rows.root_weights
-            matrix *= self.rows.root_weights[:, None]
-        return matrix
-
-    def diagonalise(self) -> tuple[Spectrum, StoredBasis]:
-        matrix, Y = self.weighted_matrix(), self.rows.centred_targets()
-        return diagonalise(matrix, Y, self.constant)
-
-    def invert(self, alpha: float) -> KernelInverse:
-        matrix = self.weighted_matrix()
-        xp = namespace(matrix)
-        if alpha <= _WEAKEST_CHOLESKY * float(xp.sum(xp.linalg.diagonal(matrix))):
-            raise NotPositiveDefiniteError
-        return KernelInverse.of(matrix, alpha, self.constant)
-
-    def mean_row(self) -> Array:
-        """The weighted mean of K's rows, or 0 without an intercept."""
-        rows = self.rows
-        shares = rows.all_weights * (rows.intercept / rows.total_weight)
-        return self.anchors.expand(rows.X, shares[:, None])[:, 0]
-
-    def refit(self, train: Host, test: Host) -> FoldPath:
-        part = self[train]
-        spectrum, basis = part.diagonalise()
-        coef = part.rows.root_weights[:, None] * basis.vectors
-        products = part.anchors.expand(take(self.rows.X, test), coef) - part.mean_row() @ coef
-        targets = take(self.rows.Y, test) - part.rows.centre(part.rows.Y)[1]
-        return refit_path(spectrum, products, targets)
-
-    def refit_residuals(self, fold: Fold, alpha: float) -> Array:
-        """Of the fold's rows, at one strength, from a fit on its training rows alone."""
-        train, test = fold.training_rows(len(self.rows)), self.rows[fold.test]
-        part = self[train]
-        try:
-            dual = part.invert(alpha).times(part.rows.centred_targets())
-        except NotPositiveDefiniteError:
-            return self.refit(train, fold.test)(np.array([alpha]))[0, ...]
-        coef = dual * part.rows.root_weights[:, None]
-        offset = part.rows.centre(part.rows.Y)[1] - part.mean_row() @ coef
-        return test.Y - offset - part.anchors.expand(test.X, coef)
-
-
-@dataclass(frozen=True)
-class KernelPosterior:
-    """The predictive variance of the Gaussian process whose mean is the fit.
-
-    Its n × n factor is rebuilt when first needed, so that a saved model stays small.
-    """
-
-    problem: KernelProblem
-    alpha: Host
-    prior: Host
-    noise: Host
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_diagonalised"}
-
-    @cached_property
-    def _diagonalised(self) -> tuple[Spectrum, Array, Array]:
-        spectrum, basis = self.problem.diagonalise()
-        coef = self.problem.rows.root_weights[:, None] * basis.vectors
-        return spectrum, coef, self.problem.mean_row()
-
-    def deviation(self, X: Array) -> Array:
-        rows, anchors = self.problem.rows, self.problem.anchors
-        kernel, xp = anchors.kernel, namespace(X)
-        spectrum, coef, mean_row = self._diagonalised
-        shares = rows.all_weights * (rows.intercept / rows.total_weight)
-        constant = like(self.noise * (rows.repeats + rows.intercept) / rows.total_weight, X)
-
-        def variance(block: slice) -> Array:
-            points = kernel.prepare(X[block, :])
-            across = kernel.between(points, anchors.points)
-            own = xp.linalg.diagonal(kernel.between(points, points))
-            own = own - 2 * (across @ shares) + mean_row @ shares
-            explained = ((across - mean_row) @ coef) ** 2 @ spectrum.inverse(self.alpha)
-            return constant + like(self.prior, X) * xp.clip(own[:, None] - explained, min=0.0)
-
-        return xp.sqrt(xp.concat([variance(block) for block in spans(X.shape[0], 256)]))
 
 
 @dataclass(frozen=True)
@@ -255,7 +136,7 @@ def _along_the_band(problem: KernelProblem, request: Request) -> _Solution:
     matrix = problem.weighted_matrix()
     xp = namespace(matrix)
     trace = float(xp.sum(xp.linalg.diagonal(matrix)))
-    weakest = _WEAKEST_CHOLESKY * trace
+    weakest = WEAKEST_CHOLESKY * trace
     if weakest <= 0 or (request.alphas is not None and request.alphas.min() <= weakest):
         raise NotPositiveDefiniteError
     Y = problem.rows.centred_targets()

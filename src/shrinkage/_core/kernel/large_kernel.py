@@ -10,7 +10,7 @@ from shrinkage._core.base.certificate import Certificate, worst
 from shrinkage._core.base.resources import require_memory
 from shrinkage._core.data.folds import Fold, HeldOut, few_folds, held_out_positions, random_folds
 from shrinkage._core.data.scattered import Scattered
-from shrinkage._core.kernel.kernel_ridge import KernelProblem, fit_kernel_ridge
+from shrinkage._core.kernel.kernel_ridge import fit_kernel_ridge
 from shrinkage._core.kernel.kernels import Expansion, Kernel
 from shrinkage._core.kernel.landmark_basis import LandmarkBasis, sample_size
 from shrinkage._core.kernel.landmarks import fit_landmarks
@@ -20,6 +20,7 @@ from shrinkage._core.kernel.large_tuning import (
 )
 from shrinkage._core.kernel.neighbourhoods import Patches, fit_patches, in_row_order
 from shrinkage._core.kernel.partition import Partition, partition
+from shrinkage._core.kernel.problem import KernelProblem
 from shrinkage._core.linear.scattered_folds import FoldFits, Outcome
 from shrinkage._core.linear.selection import Choice, Request
 

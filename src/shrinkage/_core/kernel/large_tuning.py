@@ -6,9 +6,9 @@ import numpy as np
 
 from shrinkage._core.base.arrays import Host, to_host
 from shrinkage._core.data.folds import held_out_positions, restrict
-from shrinkage._core.kernel.kernel_ridge import KernelProblem
 from shrinkage._core.kernel.landmark_basis import LandmarkBasis
 from shrinkage._core.kernel.partition import Partition
+from shrinkage._core.kernel.problem import KernelProblem
 from shrinkage._core.linear import leave_one_out
 from shrinkage._core.linear.fold_scores import FoldScorer
 from shrinkage._core.linear.ridge import fit_ridge

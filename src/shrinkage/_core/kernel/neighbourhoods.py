@@ -9,9 +9,10 @@ from shrinkage._core.base.arrays import Array, Host, full, namespace, take, to_h
 from shrinkage._core.base.certificate import Certificate, worst
 from shrinkage._core.data.folds import Fold
 from shrinkage._core.data.rows import Rows
-from shrinkage._core.kernel.kernel_ridge import KernelProblem, fit_kernel_ridge
+from shrinkage._core.kernel.kernel_ridge import fit_kernel_ridge
 from shrinkage._core.kernel.kernels import Anchors, Kernel
 from shrinkage._core.kernel.partition import Partition
+from shrinkage._core.kernel.problem import KernelProblem
 from shrinkage._core.linear.selection import Request
 
 

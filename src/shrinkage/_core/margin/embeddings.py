@@ -12,10 +12,10 @@ from shrinkage._core.base.linalg import gram, require_finite
 from shrinkage._core.base.resources import require_memory
 from shrinkage._core.data.rows import Rows, less_offsets, mostly_filled
 from shrinkage._core.data.summaries import centred
-from shrinkage._core.kernel.kernel_ridge import KernelProblem
 from shrinkage._core.kernel.kernels import Anchors, Expansion
 from shrinkage._core.kernel.landmark_basis import LandmarkBasis
 from shrinkage._core.kernel.large_kernel import Corrected
+from shrinkage._core.kernel.problem import KernelProblem
 from shrinkage._core.linear.predictors import LinearMember
 from shrinkage._core.margin.spaces import MOST_FACTORISED_COLUMNS, Features, Gram, Space
 from shrinkage._errors import InputError

@@ -9,8 +9,9 @@ from shrinkage._core.base.arrays import Host
 from shrinkage._core.base.certificate import Certificate, summed
 from shrinkage._core.data.folds import Fold, held_out_positions, stratified_folds
 from shrinkage._core.data.rows import Rows
-from shrinkage._core.kernel.kernel_ridge import KernelProblem, fit_kernel_ridge
+from shrinkage._core.kernel.kernel_ridge import fit_kernel_ridge
 from shrinkage._core.kernel.kernels import Kernel
+from shrinkage._core.kernel.problem import KernelProblem
 from shrinkage._core.linear import ranking
 from shrinkage._core.linear.calibration import indicators
 from shrinkage._core.linear.predictors import LinearMember

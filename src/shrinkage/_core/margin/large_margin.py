@@ -9,11 +9,11 @@ from shrinkage._core.base.certificate import Certificate, summed, worst
 from shrinkage._core.base.resources import spare_numbers
 from shrinkage._core.data.folds import Fold, few_folds, restrict
 from shrinkage._core.data.rows import Rows
-from shrinkage._core.kernel.kernel_ridge import KernelProblem
 from shrinkage._core.kernel.kernels import Expansion
 from shrinkage._core.kernel.large_kernel import Corrected, Plan
 from shrinkage._core.kernel.neighbourhoods import Patches
 from shrinkage._core.kernel.partition import partition
+from shrinkage._core.kernel.problem import KernelProblem
 from shrinkage._core.margin import embeddings
 from shrinkage._core.margin.fit import MarginFit, MarginRequest, fit_margin
 from shrinkage._core.margin.solver import MOST_STEPS, Contest, decisions, solve_all, stacked

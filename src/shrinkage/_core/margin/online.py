@@ -7,8 +7,8 @@ import numpy as np
 
 from shrinkage._core.base.arrays import TINY
 from shrinkage._core.data.rows import Rows
-from shrinkage._core.kernel.kernel_ridge import KernelProblem
 from shrinkage._core.kernel.kernels import Anchors, Expansion, Kernel
+from shrinkage._core.kernel.problem import KernelProblem
 from shrinkage._core.linear.predictors import LinearMember
 from shrinkage._core.margin import embeddings
 from shrinkage._core.margin.embeddings import Machine, Standardiser

@@ -9,8 +9,9 @@ import numpy as np
 from shrinkage._core.base.arrays import Host
 from shrinkage._core.data.folds import Fold, held_out_positions, restrict
 from shrinkage._core.data.rows import Rows
-from shrinkage._core.kernel.kernel_ridge import KernelProblem, search
+from shrinkage._core.kernel.kernel_ridge import search
 from shrinkage._core.kernel.kernels import Kernel
+from shrinkage._core.kernel.problem import KernelProblem
 from shrinkage._core.linear.ridge import fit_ridge
 from shrinkage._core.linear.selection import Request
 from shrinkage._core.margin.losses import EXPONENTIAL, LOGISTIC, SQUARE, Loss

@@ -11,14 +11,10 @@ from shrinkage._core.base.devices import done_on
 from shrinkage._core.base.resources import parallel_map
 from shrinkage._core.data.folds import restrict
 from shrinkage._core.data.rows import Rows
-from shrinkage._core.kernel.kernel_ridge import (
-    KernelProblem,
-    fit_kernel_ridge,
-    suits_exact,
-    weakest_quick_strength,
-)
+from shrinkage._core.kernel.kernel_ridge import fit_kernel_ridge, suits_exact
 from shrinkage._core.kernel.kernels import RADIAL, Kernel
 from shrinkage._core.kernel.large_kernel import Plan, fit_large
+from shrinkage._core.kernel.problem import KernelProblem, weakest_quick_strength
 from shrinkage._core.linear.predictors import Blend, Mapped, Predictor
 from shrinkage._core.linear.selection import Request
 from shrinkage._core.table.cross_fit import Part
