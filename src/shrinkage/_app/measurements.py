@@ -15,6 +15,7 @@ from shrinkage._estimators.intake import Measure
 from shrinkage._io.table_reader import Table
 
 _FEWEST_ROWS = 3
+_WILD_RANGES, _FEWEST_TAME = 10, 10
 
 
 def measured(
@@ -59,6 +60,29 @@ def choose_measurements(
         message = f"This takes at least two columns of measurements, and there is {found}."
         raise InputError(" ".join([message, *notes]))
     return as_floats(table.frame[names], names), notes
+
+
+def wild_cell_notes(inputs: pd.DataFrame) -> list[str]:
+    """On values far beyond all others in their column, such as a logger's −9999 for no reading."""
+    X = inputs.to_numpy()
+    low, high = np.fmin.reduce(X), np.fmax.reduce(X)
+    tame = (low < X) & (high > X)
+    floor, ceiling = X.min(0, initial=np.inf, where=tame), X.max(0, initial=-np.inf, where=tame)
+    # Counts that are mostly zero have no usual range to lie beyond.
+    ranged = (tame.sum(axis=0) >= max(_FEWEST_TAME, len(X) / 2)) & (ceiling > floor)
+    below, above = floor - low, high - ceiling
+    wild = np.flatnonzero(ranged & (np.maximum(below, above) > _WILD_RANGES * (ceiling - floor)))
+    if not len(wild):
+        return []
+    first = wild[0]
+    value = (low if below[first] > above[first] else high)[first]
+    row = inputs.index[np.argmax(X[:, first] == value)]
+    more = f" The like was found in {counted(len(wild) - 1, 'more column')}." * (len(wild) > 1)
+    return [
+        f"Column {inputs.columns[first]!r} has {value:g} in row {row}, far beyond its other "
+        f"values.{more} Such cells distort the components. If they are faults or stand for gaps, "
+        "empty them, or use --model robust."
+    ]
 
 
 def measures_of(frame: pd.DataFrame, spellings: Mapping[str, Spelling]) -> tuple[Measure, ...]:

@@ -13,7 +13,7 @@ from shrinkage._app import reduce_parts
 from shrinkage._app.codes import Reconstruction, codes_of, gap_filler
 from shrinkage._app.console import Outcome
 from shrinkage._app.kept import Kept
-from shrinkage._app.measurements import choose_measurements, measures_of
+from shrinkage._app.measurements import choose_measurements, measures_of, wild_cell_notes
 from shrinkage._app.parts import Surveyed, read_or_survey
 from shrinkage._app.reports import reduce_report
 from shrinkage._app.reports.page import write_page
@@ -167,6 +167,8 @@ def _reduce_table(
     model = method.build(shape, not _share_a_unit(inputs, weights))
     X, gaps = inputs.to_numpy(), int(inputs.isna().to_numpy().sum())
     filled, imputer, robust = inputs, None, isinstance(model, RobustPCA)
+    if not robust:
+        notes += wild_cell_notes(inputs)
     if gaps and not robust:
         announcer()("Filling the gaps")
         imputer = LowRankImputer().set_output(transform="pandas")
