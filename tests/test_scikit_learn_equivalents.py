@@ -16,6 +16,8 @@ from sklearn.svm import SVC
 
 import shrinkage
 
+from .peers import logistic_regression
+
 ROWS, ALPHA, C, GAMMA, LENGTH = 60, 0.3, 2.0, 0.2, 1.7
 ALPHAS = np.logspace(-2, 3, 11)
 
@@ -79,7 +81,7 @@ CLASSIFIERS = {
         ),
     ),
     "logistic": (
-        OneVsRestClassifier(linear_model.LogisticRegression(C=C, tol=1e-10)),
+        OneVsRestClassifier(logistic_regression(C=C, tol=1e-10)),
         shrinkage.MarginClassifier("logistic", alpha=1 / (2 * C), tol=1e-12),
     ),
 }

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.datasets import load_breast_cancer
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from sklearn.linear_model import RidgeClassifier
 from sklearn.metrics import log_loss
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import KFold, cross_val_predict
@@ -13,6 +13,8 @@ from sklearn.svm import SVC
 
 from shrinkage import InputError, MarginClassifier, rank_features
 from shrinkage._core.margin import embeddings, large_margin
+
+from ..peers import logistic_regression
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -45,7 +47,7 @@ def objective(loss, model, X, y, alpha, weights=1.0):
     ("loss", "peer"),
     [
         ("hinge", SVC(C=1 / 6, kernel="linear", tol=1e-9)),
-        ("logistic", LogisticRegression(C=1 / 6, solver="newton-cholesky", tol=1e-12)),
+        ("logistic", logistic_regression(C=1 / 6, solver="newton-cholesky", tol=1e-12)),
         ("square", RidgeClassifier(3.0)),
     ],
 )
@@ -148,7 +150,7 @@ def test_the_path_holds_real_held_out_losses(rng):
     X, y = example(rng, 100, 20)
     alphas = [0.03, 2.0, 300.0]
     model = MarginClassifier("logistic", alphas=alphas, cv=KFold(4)).fit(X, y)
-    peers = [LogisticRegression(C=1 / (2 * alpha)) for alpha in alphas]
+    peers = [logistic_regression(C=1 / (2 * alpha)) for alpha in alphas]
     losses = [
         log_loss(y, cross_val_predict(peer, X, y, cv=KFold(4), method="predict_proba"))
         for peer in peers

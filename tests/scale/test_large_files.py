@@ -75,7 +75,7 @@ def saved_as(frame, kind):
         "european": frame.to_csv(index=False, sep=";", decimal=",").encode("utf-8-sig"),
         "title and total": f"Survey\n\n{text}Total,1,2,3,4,5,,6,\n\n# by the lab\n".encode(),
         "joined": f"{text}{header}\n{lines}\n\n".encode(),
-        "trailing commas": frame.drop(columns="note").to_csv(lineterminator=",\n").encode(),
+        "trailing commas": frame.drop(columns="note").to_csv().replace("\n", ",\n").encode(),
     }[kind]
 
 

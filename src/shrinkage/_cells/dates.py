@@ -100,7 +100,7 @@ def date_from_number(text: str) -> str:
     if re.fullmatch(r"(19|20)\d{6}", text):
         return f"{text[:4]}-{text[4:6]}-{text[6:]}"
     if re.fullmatch(r"[1-7]\d{4}(\.\d+)?", text):
-        return str(np.datetime64("1899-12-30T00:00:00") + round(float(text) * 86_400))
+        return str(np.datetime64("1899-12-30") + np.timedelta64(round(float(text) * 86_400), "s"))
     return text
 
 
