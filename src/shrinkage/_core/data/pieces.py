@@ -5,6 +5,7 @@ fixed, so the answer does not depend on which piece was ready first.
 """
 
 import functools
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -97,11 +98,16 @@ class Streamed(Pieces):
                 item = applied(step, item)
             return item
 
-        with taking_cores(_MOST_READERS) as workers, ThreadPoolExecutor(workers) as pool:
+        with taking_cores(_MOST_READERS) as workers:
+            pool, reader = ThreadPoolExecutor(workers), threading.get_ident()
             pending: deque[Future[Any]] = deque()
-            for item in self.source():
-                pending.append(pool.submit(work, item))
-                if len(pending) > workers:
+            try:
+                for item in self.source():
+                    pending.append(pool.submit(work, item))
+                    if len(pending) > workers:
+                        yield pending.popleft().result()
+                while pending:
                     yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
+            finally:
+                # An abandoned pass may be collected on a worker, which cannot wait for itself.
+                pool.shutdown(wait=threading.get_ident() == reader, cancel_futures=True)
