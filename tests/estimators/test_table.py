@@ -145,8 +145,7 @@ def test_units_of_inputs_and_targets_do_not_matter(rng):
 
 def test_a_noiseless_target_needs_no_eigenproblem(rng, monkeypatch):
     # Both limits are scaled so that 200 rows stand for 20,000.
-    for module in (kernel_ridge, problem):
-        monkeypatch.setattr(module, "WEAKEST_CHOLESKY", 100 * module.WEAKEST_CHOLESKY)
+    monkeypatch.setattr(problem, "_WEAKEST_CHOLESKY", 100 * problem._WEAKEST_CHOLESKY)
     monkeypatch.setattr(kernel_ridge, "LARGEST_EIGENPROBLEM", 100)
     X = rng.uniform(-1, 1, (300, 2))
     y = np.sin(3 * X[:, 0]) * X[:, 1]

@@ -24,7 +24,7 @@ from shrinkage._core.data.rows import Rows
 from shrinkage._core.kernel.banded_search import search_band
 from shrinkage._core.kernel.kernels import Expansion
 from shrinkage._core.kernel.posterior import KernelPosterior
-from shrinkage._core.kernel.problem import WEAKEST_CHOLESKY, KernelProblem
+from shrinkage._core.kernel.problem import KernelProblem, cholesky_floor
 from shrinkage._core.linear.bases import StoredBasis
 from shrinkage._core.linear.selection import Choice, Request, choose
 from shrinkage._core.linear.spectrum import Spectrum
@@ -136,7 +136,7 @@ def _along_the_band(problem: KernelProblem, request: Request) -> _Solution:
     matrix = problem.weighted_matrix()
     xp = namespace(matrix)
     trace = float(xp.sum(xp.linalg.diagonal(matrix)))
-    weakest = WEAKEST_CHOLESKY * trace
+    weakest = cholesky_floor(trace)
     if weakest <= 0 or (request.alphas is not None and request.alphas.min() <= weakest):
         raise NotPositiveDefiniteError
     Y = problem.rows.centred_targets()

@@ -4,13 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from shrinkage._core.base.arrays import (
-    Array,
-    Host,
-    like,
-    namespace,
-    spans,
-)
+from shrinkage._core.base.arrays import Array, Host, like, namespace, spans
 from shrinkage._core.kernel.problem import KernelProblem
 from shrinkage._core.linear.spectrum import Spectrum
 
@@ -37,10 +31,9 @@ class KernelPosterior:
         return spectrum, coef, self.problem.mean_row()
 
     def deviation(self, X: Array) -> Array:
-        rows, anchors = self.problem.rows, self.problem.anchors
+        rows, anchors, shares = self.problem.rows, self.problem.anchors, self.problem.shares
         kernel, xp = anchors.kernel, namespace(X)
         spectrum, coef, mean_row = self._diagonalised
-        shares = rows.all_weights * (rows.intercept / rows.total_weight)
         constant = like(self.noise * (rows.repeats + rows.intercept) / rows.total_weight, X)
 
         def variance(block: slice) -> Array:

@@ -4,13 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shrinkage._core.base.arrays import (
-    EPS,
-    Array,
-    Host,
-    namespace,
-    take,
-)
+from shrinkage._core.base.arrays import EPS, Array, Host, namespace, take
 from shrinkage._core.base.cholesky import NotPositiveDefiniteError
 from shrinkage._core.base.linalg import require_finite
 from shrinkage._core.data.folds import Fold
@@ -22,12 +16,16 @@ from shrinkage._core.linear.fold_scores import FoldPath, refit_path
 from shrinkage._core.linear.spectrum import Spectrum
 
 # Below this share of K's trace, a strength is too weak for Cholesky to keep enough digits.
-WEAKEST_CHOLESKY = 1e5 * EPS
+_WEAKEST_CHOLESKY = 1e5 * EPS
+
+
+def cholesky_floor(trace: float) -> float:
+    return _WEAKEST_CHOLESKY * trace
 
 
 def weakest_quick_strength(rows: Rows) -> float:
     """A strength that Cholesky still takes with a radial kernel, whose diagonal is 1."""
-    return 2 * WEAKEST_CHOLESKY * rows.total_weight
+    return 2 * cholesky_floor(rows.total_weight)
 
 
 @dataclass(frozen=True)
@@ -51,6 +49,11 @@ class KernelProblem:
     def constant(self) -> Array | None:
         return self.rows.root_weights if self.rows.intercept else None
 
+    @property
+    def shares(self) -> Array:
+        """Each row's part in the mean, or 0 without an intercept."""
+        return self.rows.all_weights * (self.rows.intercept / self.rows.total_weight)
+
     def weighted_matrix(self) -> Array:
         """√w K √w."""
         given = self.anchors.kernel.function == "precomputed"
@@ -68,15 +71,13 @@ class KernelProblem:
     def invert(self, alpha: float) -> KernelInverse:
         matrix = self.weighted_matrix()
         xp = namespace(matrix)
-        if alpha <= WEAKEST_CHOLESKY * float(xp.sum(xp.linalg.diagonal(matrix))):
+        if alpha <= cholesky_floor(float(xp.sum(xp.linalg.diagonal(matrix)))):
             raise NotPositiveDefiniteError
         return KernelInverse.of(matrix, alpha, self.constant)
 
     def mean_row(self) -> Array:
         """The weighted mean of K's rows, or 0 without an intercept."""
-        rows = self.rows
-        shares = rows.all_weights * (rows.intercept / rows.total_weight)
-        return self.anchors.expand(rows.X, shares[:, None])[:, 0]
+        return self.anchors.expand(self.rows.X, self.shares[:, None])[:, 0]
 
     def refit(self, train: Host, test: Host) -> FoldPath:
         part = self[train]
