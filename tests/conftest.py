@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 
 from shrinkage._app.cli import app
 from shrinkage._app.reports import page
+from shrinkage._persistence import translation
 
 
 def pytest_collection_finish():
@@ -63,3 +64,11 @@ def _every_figure_must_draw(request, monkeypatch):
         return "data:,", ""
 
     monkeypatch.setattr(page, "_attempt", attempt)
+
+
+@pytest.fixture(autouse=True)
+def _every_saved_attribute_must_have_a_schema(monkeypatch):
+    def fail(kind, attributes):
+        pytest.fail(f"Add {attributes} to the schema of {kind} in _persistence/families.")
+
+    monkeypatch.setattr(translation, "report_unknown", fail)

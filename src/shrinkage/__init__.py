@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from shrinkage._estimators.rules import LMS, Minover, Perceptron
     from shrinkage._estimators.table_classifier import TableClassifier
     from shrinkage._estimators.table_regressor import TableRegressor
-    from shrinkage._io.model_file import load, save
     from shrinkage._io.tables import read_table
+    from shrinkage._persistence.files import load, save
 
 __version__ = "0.1.0"
 
@@ -88,11 +88,11 @@ _HOMES = {
     "RobustPCA": "_estimators.robust_pca",
     "TableClassifier": "_estimators.table_classifier",
     "TableRegressor": "_estimators.table_regressor",
-    "load": "_io.model_file",
+    "load": "_persistence.files",
     "rank_features": "_estimators.ranking",
     "read_table": "_io.tables",
     "report": "_app.reports.model_report",
-    "save": "_io.model_file",
+    "save": "_persistence.files",
 }
 
 

@@ -7,17 +7,19 @@ import zipfile
 
 import numpy as np
 
-from shrinkage._io.model_archive import checksum
+from shrinkage._persistence.archive import checksum
 
 _NODES = [
-    *(None, True, -1, 2**70, 1e308, "", "array0", [], {}, [[[]]], {"a": 1, "b": 2}),
-    *({tag: None} for tag in ("object", "array", "scalar", "float", "tuple", "dict", "sparse")),
-    *({"array": name} for name in ("array0", "header", "../absent")),
+    *(None, True, -1, 2**70, 1e308, "", "attributes.coef_", [], {}, [[[]]], {"a": 1, "b": 2}),
+    *({tag: None} for tag in ("kind", "array", "scalar", "float", "tuple", "dict", "sparse")),
+    *({"array": name} for name in ("attributes.coef_", "header", "../absent")),
     {"kernel": "system"},
+    {"kind": "Ridge"},
+    {"kind": "duality_certificate"},
+    {"kind": "Counter", "iterable": "abc"},
+    {"kind": "Ridge", "parameters": {}, "attributes": {}, "state": {}, "input_schema": None},
+    {"kind": "Ridge", "parameters": {"__class__": 1}, "input_schema": None},
     {"object": ["Ridge", {}]},
-    {"object": ["Certificate", {}]},
-    {"object": ["Popen", {"args": "true"}]},
-    {"object": ["Ridge", {"__class__": 1, "__dict__": 2}]},
     {"dict": [[[], 1]]},
     {"objects": [[], [2**40, 2**40]]},
     {"sparse": [[1.0], [5], [0, 1], [1, 2]]},

@@ -108,9 +108,9 @@ def test_a_newer_format_is_refused(saved):
 @pytest.mark.parametrize(
     "change",
     [
-        lambda header, arrays: header.update(model={"object": ["Counter", {}]}),
-        lambda header, arrays: header["model"]["object"][1].update(predict=1),
-        lambda header, arrays: arrays.update(array0=np.array([{}], dtype=object)),
+        lambda header, arrays: header["model"].update(kind="Counter"),
+        lambda header, arrays: header["model"]["state"].update(predict=1),
+        lambda header, arrays: arrays.update({"state.coef": np.array([{}], dtype=object)}),
     ],
     ids=["unlisted class", "replaced method", "pickled array"],
 )

@@ -19,7 +19,7 @@ from shrinkage._estimators.background import BackgroundModel, FrameError, Layers
 from shrinkage._io.atomic import Writer, write_folder
 from shrinkage._io.clips import Clip, open_clip
 from shrinkage._io.drafts import drafts_for, require_replaceable
-from shrinkage._io.model_file import write_model
+from shrinkage._persistence.files import write_model
 from shrinkage._progress import announcer
 
 _SAMPLES = 5

@@ -16,7 +16,7 @@ from shrinkage._estimators.placement import fitted_on
 from shrinkage._estimators.robust_pca import RobustPCA
 from shrinkage._io.atomic import write_folder
 from shrinkage._io.csv_output import write_csv
-from shrinkage._io.model_file import write_model
+from shrinkage._persistence.files import write_model
 from shrinkage._progress import announcer
 
 _FILES = ("cleaned.csv", "flags.csv", "rows.csv", "model.npz", "report.html")

@@ -27,8 +27,8 @@ from shrinkage._io.atomic import Writer, write_folder
 from shrinkage._io.clips import Pixels, is_clip, read_pixels
 from shrinkage._io.csv_output import write_csv
 from shrinkage._io.drafts import drafts_for
-from shrinkage._io.model_file import write_model
 from shrinkage._io.table_reader import Table
+from shrinkage._persistence.files import write_model
 from shrinkage._progress import announcer
 
 _FILES = ("denoised.csv", "model.npz", "report.html")

@@ -24,8 +24,8 @@ from shrinkage._estimators.table import TableModel
 from shrinkage._estimators.table_pieces import TablePieces
 from shrinkage._io.atomic import write_folder
 from shrinkage._io.csv_output import write_csv
-from shrinkage._io.model_file import write_model
 from shrinkage._io.table_reader import numbered
+from shrinkage._persistence.files import write_model
 from shrinkage._progress import announcer
 
 _FILES = ("model.npz", "report.html", "columns.csv")

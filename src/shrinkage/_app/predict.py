@@ -38,10 +38,10 @@ from shrinkage._estimators.table import TableModel
 from shrinkage._io.atomic import Writer, drafting, write_files
 from shrinkage._io.clips import is_clip, read_pixels
 from shrinkage._io.csv_output import Style, write_csv
-from shrinkage._io.model_file import load
 from shrinkage._io.table_day_order import with_day_orders
 from shrinkage._io.table_parts import TableParts
 from shrinkage._io.table_reader import Reader, Table
+from shrinkage._persistence.files import load
 from shrinkage._progress import announcer
 
 

@@ -32,8 +32,8 @@ from shrinkage._estimators.trained import device_named
 from shrinkage._io.atomic import Writer, write_folder
 from shrinkage._io.clips import is_clip, read_pixels
 from shrinkage._io.csv_output import write_csv
-from shrinkage._io.model_file import write_model
 from shrinkage._io.table_reader import Table
+from shrinkage._persistence.files import write_model
 from shrinkage._progress import announcer
 
 _FILES = ("codes.csv", "model.npz", "report.html")

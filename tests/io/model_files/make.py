@@ -11,6 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
+from shrinkage._persistence.files import FORMAT_VERSION
+
 from .recipes import RECIPES
 from .records import KEPT, results
 
@@ -28,7 +30,7 @@ def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="by default, all")
     parser.add_argument("--overwrite", action="store_true", help="only for an unreleased format")
-    parser.add_argument("--folder", type=Path, default=KEPT)
+    parser.add_argument("--folder", type=Path, default=KEPT.with_name(f"v{FORMAT_VERSION}"))
     options = parser.parse_args(arguments)
     options.folder.mkdir(exist_ok=True)
     refused = []

@@ -27,7 +27,7 @@ from shrinkage._estimators.denoiser import Denoiser
 from shrinkage._estimators.placement import at_home
 from shrinkage._estimators.table import TableModel
 from shrinkage._io.atomic import write_files
-from shrinkage._io.model_types import is_storable
+from shrinkage._persistence.translation import is_model
 from shrinkage.plot._canvas import column_names
 from shrinkage.plot._sample import Sample, some_rows
 
@@ -53,7 +53,7 @@ def report(model: Any, path: str | os.PathLike[str], X: Any = None, y: Any = Non
     X, y : frame or array, optional
         What the model was fitted to. With them, the page also has the figures that show the data.
     """
-    if not is_storable(type(model)):
+    if not is_model(model):
         raise InputError(f"report takes one of shrinkage's models, not a {type(model).__name__}.")
     check_is_fitted(model)
     write_files({Path(path).expanduser(): partial(write_page, describe(model, X, y))})

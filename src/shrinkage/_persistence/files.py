@@ -9,18 +9,18 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from shrinkage import __version__
 from shrinkage._errors import InputError
 from shrinkage._io.atomic import write_files
-from shrinkage._io.model_archive import HEADER, checksum, read_array, require_room, write_array
-from shrinkage._io.model_tree import Packer, unpack
-from shrinkage._io.model_types import is_storable
+from shrinkage._persistence import format1
+from shrinkage._persistence.archive import HEADER, checksum, read_array, require_room, write_array
+from shrinkage._persistence.document import from_json, to_json
+from shrinkage._persistence.translation import from_document, is_model, to_document
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_READERS: dict[int, Callable[..., Any]] = {1: format1.migrate, FORMAT_VERSION: from_json}
 _FORMAT = "shrinkage model"
 _FOREIGN = "This is not a shrinkage model file. `shrinkage fit` writes model.npz."
 
@@ -41,13 +41,12 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
 
 
 def write_model(model: Any, stream: BinaryIO) -> None:
-    if not (isinstance(model, BaseEstimator) and is_storable(type(model))):
+    if not is_model(model):
         raise InputError(f"save takes one of shrinkage's models, not a {type(model).__name__}.")
     check_is_fitted(model)
-    packer = Packer()
-    tree = packer.pack(model)
+    tree, arrays = to_json(to_document(model))
     with zipfile.ZipFile(stream, "w") as archive:
-        for name, array in packer.arrays.items():
+        for name, array in arrays.items():
             write_array(archive, name, array)
         header = {"format": _FORMAT, "format_version": FORMAT_VERSION, "written_by": __version__}
         header |= {"checksum": checksum(archive, tree), "model": tree}
@@ -97,10 +96,10 @@ def _read_model(stream: BinaryIO, kernel: Callable[..., Any] | None) -> Any:
     try:
         file_bytes = stream.seek(0, os.SEEK_END)
         with zipfile.ZipFile(stream) as archive:
-            tree = _read_tree(archive, file_bytes)
-            model = unpack(tree, cache(partial(read_array, archive)), the_kernel)
-        if not isinstance(model, BaseEstimator):
-            raise NotFittedError
+            header = _read_header(archive, file_bytes)
+            read = _READERS[header["format_version"]]
+            document = read(header["model"], cache(partial(read_array, archive)))
+        model = from_document(document, the_kernel)
         check_is_fitted(model)
     except InputError:
         raise
@@ -111,7 +110,7 @@ def _read_model(stream: BinaryIO, kernel: Callable[..., Any] | None) -> Any:
     return model
 
 
-def _read_tree(archive: zipfile.ZipFile, file_bytes: int) -> Any:
+def _read_header(archive: zipfile.ZipFile, file_bytes: int) -> Any:
     if f"{HEADER}.npy" not in archive.namelist():
         raise InputError(_FOREIGN)
     require_room(archive, file_bytes)
@@ -123,6 +122,6 @@ def _read_tree(archive: zipfile.ZipFile, file_bytes: int) -> Any:
             f"This model file has format version {version}, from a newer "
             f"shrinkage. This one ({__version__}) reads up to version {FORMAT_VERSION}: upgrade it."
         )
-    if version != FORMAT_VERSION or header["checksum"] != checksum(archive, header["model"]):
+    if header["checksum"] != checksum(archive, header["model"]):
         raise ValueError("The file is not as it was written.")
-    return header["model"]
+    return header

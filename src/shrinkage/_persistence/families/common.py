@@ -1,0 +1,47 @@
+"""Parts that several families of models share, and the input schema of the commands."""
+
+from shrinkage._persistence.schema import PartSchema, Schema
+
+SCHEMAS: list[Schema] = [
+    PartSchema(
+        "duality_certificate",
+        "_core.base.certificate.Certificate",
+        "objective lower_bound gap iterations converged problem",
+    ),
+    PartSchema("alpha_path", "_core.linear.selection.Path", "alphas loss degrees_of_freedom norm"),
+    PartSchema(
+        "column_statistics",
+        "_core.data.summaries.Totals",
+        "n_rows=count n_repeated_rows=repeats total_weight=weight x_mean y_mean "
+        "x_sum_of_squares=x_squares y_sum_of_squares=y_squares centred=intercept "
+        "epsilon=precision",
+    ),
+    PartSchema(
+        "qr_factor",
+        "_core.data.summaries.Triangle",
+        "statistics=totals r=root rotated_targets=rotated residual_sum_of_squares=outside",
+    ),
+    PartSchema(
+        "prediction_intervals",
+        "_core.linear.intervals.Intervals",
+        "coverages=levels quantiles=errors knots scales",
+    ),
+    PartSchema(
+        "probability_calibration",
+        "_core.linear.calibration.Link",
+        "slope=sharpness power offset=knee",
+    ),
+    PartSchema(
+        "input_schema",
+        "_estimators.intake.Intake",
+        "command=job columns=measures image_shape=shape imputation=filler pixel_type=pixels",
+    ),
+    PartSchema(
+        "numeric_column", "_estimators.intake.Measure", "name format=spelling decimals signed"
+    ),
+    PartSchema(
+        "column_format",
+        "_cells.spelling.Spelling",
+        "type=kind decimal_mark=decimal date_order=dates unit na_is_category=keeps_na",
+    ),
+]

@@ -1,0 +1,81 @@
+"""Ridge, polynomials and the other penalised linear models."""
+
+from shrinkage._persistence.schema import ModelSchema, PartSchema, Schema
+
+_FIT = "coef_ intercept_ path_ certificate_"
+_COEF = "one_target=_flat coef=_coef intercept=_intercept"
+_RIDGE = "uncertainty=_posterior qr_factor=_summary"
+
+SCHEMAS: list[Schema] = [
+    ModelSchema(
+        "Ridge",
+        "_estimators.ridge.Ridge",
+        parameters="alpha alphas criterion cv per_target fit_intercept scale max_norm "
+        "degrees_of_freedom",
+        attributes=f"{_FIT} alpha_ loo_residuals_",
+        state=f"{_COEF} {_RIDGE} prediction_intervals=_intervals",
+    ),
+    ModelSchema(
+        "RidgeClassifier",
+        "_estimators.ridge.RidgeClassifier",
+        parameters="alpha alphas criterion cv per_target fit_intercept scale max_norm "
+        "degrees_of_freedom class_weight",
+        attributes=f"{_FIT} alpha_ classes_ loo_residuals_",
+        state=f"{_COEF} {_RIDGE} calibration=_link",
+    ),
+    ModelSchema(
+        "PolynomialRegression",
+        "_estimators.polynomial.PolynomialRegression",
+        parameters="degree alpha alphas cv scale",
+        attributes=f"{_FIT} alpha_ degree_ powers_ loo_residuals_",
+        state=f"{_COEF} terms=_basis uncertainty=_posterior prediction_intervals=_intervals",
+    ),
+    ModelSchema(
+        "PrincipalComponentRegression",
+        "_estimators.component_regression.PrincipalComponentRegression",
+        parameters="n_components cv fit_intercept scale random_state",
+        attributes=f"{_FIT} n_components_",
+        state=_COEF,
+    ),
+    ModelSchema(
+        "LowRankRegression",
+        "_estimators.penalised.LowRankRegression",
+        parameters="alpha alphas rank cv fit_intercept scale tol max_iter random_state",
+        attributes=f"{_FIT} alpha_ rank_ encoder_ decoder_ n_iter_ dual_",
+        state=_COEF,
+    ),
+    ModelSchema(
+        "GroupLasso",
+        "_estimators.penalised.GroupLasso",
+        parameters="alpha alphas feature_groups cv fit_intercept scale tol max_iter random_state",
+        attributes=f"{_FIT} alpha_ selected_ n_iter_ dual_",
+        state=_COEF,
+    ),
+    PartSchema("linear_function", "_core.linear.predictors.LinearMember", "coef intercept"),
+    PartSchema("polynomial_function", "_core.linear.predictors.PolynomialMember", "basis linear"),
+    PartSchema("legendre_terms", "_core.linear.legendre.LegendreBasis", "low high powers varies"),
+    PartSchema(
+        "coefficient_covariance",
+        "_core.linear.ridge.LinearPosterior",
+        "statistics=totals column_scales=multipliers eigenvectors=directions eigenvalues=spectrum "
+        "alpha",
+    ),
+    PartSchema(
+        "eigenvectors", "_core.linear.factorisation.Directions", "coefficients=mix basis=rows"
+    ),
+    PartSchema(
+        "eigenvalues",
+        "_core.linear.spectrum.Spectrum",
+        "values projected_targets=projected residual_sum_of_squares=outside dimension "
+        "smallest_alpha=floor",
+    ),
+    PartSchema("dense_matrix", "_core.data.rows.DenseCentred", "matrix"),
+    PartSchema(
+        "centred_sparse_matrix", "_core.data.rows.SparseCentred", "matrix root_weights=root mean"
+    ),
+    PartSchema(
+        "sparsity_path",
+        "_core.penalised.search.SizedPath",
+        "alphas loss norm size degrees_of_freedom",
+    ),
+]

@@ -1,0 +1,51 @@
+"""The margin classifier and the learning rules."""
+
+from shrinkage._persistence.schema import ModelSchema, PartSchema, Schema
+
+_FIT = "coef_ dual_coef_ intercept_ bandwidth_ history_ n_iter_ max_iter_ certificate_"
+_RULE = "one_target=_flat predictor=_model online_state=_stream"
+
+SCHEMAS: list[Schema] = [
+    ModelSchema(
+        "MarginClassifier",
+        "_estimators.margin.MarginClassifier",
+        parameters="loss alpha alphas kernel bandwidth degree coef0 solver n_landmarks cv "
+        "fit_intercept scale class_weight max_features learning_rate tol max_iter "
+        "random_state",
+        attributes=f"{_FIT} classes_ support_ alpha_ path_ selected_ solver_ tol_ "
+        "learning_rate_ n_landmarks_",
+        state="one_target=_flat predictor=_model calibration=_link",
+    ),
+    ModelSchema(
+        "Perceptron",
+        "_estimators.rules.Perceptron",
+        parameters="kernel bandwidth degree coef0 form fit_intercept scale class_weight shuffle "
+        "max_iter random_state",
+        attributes=f"{_FIT} form_ classes_ support_ margin_",
+        state=_RULE,
+    ),
+    ModelSchema(
+        "Minover",
+        "_estimators.rules.Minover",
+        parameters="kernel bandwidth degree coef0 form fit_intercept scale tol max_iter "
+        "random_state",
+        attributes=f"{_FIT} form_ classes_ support_ margin_",
+        state=_RULE,
+    ),
+    ModelSchema(
+        "LMS",
+        "_estimators.rules.LMS",
+        parameters="alpha kernel bandwidth degree coef0 form fit_intercept scale learning_rate "
+        "shuffle tol max_iter random_state",
+        attributes=f"{_FIT} form_ learning_rate_",
+        state=_RULE,
+    ),
+    PartSchema("classifier_path", "_core.margin.tuning.MarginPath", "alphas loss norm"),
+    PartSchema("update_history", "_core.margin.rules.LearningCurve", "updates loss"),
+    PartSchema(
+        "online_state",
+        "_core.margin.online.Stream",
+        "features n_rows=rows largest_squared_norm=longest",
+    ),
+    PartSchema("standardisation", "_core.margin.embeddings.Standardiser", "origin multipliers"),
+]

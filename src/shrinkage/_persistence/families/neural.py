@@ -1,0 +1,69 @@
+"""Neural networks."""
+
+from shrinkage._persistence.schema import ModelSchema, PartSchema, Schema
+
+_FIT = "hidden_ alpha_ epochs_ learning_rate_ batch_size_ device_ history_ path_"
+
+SCHEMAS: list[Schema] = [
+    ModelSchema(
+        "NetworkRegressor",
+        "_estimators.network.NetworkRegressor",
+        parameters="hidden activation loss alpha alphas epochs learning_rate batch_size cv device "
+        "random_state",
+        attributes=_FIT,
+        state="one_target=_flat predictor=_model",
+    ),
+    ModelSchema(
+        "NetworkClassifier",
+        "_estimators.network.NetworkClassifier",
+        parameters="hidden activation loss alpha alphas epochs learning_rate batch_size cv "
+        "class_weight device random_state",
+        attributes=f"{_FIT} classes_",
+        state="one_target=_flat predictor=_model calibration=_link",
+    ),
+    ModelSchema(
+        "Autoencoder",
+        "_estimators.autoencoder.Autoencoder",
+        parameters="code hidden activation loss input_noise alpha alphas epochs learning_rate "
+        "batch_size scale device random_state",
+        attributes=f"{_FIT} code_",
+        state="predictor=_model n_outputs=_n_features_out",
+    ),
+    ModelSchema(
+        "ConvAutoencoder",
+        "_estimators.autoencoder.ConvAutoencoder",
+        parameters="code hidden activation loss input_noise alpha alphas epochs learning_rate "
+        "batch_size scale device random_state",
+        attributes=f"{_FIT} code_",
+        state="predictor=_model n_outputs=_n_features_out",
+    ),
+    ModelSchema(
+        "ConvexNetworkRegressor",
+        "_estimators.convex_network.ConvexNetworkRegressor",
+        parameters="alpha alphas n_patterns cv fit_intercept scale tol max_iter random_state",
+        attributes="weights_ alpha_ scale_ n_patterns_ n_iter_ path_ certificate_ dual_",
+        state="one_target=_flat predictor=_model",
+    ),
+    PartSchema(
+        "neural_network",
+        "_networks.network.Network",
+        "layers encoder_depth=depth weights biases input_scaling=inputs output_scaling=outputs "
+        "shapes output_range=limits device",
+    ),
+    PartSchema(
+        "network_layer",
+        "_networks.layout.Layer",
+        "type=kind input_shape=source output_shape=target activation kernel_size=kernel stride",
+    ),
+    PartSchema("network_scaling", "_networks.network.Scaling", "center=centre scale=spread"),
+    PartSchema(
+        "training_history",
+        "_networks.examples.TrainingCurve",
+        "epochs loss validation_loss=validation best learning_rate=rate batch_size=batch "
+        "interrupted",
+    ),
+    PartSchema("weight_decay_path", "_networks.strength.DecayPath", "alphas loss norm"),
+    PartSchema(
+        "relu_network", "_core.relu.program.TwoLayers", "hidden hidden_bias output output_bias"
+    ),
+]

@@ -1,0 +1,39 @@
+"""Robust PCA and its cleaner."""
+
+from shrinkage._persistence.document import Fields
+from shrinkage._persistence.schema import ModelSchema, PartSchema, Schema
+
+
+def _score_now(fitted: Fields) -> None:
+    """With `noise=0` the cleaner is fitted on first use, from rows that a file does not hold."""
+    scoring = fitted["outlier_detection"]
+    fitted["outlier_detection"] = getattr(scoring, "done", scoring)
+
+
+SCHEMAS: list[Schema] = [
+    ModelSchema(
+        "RobustPCA",
+        "_estimators.robust_pca.RobustPCA",
+        parameters="noise sparsity center scale tol max_iter random_state",
+        attributes="components_ rank_ center_ scale_ noise_ n_iter_ certificate_ low_rank_ "
+        "sparse_ dual_",
+        state="outlier_detection=_scoring is_centered=_centred missing_value_notes=_gap_notes "
+        "n_outputs=_n_features_out",
+        before_saving=_score_now,
+    ),
+    PartSchema(
+        "outlier_detection",
+        "_estimators.cell_scoring.Scoring",
+        "detector=cleaner origin cell_scores outliers cleaned notes",
+    ),
+    PartSchema(
+        "outlier_detector",
+        "_core.robust.cleaning.Cleaner",
+        "marginals=margins cell_model cell_thresholds=limits row_model row_threshold=row_limit",
+    ),
+    PartSchema(
+        "marginal_statistics",
+        "_core.robust.tails.Margins",
+        "median standard_deviation=deviation resolution=step",
+    ),
+]
