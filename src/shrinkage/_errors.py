@@ -1,9 +1,27 @@
-"""Errors and warnings that are addressed to the user."""
+"""Errors and warnings that are addressed to the user, and the text that they may show."""
+
+import re
+
+# Control characters, line separators, marks of writing direction, and undecodable bytes.
+_INVISIBLE = re.compile(
+    r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
+
+
+def printable(text: str) -> str:
+    """With what could steer a terminal spelt out, as Python writes it in a string."""
+    return _INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 class InputError(ValueError):
     """Input that cannot be used. The message names the cause and the remedy."""
 
+    def __str__(self) -> str:
+        return printable(super().__str__())
+
 
 class DataWarning(UserWarning):
     """Something in the data that the user should know about before trusting the result."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())

@@ -111,7 +111,7 @@ def test_a_folder_of_the_users_own_is_never_replaced(plant, album):
     album(Path("out/mask"), plant(3).frames)
     path = album(Path("shots"), plant(3).frames)
     before = contents()
-    with pytest.raises(InputError, match="not an earlier result"):
+    with pytest.raises(InputError, match="mask would be lost"):
         clean_clip(path, Path("out"))
     assert contents() == before
 
@@ -140,17 +140,17 @@ def test_failures_leave_the_earlier_output_whole(plant, film, album, monkeypatch
         raise OSError(errno.ENOSPC, "No space left on device")
 
     def interrupted_rename(path, target):
-        if path.parent.name == "new" and path.stem == "mask":
+        if path.parent.name == "ready" and path.stem == "mask":
             raise KeyboardInterrupt
         return rename(path, target)
 
     clean_clip(make("first", plant(5).frames), Path("out"))
-    before, rename, second = contents("out"), Path.rename, make("second", plant(6, seed=1).frames)
+    before, rename, second = contents("out"), Path.replace, make("second", plant(6, seed=1).frames)
     with monkeypatch.context() as patch:
         patch.setattr(clean_frames, "write_model", full_disk)
         fails(OSError, second)
     with monkeypatch.context() as patch:
-        patch.setattr(Path, "rename", interrupted_rename)
+        patch.setattr(Path, "replace", interrupted_rename)
         fails(KeyboardInterrupt, second)
 
     # The damage is met only after a first piece has been written.

@@ -4,7 +4,7 @@ import io
 import pandas as pd
 import pytest
 
-from shrinkage._io.atomic import write_folder
+from shrinkage._io.atomic import write_files
 from shrinkage._io.csv_output import write_csv
 
 
@@ -17,7 +17,7 @@ def test_a_failure_in_any_file_leaves_all_earlier_ones(tmp_path, failure):
     for name in "ab":
         (tmp_path / name).write_text("old")
     with pytest.raises(type(failure)):
-        write_folder(tmp_path, {"a": lambda stream: stream.write(b"new"), "b": failing})
+        write_files({tmp_path / "a": lambda stream: stream.write(b"new"), tmp_path / "b": failing})
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"a": "old", "b": "old"}
 
 

@@ -1,7 +1,7 @@
 """`shrinkage clean` and `shrinkage predict` for a video file or a folder of images."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 
 from shrinkage._app.console import Outcome, noting
+from shrinkage._app.outputs import fill
 from shrinkage._app.reports.frames_report import Findings, facts, page, sentences
 from shrinkage._app.reports.page import write_page
-from shrinkage._app.source import Source, check_destination
+from shrinkage._app.source import Source
 from shrinkage._core.base.arrays import evenly
 from shrinkage._errors import InputError
 from shrinkage._estimators.background import BackgroundModel, FrameError, Layers
-from shrinkage._io.atomic import Writer, write_folder
+from shrinkage._io.atomic import Writer
 from shrinkage._io.clips import Clip, open_clip
-from shrinkage._io.drafts import drafts_for, require_replaceable
 from shrinkage._persistence.files import write_model
 from shrinkage._progress import announcer
 
@@ -42,24 +42,15 @@ def predict_clip(model: Any, model_path: Path, path: Path, out: Path | None) -> 
     return _separate(model, path, out, "predict", {})
 
 
-def check_clip_destination(target: Path, clip: Clip, other_inputs: Iterable[Path] = ()) -> None:
-    """`target` is to hold pictures in the form of `clip`: a file, or a folder."""
-    require_replaceable(target, [*clip.files, *other_inputs], witness="report.html")
-    if clip.suffix:
-        check_destination(target, [])
-
-
 def _separate(
     model: BackgroundModel, path: Path, out: Path | None, command: str, extras: Mapping[str, Writer]
 ) -> Outcome:
     learning = command == "clean"
     clip = open_clip(path)
     source = Source(clip.path)
-    folder = source.folder(out, command, [*extras, "report.html"])
     names = [layer + clip.suffix for layer in Layers._fields[1:]]
-    for name in names:
-        check_clip_destination(folder / name, clip)
-    with drafts_for(folder) as drafts:
+    folder = source.folder(out, command, [*names, *extras, "report.html"], clip.files)
+    with folder.drafts() as drafts:
         notes: list[str] = []
         with noting(notes), closing(clip.frames()) as frames:
             layers = model.fit_split(frames) if learning else model.split(frames)
@@ -71,8 +62,8 @@ def _separate(
         found = Findings(model, learning, np.array(shares), samples)
         announcer()("Writing the report")
         report = partial(write_page, page(found, source.name, notes))
-        names += [file.name for file in write_folder(drafts, {**extras, "report.html": report})]
-    return Outcome(sentences(found), facts(found), notes, [folder / n for n in names])
+        fill(drafts, {**extras, "report.html": report})
+    return Outcome(sentences(found), facts(found), notes, folder.files)
 
 
 def _write(

@@ -14,7 +14,6 @@ from shrinkage._app.source import Source
 from shrinkage._estimators.intake import Intake
 from shrinkage._estimators.placement import fitted_on
 from shrinkage._estimators.robust_pca import RobustPCA
-from shrinkage._io.atomic import write_folder
 from shrinkage._io.csv_output import write_csv
 from shrinkage._persistence.files import write_model
 from shrinkage._progress import announcer
@@ -44,6 +43,6 @@ def clean_table(source: Source, ignored: Sequence[str], out: Path | None, device
             clean_report.page(model, repairs, flags, source.path.name, shown).about(table),
         ),
     )
-    files = write_folder(folder, dict(zip(_FILES, writers, strict=True)))
+    files = folder.write(dict(zip(_FILES, writers, strict=True)))
     facts = clean_report.facts(repairs) | {"rank": model.rank_, "gap": model.certificate_.gap}
     return Outcome(clean_report.sentences(repairs), facts, notes, files, about=table)

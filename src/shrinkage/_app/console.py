@@ -1,5 +1,6 @@
 """Running a command: its progress, its summary, and its one message if it fails."""
 
+import io
 import json
 import re
 import sys
@@ -9,9 +10,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, TextIO
+from typing import TYPE_CHECKING, Any, BinaryIO, NoReturn, TextIO, cast
 
-from shrinkage._errors import InputError
+from shrinkage._errors import InputError, printable
 from shrinkage._progress import listening
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
     from shrinkage._io.table_reader import Table
 
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_BETWEEN_SEPARATORS = re.compile(r"(?:(?!\r\n)[^\t\n])+")
 
 
 @dataclass(frozen=True)
@@ -40,9 +41,24 @@ class Outcome:
     about: "Table | None" = None
 
 
-def _printable(text: str) -> str:
-    """A cell's text must not be able to steer the terminal."""
-    return _CONTROL.sub(" ", text)
+class _Terminal(io.BufferedIOBase):
+    """Takes whole characters of UTF-8. Only tabs and the ends of lines pass as they are."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream = stream
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        text = bytes(data).decode(errors="backslashreplace")
+        self._stream.write(_BETWEEN_SEPARATORS.sub(lambda run: printable(run[0]), text).encode())
+        return len(data)
+
+
+def text_on_terminal(stream: BinaryIO) -> BinaryIO:
+    """A cell must not be able to steer a terminal. A pipe or a file gets its text exactly."""
+    return cast(BinaryIO, _Terminal(stream)) if stream.isatty() else stream
 
 
 @contextmanager
@@ -60,7 +76,7 @@ def _progress() -> Iterator[None]:
     )
     with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
         line = progress.add_task("Starting")
-        with listening(lambda step: progress.update(line, description=_printable(step))):
+        with listening(lambda step: progress.update(line, description=printable(step))):
             yield
 
 
@@ -75,7 +91,7 @@ def noting(notes: list[str]) -> Iterator[None]:
 
 
 def _fail(message: str) -> NoReturn:
-    print(f"Error: {_printable(message)}", file=sys.stderr)
+    print(f"Error: {printable(message)}", file=sys.stderr)
     sys.exit(2)
 
 
@@ -85,7 +101,7 @@ def run(job: Callable[[], Outcome], as_json: bool) -> None:
         with _progress(), noting(warned):
             outcome = job()
         outcome.facts["seconds"] = round(time.perf_counter() - started, 2)
-        notes = list(dict.fromkeys([*outcome.notes, *warned]))
+        notes = list(dict.fromkeys(map(printable, [*outcome.notes, *warned])))
         if outcome.about:
             worded = outcome.about.worded
             notes = list(map(worded, notes))
@@ -116,10 +132,10 @@ def _print_words(outcome: Outcome, notes: list[str]) -> None:
     if outcome.table is not None:
         from shrinkage._io.csv_output import write_csv
 
-        write_csv(outcome.table, sys.stdout.buffer, outcome.copy_of)
+        write_csv(outcome.table, text_on_terminal(sys.stdout.buffer), outcome.copy_of)
         sys.stdout.flush()
         stream = sys.stderr
     lines = [*outcome.sentences, *(f"Note: {note}" for note in notes)]
     if outcome.files:
         lines.append(f"Wrote {', '.join(map(str, outcome.files))}")
-    print("\n".join(map(_printable, lines)), file=stream)
+    print("\n".join(map(printable, lines)), file=stream)

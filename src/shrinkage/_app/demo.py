@@ -1,7 +1,9 @@
 """`shrinkage demo`: the real commands on a table that comes with scikit-learn."""
 
 import io
+import os
 import shlex
+from operator import methodcaller
 from pathlib import Path
 
 import pandas as pd
@@ -10,30 +12,45 @@ from sklearn.datasets import load_wine
 from shrinkage._app.console import Outcome
 from shrinkage._app.fit import fit_file
 from shrinkage._app.fit_choice import Choice
+from shrinkage._app.outputs import OutputFolder, check_file
 from shrinkage._app.predict import predict_file
 from shrinkage._app.roles import Roles
-from shrinkage._app.source import Source, check_destination
+from shrinkage._app.source import Source
 from shrinkage._errors import InputError
-from shrinkage._io.atomic import write_folder
+from shrinkage._io.atomic import write_files
 from shrinkage._io.csv_output import write_csv
 
 _TARGET = "cultivar"
 
 
-def _write_example(path: Path, table: pd.DataFrame) -> None:
-    check_destination(path, [])
+def _csv(table: pd.DataFrame) -> bytes:
     write_csv(table, content := io.BytesIO())
-    if path.exists() and path.read_bytes() != content.getvalue():
-        raise InputError(f"{path} is not the demo's own file. Choose another --out.")
-    write_folder(path.parent, {path.name: lambda stream: stream.write(content.getvalue())})
+    return content.getvalue()
+
+
+def _write_examples(examples: dict[Path, bytes], answers: Path) -> None:
+    """Once it is sure that none of the demo's steps will be refused."""
+    OutputFolder(answers.parent, "demo", ["model.npz", "report.html", "columns.csv"]).check()
+    check_file(answers, [], "predict")
+    others = [
+        path
+        for path, content in examples.items()
+        if os.path.lexists(path) and not (path.is_file() and path.read_bytes() == content)
+    ]
+    if answers.exists() and not any(map(Path.exists, examples)):
+        others.append(answers)
+    if others:
+        raise InputError(f"{others[0]} is not the demo's own file. Choose another --out.")
+    answers.parent.mkdir(parents=True, exist_ok=True)
+    write_files({path: methodcaller("write", content) for path, content in examples.items()})
 
 
 def run_demo(out: Path) -> Outcome:
     wine, out = load_wine(as_frame=True), out.expanduser()
     table = wine.data.assign(**{_TARGET: wine.target.map(dict(enumerate("ABC")))})
     known, new, answers = out / "wines.csv", out / "new_wines.csv", out / "predictions.csv"
-    _write_example(known, table[table.index % 4 > 0])
-    _write_example(new, table[table.index % 4 == 0])
+    held_out = table.index % 4 == 0
+    _write_examples({known: _csv(table[~held_out]), new: _csv(table[held_out])}, answers)
 
     fitted = fit_file(Source(known), Roles([_TARGET]), Choice("auto", "auto", "normal", {}), out)
     model = out / "model.npz"

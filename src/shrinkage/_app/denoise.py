@@ -9,24 +9,23 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from shrinkage._app.clean_frames import check_clip_destination
 from shrinkage._app.console import Outcome, noting
 from shrinkage._app.measurements import named_inputs
+from shrinkage._app.outputs import OutputFolder, fill
 from shrinkage._app.reports import denoise_report
 from shrinkage._app.reports.page import write_page
 from shrinkage._app.roles import read_ignoring
 from shrinkage._app.signals import DenoisedTable, bridged, choose_signals
-from shrinkage._app.source import Source, check_destination, require_present
+from shrinkage._app.source import Source, require_present
 from shrinkage._cells.headers import Headers
 from shrinkage._core.base.arrays import Host
 from shrinkage._errors import InputError
 from shrinkage._estimators.denoiser import Denoiser
 from shrinkage._estimators.intake import Intake
 from shrinkage._estimators.trained import device_named
-from shrinkage._io.atomic import Writer, write_folder
+from shrinkage._io.atomic import Writer
 from shrinkage._io.clips import Pixels, is_clip, read_pixels
 from shrinkage._io.csv_output import write_csv
-from shrinkage._io.drafts import drafts_for
 from shrinkage._io.table_reader import Table
 from shrinkage._persistence.files import write_model
 from shrinkage._progress import announcer
@@ -63,16 +62,16 @@ def denoise_file(
     source: Source, wishes: Wishes, ignored: Sequence[str], out: Path | None
 ) -> Outcome:
     wishes.check(source)
-    folder = source.folder(out, "denoise", _FILES)
-    for name in _FILES:
-        check_destination(folder / name, filter(None, [wishes.train]))
     if is_clip(source.path):
         source.refuse_table_flags(ignore=ignored, along=wishes.along)
-        return _denoise_pictures(source, wishes, folder)
+        return _denoise_pictures(source, wishes, out)
+    folder = source.folder(out, "denoise", _FILES, filter(None, [wishes.train]))
     return _denoise_table(source, wishes, ignored, folder)
 
 
-def _denoise_table(source: Source, wishes: Wishes, ignored: Sequence[str], folder: Path) -> Outcome:
+def _denoise_table(
+    source: Source, wishes: Wishes, ignored: Sequence[str], folder: OutputFolder
+) -> Outcome:
     table, ignored = read_ignoring(source, ignored)
     with source.blamed(table):
         inputs, layout, notes = choose_signals(table, ignored, wishes.along)
@@ -95,7 +94,7 @@ def _denoise_table(source: Source, wishes: Wishes, ignored: Sequence[str], folde
         partial(write_model, model),
         partial(write_page, denoise_report.page(model, *shown, source.name, *said).about(table)),
     )
-    files = write_folder(folder, dict(zip(_FILES, writers, strict=True)))
+    files = folder.write(dict(zip(_FILES, writers, strict=True)))
     return Outcome(sentences, facts, notes, files, about=table)
 
 
@@ -107,10 +106,11 @@ def _clean_rows(source: Source, noisy: Table, inputs: pd.DataFrame, layout: str)
         return bridged(named_inputs(list(inputs.columns), table.frame), layout)
 
 
-def _denoise_pictures(source: Source, wishes: Wishes, folder: Path) -> Outcome:
+def _denoise_pictures(source: Source, wishes: Wishes, out: Path | None) -> Outcome:
     noisy = read_pixels(source.path)
     clean = read_pixels(wishes.train) if wishes.train else None
-    target = _destination(folder, noisy, clean)
+    inputs = [*noisy.clip.files, *(clean.clip.files if clean else ())]
+    folder = source.folder(out, "denoise", [f"denoised{noisy.clip.suffix}", *_FILES[1:]], inputs)
     if clean and (clean.dtype, clean.shape[2:]) != (noisy.dtype, noisy.shape[2:]):
         raise InputError(
             f"{source.path} has {noisy.kind} pictures, but {wishes.train} has {clean.kind} ones. "
@@ -125,30 +125,26 @@ def _denoise_pictures(source: Source, wishes: Wishes, folder: Path) -> Outcome:
     model._intake = Intake("denoise", shape=noisy.shape, pixels=noisy.kind)
     said = denoise_report.learnt(model, noisy.pictures.shape)
     extras = {"model.npz": partial(write_model, model)}
-    return _write_pictures(model, source, noisy, target, said, list(model.notes_), extras)
+    return _write_pictures(model, source, noisy, folder, said, list(model.notes_), extras)
 
 
 def predict_pictures(model: Denoiser, source: Source, out: Path | None) -> Outcome:
-    folder, noisy = source.folder(out, "predict", ["report.html"]), read_pixels(source.path)
+    noisy = read_pixels(source.path)
+    names = [f"denoised{noisy.clip.suffix}", "report.html"]
+    folder = source.folder(out, "predict", names, noisy.clip.files)
     if noisy.kind != (kind := model._intake.pixels):
         raise InputError(
             f"{source.path} has {noisy.kind} pictures, but the model is for {kind} ones."
         )
     said = denoise_report.applied(noisy.pictures.shape)
-    return _write_pictures(model, source, noisy, _destination(folder, noisy), said, [], {})
-
-
-def _destination(folder: Path, noisy: Pixels, clean: Pixels | None = None) -> Path:
-    target = folder / f"denoised{noisy.clip.suffix}"
-    check_clip_destination(target, noisy.clip, clean.clip.files if clean else ())
-    return target
+    return _write_pictures(model, source, noisy, folder, said, [], {})
 
 
 def _write_pictures(
     model: Denoiser,
     source: Source,
     noisy: Pixels,
-    target: Path,
+    folder: OutputFolder,
     said: tuple[list[str], dict],
     notes: list[str],
     extras: Mapping[str, Writer],
@@ -158,12 +154,12 @@ def _write_pictures(
     notes += [*noisy.notes, *noisy.clip.output_notes]
     announcer()("Writing the results")
     page = denoise_report.page(model, noisy.pictures, after, source.name, said[0], notes)
-    with drafts_for(target.parent) as drafts:
-        with noisy.clip.writer(drafts / target.name) as write:
+    with folder.drafts() as drafts:
+        with noisy.clip.writer(drafts / folder.names[0]) as write:
             for picture in after:
                 write(_stored(picture, noisy.dtype))
-        others = write_folder(drafts, {**extras, "report.html": partial(write_page, page)})
-    return Outcome(*said, notes, [target, *(target.with_name(file.name) for file in others)])
+        fill(drafts, {**extras, "report.html": partial(write_page, page)})
+    return Outcome(*said, notes, folder.files)
 
 
 def _stored(picture: Host, dtype: np.dtype) -> Host:

@@ -22,7 +22,6 @@ from shrinkage._errors import InputError
 from shrinkage._estimators.single_model import SingleModel
 from shrinkage._estimators.table import TableModel
 from shrinkage._estimators.table_pieces import TablePieces
-from shrinkage._io.atomic import write_folder
 from shrinkage._io.csv_output import write_csv
 from shrinkage._io.table_reader import numbered
 from shrinkage._persistence.files import write_model
@@ -53,7 +52,7 @@ def fit_file(source: Source, roles: Roles, choice: Choice, out: Path | None) -> 
         partial(write_page, describe(model, X, y, source.path.name).about(columns.table)),
         partial(write_csv, _columns(model)),
     )
-    files = write_folder(folder, dict(zip(_FILES, writers, strict=True)))
+    files = folder.write(dict(zip(_FILES, writers, strict=True)))
     return Outcome(sentences(model), facts(model), notes, files, about=columns.table)
 
 

@@ -1,7 +1,6 @@
 """`shrinkage predict`: whatever a saved model does, done to a new file."""
 
-import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,6 +14,7 @@ from shrinkage._app.console import Outcome
 from shrinkage._app.denoise import predict_pictures
 from shrinkage._app.kept import Kept
 from shrinkage._app.measurements import model_inputs, named_inputs, require_complete
+from shrinkage._app.outputs import check_file, streams_to, write_results
 from shrinkage._app.parts import Result, write_parts
 from shrinkage._app.predictions import predictions, summary
 from shrinkage._app.repairs import Repairs
@@ -29,13 +29,13 @@ from shrinkage._app.saved import (
     wanted_by,
 )
 from shrinkage._app.signals import DenoisedTable, bridged
-from shrinkage._app.source import Source, check_destination
+from shrinkage._app.source import Source
 from shrinkage._cells.headers import Headers, counted
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.intake import pictures_like
 from shrinkage._estimators.table import TableModel
-from shrinkage._io.atomic import Writer, drafting, write_files
+from shrinkage._io.atomic import Writer
 from shrinkage._io.clips import is_clip, read_pixels
 from shrinkage._io.csv_output import Style, write_csv
 from shrinkage._io.table_day_order import with_day_orders
@@ -56,9 +56,6 @@ def predict_file(
 ) -> Outcome:
     settings.check_coverage(coverage)
     out, flags = (path and path.expanduser() for path in (out, flags))
-    for path in filter(None, (out, flags)):
-        if not (path.is_dir() and is_clip(source.path)):  # A clip's layers go into a folder.
-            check_destination(path, [model_path, *source.files])
     if out and flags and out.resolve() == flags.resolve():
         raise InputError("--out and --flags name the same file. Give each its own.")
     model = load(model_path)
@@ -72,6 +69,10 @@ def predict_file(
         return predict_clip(model, model_path, source.path, out)
     if job == "denoise" and is_clip(source.path):
         return predict_pictures(model, source, out)
+    if out:
+        check_file(out, [model_path, *source.files], job)
+    if flags:
+        check_file(flags, [model_path, *source.files], "flags", "--flags")
 
     if not is_clip(source.path):
         in_parts = job != "denoise" and bool(out or not as_json)
@@ -94,14 +95,8 @@ def predict_file(
     if out:
         writers = {out: partial(write_csv, outcome.table, copy_of=outcome.copy_of)} | writers
         outcome = replace(outcome, table=None)
-    _make_folders(writers)
-    write_files(writers)
+    write_results(writers)
     return replace(outcome, files=list(writers))
-
-
-def _make_folders(paths: Iterable[Path]) -> None:
-    for path in paths:
-        path.parent.mkdir(parents=True, exist_ok=True)
 
 
 def _apply_to_table(
@@ -179,9 +174,7 @@ def _apply_to_parts(
     if isinstance(model, TableModel):
         parts = parts.for_features(len(model._encoder.centres))
     apply, files = partial(_apply_to_rows, model, job, kept, coverage), list(filter(None, paths))
-    _make_folders(files)
-    with drafting(files) as drafts:
-        streams = [drafts[path] if path else sys.stdout.buffer for path in paths]
+    with streams_to(paths) as streams:
         outputs = list(zip((Style.of(first), Style()), streams, strict=False))
         sums, remarks = write_parts(parts.tables(reader), apply, outputs)
     return Outcome(*_said(model, job, sums, coverage), remarks.notes, files, printed=None in paths)

@@ -14,6 +14,7 @@ from shrinkage._app.codes import Reconstruction, codes_of, gap_filler
 from shrinkage._app.console import Outcome
 from shrinkage._app.kept import Kept
 from shrinkage._app.measurements import choose_measurements, measures_of, wild_cell_notes
+from shrinkage._app.outputs import OutputFolder
 from shrinkage._app.parts import Surveyed, read_or_survey
 from shrinkage._app.reports import reduce_report
 from shrinkage._app.reports.page import write_page
@@ -29,7 +30,7 @@ from shrinkage._estimators.pca import PCA
 from shrinkage._estimators.placement import fitted_on
 from shrinkage._estimators.robust_pca import RobustPCA
 from shrinkage._estimators.trained import device_named
-from shrinkage._io.atomic import Writer, write_folder
+from shrinkage._io.atomic import Writer
 from shrinkage._io.clips import is_clip, read_pixels
 from shrinkage._io.csv_output import write_csv
 from shrinkage._io.table_reader import Table
@@ -121,7 +122,9 @@ class _Reduced:
     classes: pd.Series | None = None
 
 
-def _write(reduced: _Reduced, source: Source, folder: Path, table: Table | None = None) -> Outcome:
+def _write(
+    reduced: _Reduced, source: Source, folder: OutputFolder, table: Table | None = None
+) -> Outcome:
     model = reduced.model
 
     def write_report(stream: BinaryIO) -> None:
@@ -132,7 +135,7 @@ def _write(reduced: _Reduced, source: Source, folder: Path, table: Table | None 
         write_page(page.about(table), stream)
 
     writers = reduced.write_codes, partial(write_model, model), write_report
-    files = write_folder(folder, dict(zip(_FILES, writers, strict=True)))
+    files = folder.write(dict(zip(_FILES, writers, strict=True)))
     facts = reduce_report.facts(model, reduced.rebuilt)
     return Outcome(
         reduce_report.sentences(model, reduced.rebuilt), facts, reduced.notes, files, about=table

@@ -1,6 +1,5 @@
-"""The file that a command reads, and the guards that keep its output off that file."""
+"""The file that a command reads, and the folder for its results."""
 
-import errno
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ from shrinkage._io.table_bytes import blaming
 from shrinkage._progress import announcer
 
 if TYPE_CHECKING:
+    from shrinkage._app.outputs import OutputFolder
     from shrinkage._cells.spelling import Hints
     from shrinkage._io.table_labels import Labels
     from shrinkage._io.table_parts import TableParts
@@ -124,31 +124,21 @@ class Source:
         with blaming(self.path, table.worded if table else str):
             yield
 
-    def folder(self, out: Path | None, command: str, names: Iterable[str]) -> Path:
-        """The folder in which the files `names` can be written."""
+    def folder(
+        self, out: Path | None, command: str, names: Iterable[str], inputs: Iterable[Path] = ()
+    ) -> "OutputFolder":
+        """The folder in which `names` can be written, with no harm to this or other `inputs`."""
+        from shrinkage._app.outputs import OutputFolder
+        from shrinkage._app.provenance import command_for
+
         stem = Path(self.name.removesuffix(".gz")).stem
-        folder = out.expanduser() if out else Path(f"{stem}_{command}")
-        for name in names:
-            check_destination(folder / name, self.files)
+        path = out.expanduser() if out else Path(f"{stem}_{command}")
+        command = command_for(command, path, self.path.expanduser())
+        folder = OutputFolder(path, command, list(names), [*self.files, *inputs])
+        folder.check()
         return folder
 
 
 def require_present(path: Path) -> None:
     if not path.expanduser().exists():
         raise InputError(f"There is no file or folder {path}. Only local files are read.")
-
-
-def check_destination(path: Path, inputs: Iterable[Path]) -> None:
-    """Refuse, before the work starts, an output that cannot or must not be written."""
-    for source in (source.expanduser() for source in inputs):
-        if path.is_file() and source.exists() and path.samefile(source):
-            raise InputError(f"{path} is an input, and is never overwritten. Choose another --out.")
-    if path.is_dir():
-        raise InputError(f"{path} is a folder, and a file must go there. Choose another --out.")
-    if path.exists() and not path.is_file():
-        return  # A pipe or a device.
-    nearest = next(parent for parent in path.absolute().parents if parent.exists())
-    if not nearest.is_dir():
-        raise InputError(f"{nearest} is a file, and a folder must go there. Choose another --out.")
-    if not os.access(nearest, os.W_OK):
-        raise InputError(f"{nearest}: {os.strerror(errno.EACCES)}. Choose another --out.")
