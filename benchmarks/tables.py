@@ -84,8 +84,8 @@ def _trial(fit, X, y, classes, seed) -> dict[str, float]:
         result["log loss"] = log_loss(truth, model.predict_proba(test), labels=model.classes_)
     if isinstance(model, TableRegressor):
         result["covered"] = truth.between(*model.predict_interval(test)).mean()
-        record = model._record
-        result["expected"] = np.mean((record.truth - record.predicted) ** 2)
+        errors = next(iter(model.errors_.values()))
+        result["expected"] = np.mean([own["rmse"] ** 2 for own in errors])
     return result
 
 

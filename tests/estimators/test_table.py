@@ -31,7 +31,7 @@ def rmse(errors):
 
 
 def reported_error(model):
-    return rmse(model._record.truth - model._record.predicted)
+    return next(iter(model.errors_.values()))[0]["rmse"]
 
 
 @pytest.fixture(scope="module")

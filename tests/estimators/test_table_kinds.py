@@ -22,7 +22,7 @@ def rmse(errors):
 
 
 def reported_error(model):
-    return rmse(model._record.truth - model._record.predicted)
+    return next(iter(model.errors_.values()))[0]["rmse"]
 
 
 def fit_and_miss(X, clean, noise, count, rng):

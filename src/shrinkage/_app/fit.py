@@ -78,8 +78,9 @@ def _fit(
     inputs = frame[columns.inputs]
     for name in texts:
         inputs[name] = inputs[name].astype("category")
-    model._fit(inputs, y, None, frame.get(group), frame.get(moment), pieces)
-    model._encoder = model._encoder.respelt(table.spellings)
+    groups = group if group in columns.inputs else frame.get(group)
+    model._fit(inputs, y, None, groups, frame.get(moment), pieces)
+    model._respell(table.spellings)
     model.notes_ = list(dict.fromkeys([*(() if data else table.notes), *notes, *model.notes_]))
     return model, inputs, y
 

@@ -45,8 +45,10 @@ class Columns:
             for flag, name in (("--group", group), ("--time", time)):
                 if name in targets:
                     raise InputError(f"Column {name!r} cannot be both the --target and the {flag}.")
-            taken = {*targets, *roles.ignored, group, labels and labels.key}
-            if not (inputs := [name for name in own if name not in taken]):
+            taken = {*targets, *roles.ignored, labels and labels.key}
+            if labels and group in labels.names:
+                taken.add(group)
+            if (inputs := [name for name in own if name not in taken]) in ([], [group]):
                 raise InputError("No column is left to learn from, besides the target.")
         if labels:
             used = [name for name in labels.names if name in (*targets, group, time)]

@@ -25,6 +25,7 @@ from shrinkage._app.saved import (
     check_orientation,
     intake_of,
     job_of,
+    required_by,
     spellings_of,
     wanted_by,
 )
@@ -168,7 +169,7 @@ def _apply_to_parts(
     reader = Reader(parts.flags, known, wanted_by(known), None if job == "clean" else kept.names)
     first = replace(reader, copied=None).table(parts.first) if job == "clean" else None
     headers = Headers(parts.names)
-    if missing := [name for name in known if not headers.matches(name)]:
+    if missing := [name for name in required_by(model) if not headers.matches(name)]:
         named_inputs(missing, pd.DataFrame(columns=parts.names))
     reader = with_day_orders(parts, reader)
     if isinstance(model, TableModel):

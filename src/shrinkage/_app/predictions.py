@@ -16,8 +16,8 @@ def predictions(model: Any, frame: pd.DataFrame, coverage: float) -> tuple[pd.Da
     """Also the notes on the rows."""
     if isinstance(model, TableModel):
         require_width(model, frame)
-        encoded = model._encoder.encode(model._as_fitted(frame))
-        answers = model._answers(model._blend.predict(encoded.matrix), coverage)
+        encoded = model._encoder.encode(frame := model._as_fitted(frame))
+        answers = model._answers(model._routed(frame, encoded, coverage))
         return pd.DataFrame(
             _named(model, *answers) | {"unusual": model._flags(encoded)}
         ), encoded.notes

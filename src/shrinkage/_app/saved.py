@@ -44,11 +44,17 @@ def check_kind_of_data(model: Any, model_path: Path, source: Source) -> None:
 
 def spellings_of(model: Any) -> Mapping[str, Spelling]:
     if isinstance(model, TableModel):
-        named = hasattr(model, "feature_names_in_")
-        return {item.name: item.spelling for item in model._encoder.inputs if named}
+        return model._spellings() if hasattr(model, "feature_names_in_") else {}
     if intake := intake_of(model):
         return {measure.name: measure.spelling for measure in intake.measures}
     return dict.fromkeys(getattr(model, "feature_names_in_", []), Spelling("number"))
+
+
+def required_by(model: Any) -> list[str]:
+    """A table model can do without a column that only tells which kind of row it has."""
+    if isinstance(model, TableModel) and hasattr(model, "feature_names_in_"):
+        return [item.name for item in model._encoder.inputs]
+    return list(spellings_of(model))
 
 
 def wanted_by(known: Mapping[str, Spelling]) -> Callable[[str], bool]:

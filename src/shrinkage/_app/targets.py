@@ -7,6 +7,7 @@ import pandas as pd
 
 from shrinkage._cells.text import cell_text, fold
 from shrinkage._errors import InputError
+from shrinkage._estimators.missing_values import MissingValues
 from shrinkage._estimators.ranking import MOST_NUMBERED_CLASSES, counts_up
 
 _CLASS_NAME = re.compile(
@@ -21,6 +22,8 @@ def guess_task(targets: pd.DataFrame) -> tuple[str, list[str]]:
         return "regression", []
     if values.dtype.kind not in "iuf":
         return "classification", []
+    blanked = MissingValues.of({name: values}).blanked({name: values})[0]
+    values = blanked.get(name, values).dropna()
     distinct = np.unique(values)
     if len(distinct) == 2:
         return "classification", []

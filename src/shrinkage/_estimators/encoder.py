@@ -1,7 +1,7 @@
 """From a raw frame to the standardised matrix that a table model learns from."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from shrinkage._estimators.features import (
     ManyCategories,
     Quantity,
 )
+from shrinkage._estimators.missing_values import MissingValues
 
 _CENTRE_ROWS = 10_000
 
@@ -42,34 +43,53 @@ class Input:
 
 @dataclass(frozen=True)
 class Encoded:
+    """`unseen` marks, by column, the rows that have a new category."""
+
     matrix: Host
-    unseen: Host
+    unseen: dict[str, Host]
     notes: list[str]
+
+    def __getitem__(self, rows: Host) -> "Encoded":
+        unseen = {name: marks[rows] for name, marks in self.unseen.items()}
+        return Encoded(self.matrix[rows], unseen, self.notes)
 
 
 @dataclass(frozen=True)
 class Encoder:
-    """Each feature has `centres` taken off and is divided by `scales`."""
+    """The `missing` values are blanked. Each feature then loses `centres` and `scales`."""
 
     inputs: tuple[Input, ...]
     centres: Host
     scales: Host
+    missing: MissingValues = field(default_factory=MissingValues)
 
     @classmethod
     def fit(
-        cls, columns: Mapping[str, Column], history: History | None, stands_for: float = 1.0
+        cls,
+        columns: Mapping[str, Column],
+        history: History | None,
+        stands_for: float = 1.0,
+        identifiers: Collection[str] = (),
+        clock: str | None = None,
     ) -> tuple["Encoder", Encoded]:
         """With a `history`, columns of many categories are described by their targets.
 
-        In a sample, each row `stands_for` several.
+        In a sample, each row `stands_for` several. The `identifiers` are categories whatever they
+        hold, and the `clock` is kept even if it numbers the rows.
         """
         inputs, notes, ready = [], [], {}
         left_out: dict[str, list[str]] = {}
         for name, column in columns.items():
             is_text = column.spelling.kind == "text"
-            choice = screening.choose_encoding(
-                name, column.values, is_text, len(columns), stands_for
-            )
+            choice: Encoding | str
+            if name in identifiers:
+                choice = Categories.of(column.values)
+            elif name == clock and not screening.named_as_identifier(name):
+                choice = Quantity.of(column.values)
+            else:
+                choice = screening.choose_encoding(
+                    name, column.values, is_text, len(columns), stands_for
+                )
             if isinstance(choice, str):
                 left_out.setdefault(choice, []).append(name)
                 continue
@@ -103,31 +123,49 @@ class Encoder:
         # Any two categories are equally far apart, however rare they are.
         scales[encoder.indicators()] = 2**-0.5
         matrix /= scales
-        return encoder, Encoded(matrix, np.zeros(len(matrix), bool), notes)
+        return encoder, Encoded(matrix, {}, notes)
 
     def encode(self, frame: pd.DataFrame) -> Encoded:
         """Columns are found by name, and any others are ignored."""
         headers, names = Headers(frame.columns), [item.name for item in self.inputs]
         if len(missing := [name for name in names if not headers.matches(name)]) > 1:
             raise InputError(f"The model needs the columns {listed(missing)}, which are missing.")
-        columns, notes, unseen = [], list[str](), np.zeros(len(frame), bool)
+        columns, notes, unseen = {}, list[str](), {}
         for item in self.inputs:
             cells = frame[headers.find(item.name, "an input of the model")]
-            column = interpret(item.name, cells, known=item.spelling)
-            columns.append(column.values)
+            columns[item.name] = column = interpret(item.name, cells, known=item.spelling)
             notes += column.notes
-            if isinstance(item.encoding, Categories | ManyCategories):
-                new = item.encoding.unseen(column.values)
-                unseen |= new
-                if new.any():
-                    notes.append(
-                        f"Column {item.name!r}: {listed(column.values[new].unique().tolist())} did "
-                        f"not occur in training ({counted(int(new.sum()), 'row')})."
-                    )
-        matrix = _features(list(self.inputs), columns, {})
+            if not isinstance(item.encoding, Categories | ManyCategories):
+                continue
+            if (new := item.encoding.unseen(column.values)).any():
+                unseen[item.name] = new
+                notes.append(
+                    f"Column {item.name!r}: {listed(column.values[new].unique().tolist())} did "
+                    f"not occur in training ({counted(int(new.sum()), 'row')})."
+                )
+        columns = self.missing.blanked_columns(columns, notes)
+        matrix = _features(list(self.inputs), [column.values for column in columns.values()], {})
         matrix -= self.centres
         matrix /= self.scales
         return Encoded(matrix, unseen, notes)
+
+    def knows(self, name: str, frame: pd.DataFrame) -> Host:
+        """The rows whose category in that column is told apart from the others."""
+        (item,) = (item for item in self.inputs if item.name == name)
+        assert isinstance(item.encoding, Categories | ManyCategories)
+        if not (found := Headers(frame.columns).matches(name)):
+            return np.zeros(len(frame), bool)
+        return item.encoding.knows(interpret(name, frame[found[0]], known=item.spelling).values)
+
+    def named(self, frame: pd.DataFrame) -> "Encoder":
+        """For labels: a file holds digests of categories and words, which these rows spell out."""
+        headers, inputs = Headers(frame.columns), list(self.inputs)
+        for j, item in enumerate(inputs):
+            if not isinstance(item.encoding, Quantity):
+                cells = frame[headers.find(item.name, "an input of the model")]
+                values = interpret(item.name, cells, known=item.spelling).values
+                inputs[j] = replace(item, encoding=item.encoding.named(values))
+        return replace(self, inputs=tuple(inputs))
 
     def respelt(self, spellings: Mapping[str, Spelling]) -> "Encoder":
         """With the spellings of the file that the columns came from, to read later files by."""
@@ -138,6 +176,11 @@ class Encoder:
         """The positions of each input's features."""
         widths = [len(item.feature_names) for item in self.inputs]
         return np.split(np.arange(sum(widths)), np.cumsum(widths)[:-1])
+
+    def feature_of(self, name: str) -> int | None:
+        """The position of a column's own value, if it is an input."""
+        pairs = zip(self.inputs, self.groups(), strict=True)
+        return next((int(group[0]) for item, group in pairs if item.name == name), None)
 
     def indicators(self) -> Host:
         """The features that mark a category."""
@@ -165,7 +208,12 @@ class Encoder:
         """The longest run of columns that reads as one curve, if there is one."""
         pairs = zip(self.inputs, self.groups(), strict=True)
         numbers = np.array(
-            [group[0] for item, group in pairs if item.spelling.kind == "number"], int
+            [
+                group[0]
+                for item, group in pairs
+                if item.spelling.kind == "number" and isinstance(item.encoding, Quantity)
+            ],
+            int,
         )
         return find_channels(matrix, numbers, self.centres, self.scales)
 

@@ -1,13 +1,15 @@
 """How one column of numbers, dates or text becomes numeric features."""
 
+import hashlib
 import re
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from shrinkage._cells.text import fold
+from shrinkage._cells.text import cell_text, fold
 from shrinkage._core.base.arrays import Host
 from shrinkage._core.table.level_effects import History
 
@@ -73,22 +75,43 @@ def _cycles(days: Host) -> tuple[str, ...]:
     return tuple(name for name, (period, span) in _CYCLES.items() if visible(period, span))
 
 
-def _keys(values: pd.Series) -> tuple[Host, list[str]]:
+def as_text(values: pd.Series) -> pd.Series:
+    """Categories, which may be numbers, with "" for a missing value."""
+    codes, distinct = pd.factorize(values)
+    return pd.Series(np.array([*map(cell_text, distinct), ""], object)[codes], dtype=object)
+
+
+def digest(text: str) -> str:
+    """What a model file holds in place of a category or a word: enough to recognise it again."""
+    key = fold(text).encode(errors="surrogatepass")
+    return hashlib.blake2b(key, digest_size=8).hexdigest() if key else ""
+
+
+def _keys(values: pd.Series, hashed: bool = False) -> tuple[Host, list[str]]:
     """Each row's position in a list of matching keys, in which a gap is the last, empty one."""
     codes, distinct = pd.factorize(values)
-    return codes, [*map(fold, distinct), ""]
+    return codes, [*map(digest if hashed else fold, map(cell_text, distinct)), ""]
+
+
+def _recognised(digests: Iterable[str], texts: Iterable[str]) -> tuple[str, ...]:
+    known = {digest(text): text for text in texts}
+    return tuple(known.get(own, own and f"#{own[:6]}") for own in digests)
 
 
 @dataclass(frozen=True)
 class Categories:
-    """One feature for each common category. A rare or unseen one sets none of them."""
+    """One feature for each common category. A rare or unseen one sets none of them.
+
+    The `levels` of a loaded model are `hashed`.
+    """
 
     levels: tuple[str, ...]
     complete: bool
+    hashed: bool = False
 
     @classmethod
     def of(cls, values: pd.Series, most: int = MOST_CATEGORIES) -> "Categories":
-        counts = sorted(values.fillna("").value_counts().items(), key=lambda c: (-c[1], fold(c[0])))
+        counts = sorted(as_text(values).value_counts().items(), key=lambda c: (-c[1], fold(c[0])))
         # In a handful of rows even a single example is worth having.
         fewest = 1 if len(counts) <= 10 else 2
         levels = [level for level, count in counts[:most] if count >= fewest]
@@ -97,15 +120,26 @@ class Categories:
     def parts(self) -> list[list[str]]:
         return [[f" = {level}" if level else " (missing)" for level in self.levels]]
 
-    def features(self, values: pd.Series) -> Host:
-        codes, keys = _keys(values)
+    def named(self, values: pd.Series) -> "Categories":
+        """With the names of the levels that occur among the values."""
+        if not self.hashed:
+            return self
+        return Categories(_recognised(self.levels, as_text(values).unique()), self.complete)
+
+    def _positions(self, values: pd.Series) -> Host:
+        codes, keys = _keys(values, self.hashed)
         levels = {fold(level): position for position, level in enumerate(self.levels)}
-        positions = np.array([levels.get(key, -1) for key in keys])[codes]
-        return positions[:, None] == np.arange(len(self.levels))
+        return np.array([levels.get(key, -1) for key in keys])[codes]
+
+    def features(self, values: pd.Series) -> Host:
+        return self._positions(values)[:, None] == np.arange(len(self.levels))
+
+    def knows(self, values: pd.Series) -> Host:
+        return values.notna().to_numpy() & (self._positions(values) >= 0)
 
     def unseen(self, values: pd.Series) -> Host:
         """Rows whose category training never showed, as far as that is known."""
-        return self.complete & values.notna().to_numpy() & ~self.features(values).any(axis=1)
+        return self.complete & values.notna().to_numpy() & ~self.knows(values)
 
 
 @dataclass(frozen=True)
@@ -118,6 +152,7 @@ class ManyCategories:
     commonest: Categories
     keys: tuple[str, ...]
     effects: Host
+    hashed: bool = False
 
     @classmethod
     def of(cls, values: pd.Series, history: History) -> tuple["ManyCategories", Host]:
@@ -133,12 +168,18 @@ class ManyCategories:
         names = [[f" (effect {k})"] for k in range(1, self.effects.shape[1])]
         return [*self.commonest.parts(), *names, [" (frequency)"]]
 
+    def named(self, values: pd.Series) -> "ManyCategories":
+        return replace(self, commonest=self.commonest.named(values))
+
     def _positions(self, values: pd.Series) -> Host:
-        codes, keys = _keys(values)
+        codes, keys = _keys(values, self.hashed)
         return pd.Index(self.keys, object).get_indexer(pd.Index(keys, object))[codes]
 
     def features(self, values: pd.Series) -> Host:
         return np.hstack([self.commonest.features(values), self.effects[self._positions(values)]])
+
+    def knows(self, values: pd.Series) -> Host:
+        return values.notna().to_numpy() & (self._positions(values) >= 0)
 
     def unseen(self, values: pd.Series) -> Host:
         """As for `Categories`: where training had lone examples, a new one is no surprise."""
@@ -155,6 +196,7 @@ class Words:
     """Free text: one feature for each of the words that best divide the rows."""
 
     words: tuple[str, ...]
+    hashed: bool = False
 
     @classmethod
     def of(cls, values: pd.Series) -> "Words":
@@ -167,10 +209,17 @@ class Words:
     def parts(self) -> list[list[str]]:
         return [[f" (has the word {word})"] for word in self.words]
 
+    def named(self, values: pd.Series) -> "Words":
+        if not self.hashed:
+            return self
+        return Words(_recognised(self.words, _words(" ".join(_keys(values)[1]))))
+
     def features(self, values: pd.Series) -> Host:
         codes, keys = _keys(values)
-        found = [[word in words for word in self.words] for words in map(_words, keys)]
-        return np.array(found)[codes]
+        present = list(map(_words, keys))
+        spelt = {digest(word): word for word in set().union(*present)} if self.hashed else {}
+        vocabulary = [spelt.get(word, "") for word in self.words] if self.hashed else self.words
+        return np.array([[word in words for word in vocabulary] for words in present])[codes]
 
 
 Encoding = Quantity | Categories | ManyCategories | Words

@@ -1,7 +1,10 @@
 """What every estimator does before a fit and after it."""
 
 import warnings
+import zlib
+from typing import Any
 
+import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 
@@ -33,3 +36,10 @@ def warn_if_unproved(certificate: Certificate) -> None:
             ConvergenceWarning,
             stacklevel=5,
         )
+
+
+def fingerprint(values: Any) -> int:
+    """Recognises the same numbers in the same order, to single precision, and holds none."""
+    with np.errstate(over="ignore"):
+        rounded = np.ascontiguousarray(values, np.float64).astype(np.float32) + np.float32(0)
+    return zlib.crc32(np.nan_to_num(rounded, copy=False).ravel().view(np.uint8).data)

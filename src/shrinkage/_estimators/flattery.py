@@ -1,12 +1,8 @@
 """Signs that a held-out error is too good: a leaked target, or rows that depend on each other."""
 
-from collections.abc import Mapping
-
 import numpy as np
-import pandas as pd
 
 from shrinkage._core.base.arrays import Host
-from shrinkage._estimators.screening import suggests_groups
 
 
 def copies_target(features: Host, Y: Host, classes: bool) -> bool:
@@ -21,22 +17,21 @@ def copies_target(features: Host, Y: Host, classes: bool) -> bool:
     return bool(((x @ targets) ** 2 > (1 - 1e-6) * (x @ x) * (targets**2).sum(axis=0)).any())
 
 
-def serial_correlation(positions: Host, residuals: Host, Y: Host) -> float:
-    """The correlation of each row's residuals with the next row's, if beyond chance; else 0.
-
-    The residuals and targets are those of the rows at the ascending `positions`.
-    """
-    pairs = np.flatnonzero(np.diff(positions) == 1)
-    centred, targets = residuals - residuals.mean(axis=0), Y - Y.mean(axis=0)
-    # Residuals rise with the target, which proves nothing in a table that is merely sorted by it.
-    centred -= targets @ np.linalg.lstsq(targets, centred)[0]
-    total = np.sum(centred**2)
-    if total <= 1e-12 * np.sum(targets**2) or not len(pairs):
+def serial_correlation(positions: Host, values: Host) -> float:
+    """The correlation of the values at ascending `positions` with the next, if beyond chance."""
+    pairs, centred = np.flatnonzero(np.diff(positions) == 1), values - values.mean(axis=0)
+    if not (total := np.sum(centred**2)) or not len(pairs):
         return 0.0
-    correlation = (
-        float(np.sum(centred[pairs] * centred[pairs + 1]) / total) * len(Y) / (len(pairs) + 1)
-    )
+    products = np.sum(centred[pairs] * centred[pairs + 1])
+    correlation = float(products / total) * len(values) / (len(pairs) + 1)
     return correlation if abs(correlation) > max(0.15, 3.5 / np.sqrt(len(pairs))) else 0.0
+
+
+def is_sorted(Y: Host) -> bool:
+    """Whether the rows are in the order of their target, or each class is in one run."""
+    steps = np.diff(Y, axis=0)
+    one_way = ((steps >= 0).all(axis=0) | (steps <= 0).all(axis=0)).any()
+    return bool(one_way and np.count_nonzero(steps.any(axis=1)) < len(Y) - 1)
 
 
 def _drifts(columns: Host) -> bool:
@@ -47,23 +42,18 @@ def _drifts(columns: Host) -> bool:
     return len(columns) >= 30 and bool((small & both_ways).any())
 
 
-def dependence_notes(
-    columns: Mapping[str, pd.Series], judged: Host, residuals: Host, X: Host, Y: Host
-) -> list[str]:
-    """Reasons to think that leaving out one row at a time flatters the model."""
-    notes = [
-        f"Column {name!r} looks like an identifier shared by several rows. If new rows will come "
-        "with new values of it, name it with --group (groups= in Python) for an honest error."
-        for name, values in columns.items()
-        if suggests_groups(name, values)
-    ]
+def order_notes(judged: Host, residuals: Host, X: Host, Y: Host) -> list[str]:
+    """For rows that depend on their neighbours, with no column to say where a new row belongs."""
     remedy = (
-        "If the rows are ordered in time or come in groups, the expected error is too low: name "
-        "the column with --time or --group (time= or groups= in Python)."
+        "No column says when or in which group a row was taken, so the expected error holds only "
+        "for rows from among these. For later rows or new groups, add that column."
     )
-    if correlation := serial_correlation(judged, residuals, Y[judged]):
-        sign = f"Errors of neighbouring rows are correlated (autocorrelation {correlation:.2f})."
-        notes.append(f"{sign} {remedy}")
-    elif _drifts(Y) and _drifts(X):  # Copying its neighbours can leave a row's error uncorrelated.
-        notes.append(f"The target and some inputs drift slowly from row to row. {remedy}")
-    return notes
+    centred, targets = residuals - residuals.mean(axis=0), Y[judged] - Y[judged].mean(axis=0)
+    # Residuals rise with the target, which proves nothing in a table that is merely sorted by it.
+    centred -= targets @ np.linalg.lstsq(targets, centred)[0]
+    matters = np.sum(centred**2) > 1e-12 * np.sum(targets**2)
+    if matters and (correlation := serial_correlation(judged, centred)):
+        return [f"Neighbouring rows have like errors (autocorrelation {correlation:.2f}). {remedy}"]
+    # Copying its neighbours can leave a row's error uncorrelated.
+    drifting = _drifts(Y) and _drifts(X)
+    return [f"The target and some inputs drift slowly from row to row. {remedy}"] * drifting

@@ -8,6 +8,7 @@ from sklearn.base import is_classifier
 
 from shrinkage._core.base.arrays import Host
 from shrinkage._core.data.folds import Fold
+from shrinkage._core.data.rows import Rows
 from shrinkage._core.linear.calibration import Link, calibrate_any_scale
 from shrinkage._core.linear.predictors import LinearMember
 from shrinkage._core.table import cross_fit, recipe_linear, recipe_refits
@@ -19,6 +20,7 @@ from shrinkage._estimators.refitted import MACHINES, machine_kind, refitted
 from shrinkage._estimators.table import TableModel
 from shrinkage._estimators.table_classifier import TableClassifier
 from shrinkage._estimators.table_regressor import TableRegressor
+from shrinkage._estimators.training_table import TrainingTable
 from shrinkage._networks.strength import USUAL_DECAY
 
 _RECIPES = {
@@ -52,7 +54,7 @@ class SingleModel(TableModel):
         self.model = model
         self.options = options
 
-    def _candidates(self, task: Task, constant: Candidate) -> list[Candidate]:
+    def _candidates(self, task: Task) -> list[Candidate]:
         if settings.one_of("model", self.model, MODELS) == "kernel-ridge":
             return kernels(task, replace(self._effort, machines=(SMOOTH,)))
         if self.model in MACHINES:
@@ -72,17 +74,17 @@ class SingleModel(TableModel):
         """Coefficients should be those of the columns as given."""
         return self.model == "kernel-ridge"
 
-    def _folds(self, *arguments: Any) -> tuple[list[Fold] | None, str]:
-        folds, method = super()._folds(*arguments)
+    def _folds(self, table: TrainingTable) -> tuple[list[Fold] | None, str]:
+        folds, method = super()._folds(table)
         return folds, "folds" if folds is None and self.model in MACHINES else method
 
-    def _parts(self, count: int, folds: list[Fold] | None, rng: np.random.Generator) -> list[Part]:
+    def _parts(self, rows: Rows, folds: list[Fold] | None, rng: np.random.Generator) -> list[Part]:
+        count = len(rows)
         if self.model == "kernel-ridge":
-            return super()._parts(count, folds, rng)
+            return super()._parts(rows, folds, rng)
         if self.model in MACHINES:
-            return (
-                cross_fit.one_part(count, folds, rng) if count > self._effort.averaged_rows else []
-            )
+            every = count <= self._effort.averaged_rows or self._has_rare_class(rows)
+            return [] if every else cross_fit.one_part(count, folds, rng)
         scarce = cross_fit.is_scarce(count, folds, self._encoder.ties().max() + 1)
         return cross_fit.thirds(count, folds, rng) if scarce else []
 
@@ -118,7 +120,8 @@ class SingleModelClassifier(SingleModel, TableClassifier):
         )
 
     def _loss(self, residuals: Host, weights: Host) -> float:
-        record = self._record
+        record = self._record.held_out
+        assert record is not None
         return super()._loss(
             record.truth - record.predicted if self._decides else residuals, weights
         )

@@ -10,11 +10,14 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import column_or_1d
 
 from shrinkage._core.base.arrays import Host
+from shrinkage._core.data.missing_codes import MissingCodes
 from shrinkage._core.linear.calibration import Link, calibrate
 from shrinkage._errors import InputError
+from shrinkage._estimators.encoder import Encoded
 from shrinkage._estimators.frames import output_dtype, target_frame
 from shrinkage._estimators.labels import classes_of
-from shrinkage._estimators.record import Record
+from shrinkage._estimators.missing_values import MissingValues
+from shrinkage._estimators.record import Predictions
 from shrinkage._estimators.table import TableModel
 from shrinkage._estimators.table_pieces import Targets, class_indicators
 
@@ -28,22 +31,34 @@ class TableClassifier(ClassifierMixin, TableModel):
     ----------
     classes_ : array
         The labels, sorted.
+    errors_ : dict
+        For each kind of row, as in `TableRegressor`: the held-out `error_rate`, `log_loss`, `auc`
+        and `average_precision`, and those of a constant guess.
     members_, feature_importances_, notes_, certificate_
         As in `TableRegressor`. A member's loss is its mean squared error on the class indicators.
     """
 
     def predict(self, X: Any) -> Host:
         """The most probable class of each row of X."""
-        best = self._scores(X).argmax(axis=1)
-        return self.classes_[best]
+        return self._answers(self._predict(X))[0]
 
     def predict_proba(self, X: Any) -> Host:
         """Probabilities in the order of `classes_`."""
-        scores = self._scores(X)
-        return self._link.probabilities(scores).astype(output_dtype(X), copy=False)
+        return self._predict(X)[:, 1].astype(output_dtype(X))
 
-    def _answers(self, scores: Host, coverage: float) -> tuple[Host, Any]:
-        return self.classes_[scores.argmax(axis=1)], self._link.probabilities(scores)
+    def _outputs(self, frame: pd.DataFrame, encoded: Encoded, coverage: float) -> Host:
+        scores = self._blend.predict(encoded.matrix)
+        return np.stack([scores, self._link.probabilities(scores)], 1)
+
+    def _answers(self, outputs: Host) -> tuple[Host, Any]:
+        return self.classes_[outputs[:, 0].argmax(axis=1)], outputs[:, 1]
+
+    def _against(self, frame: pd.DataFrame, Y: Host) -> Predictions:
+        predicted = self._routed(frame, self._encoder.encode(frame), 0.9)[:, 1]
+        counts = self._record.metrics.counts.sum(axis=1) + 0.5
+        return Predictions(
+            Y, predicted, np.tile(counts / counts.sum(), (len(Y), 1)), np.ones(len(Y))
+        )
 
     def _expected(self, matrix: Host) -> Host:
         return self._link.probabilities(self._blend.predict(matrix))
@@ -56,6 +71,16 @@ class TableClassifier(ClassifierMixin, TableModel):
             column_or_1d(np.zeros((1, 1)), warn=True)  # scikit-learn's own warning about shape.
         self._target_names = list(targets.columns)
         return targets
+
+    def _find_target_codes(self, targets: pd.DataFrame, stands_for: float) -> MissingValues:
+        """Among numbered classes, −1 or 99 may be a class like any other, but not −999."""
+        labels = targets.iloc[:, 0].infer_objects()
+        if labels.dtype.kind not in "iuf" or labels.nunique() < 3:
+            return MissingValues()
+        found = MissingValues.of({str(labels.name): labels}, stands_for).codes.codes
+        codes = found[:, (found[0] <= -99) | (found[0] >= 999)]
+        everything = np.array([[-np.inf, np.inf]])
+        return MissingValues((str(labels.name),), MissingCodes(codes, everything, everything))
 
     def _encode_targets(self, targets: pd.DataFrame) -> Host:
         labels = np.asarray(targets.iloc[:, 0].astype(object).infer_objects())
@@ -75,7 +100,7 @@ class TableClassifier(ClassifierMixin, TableModel):
     def _fit_link(self, scores: Host, labels: Host, weights: Host) -> Link:
         return calibrate(scores, labels, weights)
 
-    def _calibrate(self, scores: Record) -> Record:
+    def _calibrate(self, scores: Predictions) -> Predictions:
         self._link = self._fit_link(scores.predicted, scores.truth.argmax(axis=1), scores.weights)
         # Leaving a row out makes its own class rarer, so among balanced classes the held-out
         # constant would always be wrong. The plain class shares are the fair baseline.

@@ -1,10 +1,11 @@
 """All the rows of a table that is too large to hold, as a table model's features and folds."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
 from operator import itemgetter
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,6 +27,7 @@ from shrinkage._core.data.scattered import (
 from shrinkage._errors import InputError
 from shrinkage._estimators.encoder import Encoder
 from shrinkage._estimators.features import numeric
+from shrinkage._estimators.missing_values import MissingValues
 from shrinkage._estimators.validation_folds import period_starts
 
 _GROUP_FOLDS = 10
@@ -109,7 +111,8 @@ class TablePieces:
     """`frames` are pieces of a typed frame, labelled by row number, and the remarks on it.
 
     `head` has the first rows in order. The `sample` is drawn from all `count` rows, and
-    `notes` are on reading it.
+    `notes` are on reading it. Rows whose target is among the `missing` values are left out. A row
+    without its group or time is dealt by the `fallbacks`, and refused if there is none.
     """
 
     frames: Pieces
@@ -120,6 +123,12 @@ class TablePieces:
     targets: list[str]
     group: str | None
     time: str | None
+    missing: MissingValues = field(default_factory=MissingValues)
+    fallbacks: dict[str, Any] = field(default_factory=dict)
+
+    def labelled(self, frame: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+        blanked, notes = self.missing.blanked(frame)
+        return frame.assign(**blanked).dropna(subset=self.targets), notes
 
     def rows(
         self, frame: pd.DataFrame, encoder: Encoder, targets: Targets
@@ -133,7 +142,7 @@ class TablePieces:
         """Summarised in one pass. With `keep` they stay in the workers, and are numbered."""
         dealer = None
         if folds or self.group or self.time:
-            dealer = _Dealer.of(self.sample, self.group, self.time)
+            dealer = _Dealer.of(self.sample.fillna(self.fallbacks), self.group, self.time)
         recipe = replace(self, frames=Pieces(), head=None, sample=None)
         both = self.frames.map(partial(recipe._piece, encoder, targets, dealer))
         both = both.keep() if keep else both
@@ -152,12 +161,13 @@ class TablePieces:
         dealer: _Dealer | None,
         part: tuple[pd.DataFrame, Remarks],
     ) -> tuple[Piece | None, Remarks]:
-        frame = part[0].dropna(subset=self.targets)
+        frame, dropped = self.labelled(part[0])
         if frame.empty:
-            return None, part[1]
+            return None, part[1].merge(Remarks.of(dropped, {}))
         rows, notes = self.rows(frame, encoder, targets)
-        piece = Piece(rows, int(frame.index[0]), dealer.cells(frame) if dealer else None)
-        return piece, part[1].merge(Remarks.of(notes, {}))
+        cells = dealer.cells(frame.fillna(self.fallbacks)) if dealer else None
+        said = Remarks.of([*dropped, *notes], {})
+        return Piece(rows, int(frame.index[0]), cells), part[1].merge(said)
 
 
 def _summarise(both: tuple[Piece | None, Remarks]) -> tuple[dict, Remarks]:

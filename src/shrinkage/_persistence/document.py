@@ -99,7 +99,7 @@ def to_json(document: Document) -> tuple[Any, dict[str, np.ndarray]]:
 def from_json(tree: Any, array: Callable[[str], np.ndarray]) -> Any:
     """`array` fetches a member of the archive by name."""
 
-    def fields(nodes: Fields) -> Fields:
+    def fields(nodes: Any) -> Fields:
         return {name: of(node) for name, node in nodes.items()}
 
     def of(node: Any) -> Any:

@@ -1,7 +1,7 @@
 """The migration from format 1, which was a dump of the classes of release 0.1.0.
 
-Those classes' names live here and nowhere else. This module sees only data: it must never import
-the classes of today.
+Those classes' names live here and nowhere else. This module turns data into data, and builds no
+model.
 """
 
 from collections.abc import Callable
@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from shrinkage._estimators.record import Metrics, Predictions
 from shrinkage._persistence.document import Document, Fields, Part, plain_value
 from shrinkage._persistence.schema import named
 
@@ -77,7 +78,7 @@ _PARTS = {
         "principal_axes",
         "statistics=totals column_scales=units sums_of_squares=values residual_sum_of_squares=left",
     ),
-    "Filler": ("imputation", "standardisation=units distribution=model"),
+    "Filler": ("imputation_model", "standardisation=units distribution=model"),
     "Units": ("center_and_scale", ""),
     "Covariance": ("gaussian", ""),
     "Factors": ("factor_model", "noise_variance=noise"),
@@ -124,7 +125,7 @@ _PARTS = {
     "Categories": ("one_hot_encoding", ""),
     "ManyCategories": ("target_encoding", "one_hot=commonest levels=keys values=effects"),
     "Words": ("bag_of_words", "vocabulary=words"),
-    "Blend": ("ensemble", "base_learners=members"),
+    "Blend": ("weighted_ensemble", "base_learners=members"),
     "Member": ("base_learner_score", ""),
     "Mapped": ("pipeline", "transform=mapping predictor=inner"),
     "Fence": ("clipping_range", ""),
@@ -136,7 +137,7 @@ _PARTS = {
     "OnLogScale": ("transformed_target", "transform=scale predictor=inner"),
     "LogScale": ("log_transform", "smearing_factor=factor"),
     "Novelty": ("nearest_neighbour_range", "used=local points=reference radius=reach"),
-    "Record": ("validation_results", "n_rows=rows baseline=constant"),
+    "Record": ("validation_results", "n_rows=rows"),
 }
 # The public estimators kept their names. These are the others, with their renamed attributes.
 _COMMAND_MODELS = {
@@ -165,25 +166,37 @@ _STATE = (
     "chosen_alpha=_alpha validation=_record set_output=_sklearn_output_config"
 )
 
+_NO_CODES = Part(
+    "missing_value_codes", dict.fromkeys(("codes", "usual_range", "valid_range"), np.empty((0, 2)))
+)
+_NONE_MISSING = Part("missing_by_column", {"columns": (), "codes": _NO_CODES})
+_TABLE_CLASSIFIER: Fields = {
+    "target_codes": _NONE_MISSING,
+    "branches": (),
+    "time_range": None,
+    "error_growth": None,
+    "category_effects": {},
+}
+_TABLE_REGRESSOR = _TABLE_CLASSIFIER | {"non_negative": False}
 # What format 2 holds and format 1 did not, by kind, with the value that gives the old answers.
 _ADDED: dict[str, Fields] = {
-    # Common and linear
-    # Kernel and margin
-    # Decomposition and robust
-    # Neural and imaging
-    # Tabular
+    "TableRegressor": _TABLE_REGRESSOR,
+    "named_regressor": _TABLE_REGRESSOR,
+    "TableClassifier": _TABLE_CLASSIFIER,
+    "named_classifier": _TABLE_CLASSIFIER,
+    "table_schema": {"missing_values": _NONE_MISSING},
+    "validation_results": {"fingerprint": ()},
+    **{kind: {"hashed": False} for kind in ("one_hot_encoding", "target_encoding", "bag_of_words")},
 }
 
 
-# By kind, what must be worked out from the old contents. Each changes a part or a document in
-# place, after the renaming and after the parts within it.
-_CONVERTED: dict[str, Callable[[Any], None]] = {
-    # Common and linear
-    # Kernel and margin
-    # Decomposition and robust
-    # Neural and imaging
-    # Tabular
-}
+def _summarise_validation(model: Document) -> None:
+    """Format 1 had the held-out rows where format 2 has their metrics."""
+    record = model.state["validation"].fields
+    rows = {name: record.pop(name) for name in ("truth", "predicted", "constant", "weights")}
+    metrics = Metrics.of(Predictions(**rows), "classes_" in model.attributes)
+    record["metrics"] = Part("validation_metrics", vars(metrics))
+    record["held_out"] = Part("held_out_rows", rows | {"folds": None})
 
 
 def migrate(tree: Any, array: Callable[[str], np.ndarray]) -> Any:
@@ -193,10 +206,7 @@ def migrate(tree: Any, array: Callable[[str], np.ndarray]) -> Any:
         match node:
             case {"object": [str(name), dict(nodes)]}:
                 fields = {field: of(each) for field, each in nodes.items()}
-                found = _part(name, fields) if name in _PARTS else _document(name, fields)
-                if convert := _CONVERTED.get(found.kind):
-                    convert(found)
-                return found
+                return _part(name, fields) if name in _PARTS else _document(name, fields)
         return plain_value(node, of, array)
 
     return of(tree)
@@ -224,4 +234,6 @@ def _document(name: str, fields: Fields) -> Document:
     document = Document(kind, parameters, _renamed(attributes, renames), state, input_schema)
     for field, value in _ADDED.get(kind, {}).items():
         (document.attributes if field.endswith("_") else document.state).setdefault(field, value)
+    if "validation" in state:
+        _summarise_validation(document)
     return document

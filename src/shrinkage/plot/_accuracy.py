@@ -8,49 +8,75 @@ from sklearn.base import is_classifier
 
 from shrinkage._core.base.arrays import Host, to_host
 from shrinkage._errors import InputError
-from shrinkage._estimators.record import Record, plausible_shares
+from shrinkage._estimators.fitting import fingerprint
+from shrinkage._estimators.record import Metrics, Record, plausible_shares
 from shrinkage.plot._canvas import BLUE, GREY, axes, dots, label, name_ticks, position_of, result
 
 _MOST_CLASSES = 20
-_MOST_BINS, _ROWS_PER_BIN = 10, 12
 
 
 def held_out(model: Any, y: Any = None, ax: Axes | None = None, *, target: str | int = 0) -> Axes:
     """Predictions for rows that the model had not seen, against their true values.
 
-    A `TableRegressor` remembers both. A regressor with `loo_residuals_` needs `y`. Of several
-    targets, `target` names one or gives its position.
+    A `TableRegressor` remembers both or, once saved, their histogram. A regressor with
+    `loo_residuals_` needs `y`. Of several targets, `target` names one or gives its position.
     """
     if is_classifier(model):
         raise InputError("This figure needs a regressor. For a classifier, draw `confusion`.")
     if hasattr(model, "_record"):
-        truth, predicted, names = model._record.truth, model._record.predicted, model._target_names
+        at = position_of(target, model._target_names, "target")
+        return recorded(model._record, at, model._target_names[at], ax)
+    residuals = result(model, "loo_residuals_", "a TableRegressor, or a model that left rows out")
+    if not are_training_targets(model, y):
+        raise InputError("This figure needs the y that the model was fitted to.")
+    truth = np.reshape(to_host(y), (len(residuals), -1))
+    predicted = truth - residuals.reshape(truth.shape)
+    names = list(getattr(y, "columns", [getattr(y, "name", "") or "value"] * truth.shape[1]))
+    at = position_of(target, names, "target")
+    return against_truth(predicted[:, at], truth[:, at], names[at], ax)
+
+
+def are_training_targets(model: Any, y: Any) -> bool:
+    if y is None or np.shape(y) != np.shape(getattr(model, "loo_residuals_", 0)):
+        return False
+    known = getattr(model, "_target_fingerprint", None)
+    return known is None or known == fingerprint(to_host(y))
+
+
+def against_truth(predicted: Host, truth: Host, name: str, ax: Axes | None, **style: Any) -> Axes:
+    ax = axes(ax)
+    if style:
+        ax.scatter(predicted, truth, color=BLUE, linewidths=0, **style)
     else:
-        residuals = result(
-            model, "loo_residuals_", "a TableRegressor, or a model that left rows out"
-        )
-        if y is None or np.shape(y) != residuals.shape:
-            raise InputError("This figure needs the y that the model was fitted to.")
-        truth = np.reshape(to_host(y), (len(residuals), -1))
-        predicted = truth - residuals.reshape(truth.shape)
-        names = list(getattr(y, "columns", [getattr(y, "name", "") or "value"] * truth.shape[1]))
-    at, ax = position_of(target, names, "target"), axes(ax)
-    dots(np.column_stack([predicted[:, at], truth[:, at]]), ax)
-    ax.axline((truth[0, at], truth[0, at]), slope=1, color=GREY, linewidth=1)
-    ax.set(xlabel=f"Predicted {label(names[at])}", ylabel=f"True {label(names[at], 24)}")
+        dots(np.column_stack([predicted, truth]), ax)
+    ax.axline((truth[0], truth[0]), slope=1, color=GREY, linewidth=1)
+    ax.set(xlabel=f"Predicted {label(name)}", ylabel=f"True {label(name, 24)}")
     return ax
 
 
-def _class_record(model: Any) -> tuple[Host, Record]:
+def recorded(record: Record, at: int, name: str, ax: Axes | None) -> Axes:
+    if rows := record.held_out:
+        return against_truth(rows.predicted[:, at], rows.truth[:, at], name, ax)
+    counts = record.metrics.counts[at]
+    low, high = record.metrics.bins[at]
+    centres = np.linspace(low, high, 2 * len(counts) + 1)[1::2]
+    across, up = np.nonzero(counts)
+    sizes = 6 + 70 * counts[across, up] / counts.max()
+    return against_truth(centres[across], centres[up], name, ax, s=sizes, alpha=0.7)
+
+
+def _class_metrics(model: Any) -> tuple[Host, Metrics]:
     wanted = "a fitted TableClassifier"
-    return result(model, "classes_", wanted), result(model, "_record", wanted)
+    return result(model, "classes_", wanted), result(model, "_record", wanted).metrics
 
 
 def confusion(model: Any, ax: Axes | None = None) -> Axes:
     """How often a `TableClassifier` took each class for each other, among the 20 commonest."""
-    (classes, record), ax = _class_record(model), axes(ax)
-    counts = np.zeros((len(classes), len(classes)), int)
-    np.add.at(counts, (record.truth.argmax(axis=1), record.predicted.argmax(axis=1)), 1)
+    return confusion_of(*_class_metrics(model), ax)
+
+
+def confusion_of(classes: Host, metrics: Metrics, ax: Axes | None) -> Axes:
+    counts, ax = metrics.counts, axes(ax)
     shown = np.sort(np.argsort(-counts.sum(axis=1), kind="stable")[:_MOST_CLASSES])
     shares = (counts / np.maximum(counts.sum(axis=1, keepdims=True), 1))[np.ix_(shown, shown)]
     ax.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="none")
@@ -72,28 +98,15 @@ def calibration(model: Any, ax: Axes | None = None) -> Axes:
 
     Each dot is a group of rows of like confidence. Its bar is Wilson's 90% interval.
     """
-    record, ax = _class_record(model)[1], axes(ax)
-    sure = record.predicted.max(axis=1)
-    right = record.predicted.argmax(axis=1) == record.truth.argmax(axis=1)
-    groups = _confidence_groups(sure)
-    weights = np.bincount(groups, record.weights)
-    said, seen = (np.bincount(groups, record.weights * x) / weights for x in (sure, right))
-    low, high = plausible_shares(seen, weights**2 / np.bincount(groups, record.weights**2))
-    least = 100 * min(sure.min(), 0.9)
+    return calibration_of(_class_metrics(model)[1], ax)
+
+
+def calibration_of(metrics: Metrics, ax: Axes | None) -> Axes:
+    (said, seen, counts), ax = metrics.bins.T, axes(ax)
+    low, high = plausible_shares(seen, counts)
+    least = 100 * min(said.min(), 0.9)
     ax.plot([least, 100], [least, 100], color=GREY, linewidth=1)
     ax.vlines(100 * said, 100 * low, 100 * high, color=BLUE, alpha=0.5)
     ax.plot(100 * said, 100 * seen, "o", color=BLUE)
     ax.set(xlabel="How sure it was (%)", ylabel="How often it was right (%)")
     return ax
-
-
-def _confidence_groups(sure: Host) -> Host:
-    """Equal steps of confidence, with the sparse ones joined to the next."""
-    steps = ((sure - sure.min()) / (np.ptp(sure) or 1.0) * _MOST_BINS).astype(int)
-    counts, joined = np.bincount(steps), []
-    group = held = 0
-    for step, count in enumerate(counts):
-        joined.append(group)
-        if (held := held + count) >= _ROWS_PER_BIN <= counts[step + 1 :].sum():
-            group, held = group + 1, 0
-    return np.array(joined)[steps]

@@ -9,10 +9,11 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from sklearn.base import is_classifier
 
 from shrinkage._cells.columns import interpret
+from shrinkage._cells.headers import Headers
 from shrinkage._core.base.arrays import Host
 from shrinkage._errors import InputError
 from shrinkage._estimators.encoder import Input
-from shrinkage._estimators.features import Quantity, Words
+from shrinkage._estimators.features import Quantity, Words, as_text
 from shrinkage.plot._canvas import (
     BLUE,
     COLOURS,
@@ -61,8 +62,11 @@ def effect(
     if name not in used:
         raise InputError(f"The model left out the column {name!r}, so it has no effect.")
     at, sample, ax = used.index(name), Sample.of(X, model=model), axes(ax)
-    item, group = encoder.inputs[at], encoder.groups()[at]
-    values = interpret(name, sample.rows[name], known=item.spelling).values
+    assert sample.encoder is not None
+    item, group = sample.encoder.inputs[at], encoder.groups()[at]
+    cells = sample.rows[Headers(sample.rows.columns).find(name, "an input of the model")]
+    values = interpret(name, cells, known=item.spelling).values
+    values = encoder.missing.only([name]).blanked({name: values})[0].get(name, values)
     settings, names = _settings(item, values)
     features = (item.encoding.features(settings) - encoder.centres[group]) / encoder.scales[group]
     means = _mean_predictions(model, sample.matrix, group, features)
@@ -95,10 +99,10 @@ def effect(
 def _settings(item: Input, values: pd.Series) -> tuple[pd.Series, list[str] | None]:
     """The values to try and, unless they lie on a scale, their names."""
     if isinstance(item.encoding, Words):
-        words = ["", *item.encoding.words[: _MOST_LEVELS - 1]]
+        words = ["", *(word for word in item.encoding.words if word[0] != "#")][:_MOST_LEVELS]
         return pd.Series(words), ["(none of these)", *words[1:]]
     if not isinstance(item.encoding, Quantity):
-        levels = sorted(values.fillna("").value_counts().index[:_MOST_LEVELS])
+        levels = sorted(as_text(values).value_counts().index[:_MOST_LEVELS])
         return pd.Series(levels), [level or "(missing)" for level in levels]
     distinct = values.dropna().drop_duplicates().sort_values(ignore_index=True)
     if len(distinct) <= _STEPS:

@@ -71,12 +71,16 @@ class Sample:
         if y is not None:
             y = y if hasattr(y, "iloc") or hasattr(y, "columns") else to_host(y)
             targets = target_frame(y, pd.RangeIndex(X.shape[0]))[0]
+            if isinstance(model, TableModel):
+                targets = model._usable_targets(y, targets.index)
             known = np.flatnonzero(targets.notna().all(axis=1))
             if len(known) < 2:
                 raise InputError("This figure needs at least two rows with a target.")
         rows, positions = some_rows(X, known)
         if isinstance(model, TableModel):
-            rows, encoder = model._as_fitted(rows), model._encoder
+            rows = model._as_fitted(rows)
+            rows = rows if isinstance(X, pd.DataFrame) else rows.set_axis(positions)
+            encoder = model._encoder.named(rows)
             matrix = encoder.encode(rows).matrix
         elif model is None:
             encoder, encoded = Encoder.fit(read_columns(rows := as_frame(rows), []), None)
@@ -121,8 +125,6 @@ def _targets(targets: pd.DataFrame, model: Any) -> tuple[Host, list[Any] | None]
     elif model is None and (first.dtype.kind not in "iuf" or _numbers_classes(targets)):
         classes = sorted(first.unique())
     else:
-        if isinstance(model, TableModel):  # It reads numbers that are spelt as text.
-            targets = pd.DataFrame({n: c.values for n, c in read_columns(targets, []).items()})
         return targets.astype(np.float64).pipe(lambda Y: Y.fillna(Y.mean())).to_numpy(), None
     return 1.0 * (pd.Index(classes).get_indexer(first)[:, None] == range(len(classes))), classes
 

@@ -1,6 +1,5 @@
 """The page on a table model."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,29 +15,44 @@ from shrinkage._app.reports.learning_sections import (
 )
 from shrinkage._app.reports.page import HALF, THIRD, Figure, Page, Section
 from shrinkage._app.reports.proof import proof
-from shrinkage._app.reports.verdict import facts, headline, sentences
+from shrinkage._app.reports.verdict import error_words, headline, leading_model, sentences
 from shrinkage._app.reports.words import figure, percent, to_within
-from shrinkage._cells.headers import counted
+from shrinkage._cells.headers import Headers, counted
 from shrinkage._cells.text import cell_text
-from shrinkage._estimators.record import Record
+from shrinkage._errors import InputError
+from shrinkage._estimators.record import Metrics, Predictions, Record
 from shrinkage._estimators.table import TableModel
+from shrinkage.plot._accuracy import calibration_of, confusion_of, recorded
 from shrinkage.plot._canvas import MOST_BARS, channel_numbers
 from shrinkage.plot._sample import Sample
 
 _MOST_PLOTTED_TARGETS, _MOST_EFFECTS, _CONTEXT_COLUMNS = 4, 6, 3
 # A column with less than this share of the leading one's importance has no effect to speak of.
 _MINOR = 0.01
+_HELD_OUT = "Each row was predicted without being seen, as a new row would be."
+_SEEN = "Any that it learned from look better than new ones would."
 
 
 def page(model: TableModel, X: Any, y: Any, data_name: str | None) -> Page:
     targets, blended = model._target_names, len(model.members_) > 1
     sample = None if X is None else Sample.of(X, y, model)
+    verdict, own = [headline(model), *sentences(model)], X is None or _is_training(model, X, y)
+    if own or not (sample and sample.targets):
+        accuracy = _accuracy(model, leading_model(model)._record, _HELD_OUT)
+        worst = _worst_training_rows(model, X if own else None, sample)
+    else:
+        given, rows = _answers_for(model, sample)
+        record = Record("", len(rows), Metrics.of(given, is_classifier(model)), held_out=given)
+        these = f"these {counted(len(rows), 'row')}"
+        verdict = [*error_words(model, record.metrics, "Error", these), *verdict[1:]]
+        accuracy = _accuracy(model, record, f"These are the model's answers for {these}. {_SEEN}")
+        worst = _worst_of(model, given, rows, f"The greatest misses on {these}.")
     sections = [
-        *_accuracy(model),
+        accuracy,
         *_columns(model, sample),
-        *_worst_rows(model, X, sample),
+        *worst,
         *ranking_sections(sample),
-        *strength_sections(model, sample, _ridge_remark(model) if blended else ""),
+        *strength_sections(model, sample if own else None, _ridge_remark(model) if blended else ""),
         _members(model),
     ]
     if machine := getattr(model, "_machine", None):
@@ -47,12 +61,25 @@ def page(model: TableModel, X: Any, y: Any, data_name: str | None) -> Page:
         sections.append(proof(model.certificate_, "Each model" if blended else "The fit"))
     title = f"Predicting {targets[0] if len(targets) == 1 else counted(len(targets), 'target')}"
     title += f" in {data_name}" if data_name else ""
-    return Page(title, [headline(model), *sentences(model)], model.notes_, sections)
+    return Page(title, verdict, model.notes_, sections)
 
 
-def _accuracy(model: TableModel) -> list[Section]:
+def _is_training(model: TableModel, X: Any, y: Any) -> bool:
+    found = model._fingerprint(model._as_fitted(X), y)
+    return found == model._record.fingerprint[: len(found)]
+
+
+def _answers_for(model: TableModel, sample: Sample) -> tuple[Predictions, pd.DataFrame]:
+    if is_classifier(model) and not (known := sample.Y.any(axis=1)).all():
+        raise InputError(
+            f"Row {sample.rows.index[known.argmin()]} has a class that the model never saw. Leave "
+            "such rows out, or fit the model with them."
+        )
+    return model._against(sample.rows, sample.Y), sample.rows
+
+
+def _accuracy(model: TableModel, record: Record, text: str) -> Section:
     heading = "Predictions against the truth"
-    text = "Each row was predicted without being seen, as a new row would be."
     if is_classifier(model):
         counts = "The count of rows for each pair of classes. Those on the diagonal are right."
         trust = (
@@ -60,22 +87,21 @@ def _accuracy(model: TableModel) -> list[Section]:
             "probability can be taken at its word. The bars show the room for chance."
         )
         figures = [
-            Figure(counts, partial(plot.confusion, model)),
-            Figure(trust, partial(plot.calibration, model)),
+            Figure(counts, partial(confusion_of, model.classes_, record.metrics)),
+            Figure(trust, partial(calibration_of, record.metrics)),
         ]
-        return [Section(heading, text, figures)]
-    errors = facts(model)["errors"]
-    text += (
-        " A dot is a row, and on the line it is exactly right. RMSE is the size of a typical miss."
-    )
-    shown = range(min(len(errors), _MOST_PLOTTED_TARGETS))
-    figures = [Figure("", partial(plot.held_out, model, target=at)) for at in shown]
+        return Section(heading, text, figures)
+    dot = "a row" if record.held_out else "a group of rows"
+    text += f" A dot is {dot}, and on the line it is exactly right."
+    text += " RMSE is the size of a typical miss."
+    shown = enumerate(model._target_names[:_MOST_PLOTTED_TARGETS])
+    figures = [Figure("", partial(recorded, record, at, name)) for at, name in shown]
     header = ("Target", "RMSE", "RMSE of the mean", "R²")
     rows = [
-        (e["target"], figure(e["rmse"]), figure(e["constant_rmse"]), f"{e['r2']:.2f}")
-        for e in errors
+        (name, figure(e["rmse"]), figure(e["constant_rmse"]), f"{e['r2']:.2f}")
+        for name, e in zip(model._target_names, record.metrics.errors, strict=True)
     ]
-    return [Section(heading, text, figures, [header, *rows] if len(rows) > 1 else ())]
+    return Section(heading, text, figures, [header, *rows] if len(rows) > 1 else ())
 
 
 def _leading(model: TableModel, most: int) -> list[str]:
@@ -110,25 +136,38 @@ def _columns(model: TableModel, sample: Sample | None) -> list[Section]:
     return sections
 
 
-def _worst_rows(model: TableModel, X: Any, sample: Sample | None) -> list[Section]:
-    record, classes = model._record, is_classifier(model)
+def _worst_training_rows(model: TableModel, X: Any, sample: Sample | None) -> list[Section]:
+    """X is given only if it is the training table."""
+    record = model._record
+    if not (record.held_out and record.worst_labels):
+        if X is None or not (sample and sample.targets):
+            return []
+        text = f"The greatest misses in a sample of {counted(len(sample.Y), 'training row')}."
+        return _worst_of(model, *_answers_for(model, sample), text)
     text = "The greatest misses on rows held out. Check these rows for mistakes in the data."
     labels, context = list(record.worst_labels), None
-    if labels and isinstance(X, pd.DataFrame):
+    if isinstance(X, pd.DataFrame):
         rows = model._as_fitted(X).set_axis(X.index.astype(str))
         if rows.index.is_unique and set(labels) <= set(rows.index):
             context = rows.loc[labels]
-    elif not labels:  # Rows read in parts keep no labels, but their sample has them.
-        if not (sample and sample.targets):
-            return []
-        record = replace(record, truth=sample.Y, predicted=model._expected(sample.matrix))
-        context = sample.rows.iloc[record.worst(classes)]
-        labels = list(map(str, context.index))
-        text = f"The greatest misses in a sample of {counted(len(sample.Y), 'training row')}."
-    worst = record.worst(classes)
+    return _worst_table(model, record.held_out, labels, context, text)
+
+
+def _worst_of(
+    model: TableModel, given: Predictions, rows: pd.DataFrame, text: str
+) -> list[Section]:
+    context = rows.iloc[given.worst(is_classifier(model))]
+    return _worst_table(model, given, list(map(str, context.index)), context, text)
+
+
+def _worst_table(
+    model: TableModel, record: Predictions, labels: list[str], context: Any, text: str
+) -> list[Section]:
+    worst = record.worst(classes := is_classifier(model))
     header, *rows = (_wrong_classes if classes else _misses)(model, record, worst)
     shown = [] if context is None else _leading(model, _CONTEXT_COLUMNS)
     table = [["Row", *header, *shown]]
+    shown = [Headers(context.columns).find(name, "an input of the model") for name in shown]
     for k, cells in enumerate(rows):
         others = [] if context is None else context[shown].astype(object).iloc[k]
         table += [[labels[k], *cells, *map(_cell, others)]] * bool(cells)
@@ -143,7 +182,7 @@ def _cell(value: Any) -> str:
     return f"{value:.6g}" if isinstance(value, float) else cell_text(value)[:60]
 
 
-def _misses(model: TableModel, record: Record, worst: np.ndarray) -> list[list[str]]:
+def _misses(model: TableModel, record: Predictions, worst: np.ndarray) -> list[list[str]]:
     """Of several targets, the one missed by most."""
     misses, several = record.truth - record.predicted, len(model._target_names) > 1
     errors = np.sqrt(np.mean(misses**2, axis=0))
@@ -155,7 +194,7 @@ def _misses(model: TableModel, record: Record, worst: np.ndarray) -> list[list[s
     return table
 
 
-def _wrong_classes(model: TableModel, record: Record, worst: np.ndarray) -> list[list[str]]:
+def _wrong_classes(model: TableModel, record: Predictions, worst: np.ndarray) -> list[list[str]]:
     """A row that got the right class has no cells."""
     table = [["True", "Predicted", "How sure"]]
     for truth, chances in zip(record.truth[worst], record.predicted[worst], strict=True):

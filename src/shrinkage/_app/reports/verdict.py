@@ -8,8 +8,8 @@ from sklearn.base import is_classifier
 
 from shrinkage._app.reports.words import figure, percent
 from shrinkage._cells.headers import counted, listed
-from shrinkage._core.base.arrays import TINY
-from shrinkage._estimators.record import Record, plausible_shares
+from shrinkage._estimators.branches import KNOWN_GROUPS, LATER, NEW_GROUPS, OTHERS
+from shrinkage._estimators.record import Metrics, plausible_shares
 from shrinkage._estimators.table import TableModel
 
 _METHODS = {
@@ -18,38 +18,28 @@ _METHODS = {
     "groups": "Each group was predicted by a model fitted to the other groups.",
     "time": "Later rows were predicted by models fitted to earlier ones.",
 }
+_KINDS = {
+    KNOWN_GROUPS: "rows whose {} is known",
+    NEW_GROUPS: "rows whose {} is new",
+    LATER: "rows whose {} is later than any here",
+    OTHERS[LATER]: "rows whose {} is within the range here",
+}
 _MOST_TARGETS = 5
 _MOST_COLUMNS = 5
-# A smaller gain over the constant guess may be the luck of tuning.
-_REAL_GAIN = 0.02
+# A smaller gain over the constant guess is of no use, even if it is real.
+_USEFUL_GAIN = 0.02
+# The error rate says little of a class with a smaller share of the rows.
+_RARE = 0.2
 
 
-def _regression_errors(record: Record, targets: list[str]) -> list[dict[str, Any]]:
-    model, constant = (
-        np.sqrt(np.average((guess - record.truth) ** 2, axis=0, weights=record.weights)).tolist()
-        for guess in (record.predicted, record.constant)
-    )
-    return [
-        {
-            "target": name,
-            "rmse": rmse,
-            "constant_rmse": base,
-            "r2": 1 - (rmse / base) ** 2 if base else 0.0,
-        }
-        for name, rmse, base in zip(targets, model, constant, strict=True)
-    ]
-
-
-def _classification_errors(record: Record, targets: list[str]) -> list[dict[str, Any]]:
-    labels, errors = record.truth.argmax(axis=1), dict[str, Any](target=targets[0])
-    for prefix, guess in (("", record.predicted), ("constant_", record.constant)):
-        surprise = -np.log(np.maximum(guess[np.arange(len(labels)), labels], TINY))
-        for name, losses in (
-            ("error_rate", guess.argmax(axis=1) != labels),
-            ("log_loss", surprise),
-        ):
-            errors[prefix + name] = float(np.average(losses, weights=record.weights))
-    return [errors]
+def leading_model(model: TableModel) -> TableModel:
+    """The one whose error comes first: in a log, the rows to come are later ones."""
+    for branch in model._branches:
+        clock, own = branch.model._clock, branch.model
+        is_log = clock and clock.in_order and own._encoder.feature_of(clock.name) is not None
+        if branch.rows == LATER and is_log:
+            return own
+    return model
 
 
 def _selected(model: TableModel) -> list[str]:
@@ -63,7 +53,7 @@ def _selected(model: TableModel) -> list[str]:
 
 def facts(model: TableModel) -> dict[str, Any]:
     classes = is_classifier(model)
-    errors = _classification_errors if classes else _regression_errors
+    leading = leading_model(model)
     order = np.argsort(-model.feature_importances_, kind="stable")
     return {
         "task": "classification" if classes else "regression",
@@ -71,8 +61,12 @@ def facts(model: TableModel) -> dict[str, Any]:
         **({"classes": model.classes_.tolist()} if classes else {}),
         "rows": model._record.rows,
         "columns": len(model._encoder.inputs),
-        "held_out": model._record.method,
-        "errors": errors(model._record, model._target_names),
+        "held_out": leading._record.method,
+        "errors": leading._errors(),
+        "errors_by_rows": [
+            {"rows": rows, "column": name, "held_out": own._record.method, "errors": own._errors()}
+            for rows, name, own in model._kinds_of_row()
+        ],
         "importances": {model._names[j]: float(model.feature_importances_[j]) for j in order},
         **({"selected": chosen} if (chosen := _selected(model)) else {}),
         "members": [member._asdict() for member in model.members_],
@@ -80,7 +74,7 @@ def facts(model: TableModel) -> dict[str, Any]:
     }
 
 
-def _regression_words(errors: list[dict[str, Any]]) -> list[str]:
+def _regression_words(errors: list[dict[str, Any]], opening: str, rows: str) -> list[str]:
     def beside_constant(error: dict[str, Any]) -> str:
         return (
             f"{figure(error['rmse'])} (RMSE), against {figure(error['constant_rmse'])} for always "
@@ -88,74 +82,100 @@ def _regression_words(errors: list[dict[str, Any]]) -> list[str]:
         )
 
     if len(errors) == 1:
-        return [f"Expected error on new rows: {beside_constant(errors[0])}"]
+        return [f"{opening} on {rows}: {beside_constant(errors[0])}"]
     if len(errors) <= _MOST_TARGETS:
-        return [
-            f"Expected error of {e['target']} on new rows: {beside_constant(e)}" for e in errors
-        ]
+        return [f"{opening} of {e['target']} on {rows}: {beside_constant(e)}" for e in errors]
     worst, *_, best = sorted(errors, key=lambda error: error["r2"])
     return [
-        f"Expected error on new rows, for the {which} target, {e['target']}: {beside_constant(e)}"
+        f"{opening} on {rows}, for the {which} target, {e['target']}: {beside_constant(e)}"
         for which, e in (("easiest", best), ("hardest", worst))
     ]
 
 
-def _is_useful(errors: list[dict[str, Any]]) -> bool:
-    if "r2" in (first := errors[0]):
-        return bool(max(error["r2"] for error in errors) > _REAL_GAIN)
-    surer = first["log_loss"] < (1 - _REAL_GAIN) * first["constant_log_loss"]
-    return bool(surer or first["error_rate"] < first["constant_error_rate"] / 2)
+def error_words(model: TableModel, metrics: Metrics, opening: str, rows: str) -> list[str]:
+    if not is_classifier(model):
+        pairs = zip(model._target_names, metrics.errors, strict=True)
+        return _regression_words([{"target": name} | own for name, own in pairs], opening, rows)
+    errors, sizes = metrics.errors[0], metrics.counts.sum(axis=1)
+    lines = [
+        f"{opening} on {rows}: {percent(errors['error_rate'])} get the wrong class, "
+        f"against {percent(errors['constant_error_rate'])} for always guessing the commonest."
+    ]
+    if "auc" in errors and sizes[sizes > 0].min() < 2 * _RARE * sizes[sizes > 0].mean():
+        which = f"for {model.classes_[sizes.argmin()]}" if len(sizes) == 2 else "over the classes"
+        lines.append(
+            f"With a rare class, ranking says more: {which}, AUC is {errors['auc']:.2f} (0.5 by "
+            f"chance) and average precision is {errors['average_precision']:.2g} "
+            f"({errors['constant_average_precision']:.2g} by chance)."
+        )
+    return lines
+
+
+def _is_useful(metrics: Metrics) -> bool:
+    if "r2" in (first := metrics.errors[0]):
+        return metrics.skill and max(error["r2"] for error in metrics.errors) > _USEFUL_GAIN
+    surer = first["log_loss"] < (1 - _USEFUL_GAIN) * first["constant_log_loss"]
+    return metrics.skill and (surer or first["error_rate"] < first["constant_error_rate"] / 2)
 
 
 def headline(model: TableModel) -> str:
     """The answer in one breath, with no term of statistics."""
-    errors, record = facts(model)["errors"], model._record
-    first, name = errors[0], errors[0]["target"] if len(errors) == 1 else "the targets"
-    if not _is_useful(errors):
-        return f"These columns cannot predict {name}: the model does no better than a fixed guess."
+    leading, targets = leading_model(model), model._target_names
+    metrics, name = leading._record.metrics, targets[0] if len(targets) == 1 else "the targets"
+    rows, column = next(kind[:2] for kind in model._kinds_of_row() if kind[2] is leading)
+    among = f", for {_KINDS[rows].format(repr(column))}" if column else ""
+    if not _is_useful(metrics):
+        return (
+            f"These columns cannot predict {name}{among}: the model does no better than a fixed "
+            "guess."
+        )
     if is_classifier(model):
-        right, count = 1 - first["error_rate"], record.weights.sum() ** 2 / sum(record.weights**2)
-        low, high = (percent(round(end, 9)) for end in plausible_shares(right, count))
+        errors = metrics.errors[0]
+        if errors["constant_error_rate"] < _RARE / 2 and "auc" in errors:
+            return (
+                f"Shown a held-out row with a rare {name} and one without, the model told which "
+                f"was which {percent(errors['auc'])} of the time{among}."
+            )
+        right = 1 - errors["error_rate"]
+        low, high = (percent(round(e, 9)) for e in plausible_shares(right, metrics.effective_rows))
         return (
             f"The model named the right {name} for {percent(right)} of the rows held out. On new "
-            f"rows like them, expect {' to '.join(dict.fromkeys((low, high)))}."
+            f"rows like them, expect {' to '.join(dict.fromkeys((low, high)))}{among}."
         )
-    if len(errors) > 1:
-        shares = sorted(max(1 - error["r2"], 0) ** 0.5 for error in errors)
+    if len(targets) > 1:
+        shares = sorted(max(1 - error["r2"], 0) ** 0.5 for error in metrics.errors)
         share = " to ".join(dict.fromkeys(map(percent, (shares[0], shares[-1]))))
-        return f"The model's errors are {share} of those of always guessing the mean."
-    misses = np.abs(record.truth - np.hstack([record.predicted, record.constant]))
-    own, base = np.quantile(misses, 0.9, axis=0, weights=record.weights, method="inverted_cdf")
+        return f"The model's errors are {share} of those of always guessing the mean{among}."
+    own, base = metrics.nine_in_ten
     return (
         f"Nine predictions of {name} in ten are within {figure(own)} of the truth, against "
-        f"{figure(base)} for always guessing the mean."
+        f"{figure(base)} for always guessing the mean{among}."
     )
 
 
 def sentences(model: TableModel) -> list[str]:
-    known = facts(model)
-    errors, first = known["errors"], known["errors"][0]
-    what = listed(known["targets"]) if len(errors) <= 3 else counted(len(errors), "target")
+    known, leading = facts(model), leading_model(model)
+    targets, kinds = known["targets"], model._kinds_of_row()
+    what = listed(targets) if len(targets) <= 3 else counted(len(targets), "target")
     lines = [
         f"Learned to predict {what} from {counted(known['columns'], 'column')} and "
         f"{counted(known['rows'], 'row')}."
     ]
-    if is_classifier(model):
-        lines.append(
-            f"Expected error on new rows: {percent(first['error_rate'])} get the wrong class, "
-            f"against {percent(first['constant_error_rate'])} for always guessing the commonest."
-        )
-    else:
-        lines += _regression_words(errors)
-    lines.append(_METHODS[known["held_out"]])
-    if (judged := len(model._record.truth)) < known["rows"]:
-        lines[-1] += f" The error is that of {counted(judged, 'row')}."
+    for rows, column, own in sorted(kinds, key=lambda kind: kind[2] is not leading):
+        record, which = own._record, _KINDS[rows].format(repr(column)) if column else "new rows"
+        lines += [
+            *error_words(model, record.metrics, "Expected error", which),
+            _METHODS[record.method],
+        ]
+        if record.metrics.n_rows < record.rows:
+            lines[-1] += f" The error is that of {counted(record.metrics.n_rows, 'row')}."
+    if len(kinds) > 1:
+        doubt = "probabilities" if is_classifier(model) else "interval"
+        lines.append(f"Each new row gets the prediction and the {doubt} for its kind.")
     if 0 < (chosen := len(known.get("selected", ()))) < known["columns"]:
         lines.append(f"It uses {counted(chosen, 'top-ranked column')}, ranked afresh in each fold.")
-    if not _is_useful(errors):
+    if not _is_useful(model._record.metrics):
         return [*lines, "That is no real gain: these columns say little or nothing of the target."]
-    leading = list(known["importances"].items())[:_MOST_COLUMNS]
-    shares = [
-        f"{name} ({percent(share)})" for name, share in leading if share >= leading[0][1] / 100
-    ]
+    most = list(known["importances"].items())[:_MOST_COLUMNS]
+    shares = [f"{name} ({percent(share)})" for name, share in most if share >= most[0][1] / 100]
     return [*lines, f"Columns that matter most: {', '.join(shares)}."]

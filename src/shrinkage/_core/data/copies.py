@@ -4,10 +4,12 @@ A held-out row whose copy stays in training looks perfectly predictable. Rows of
 also repeat, but by chance, as new rows will: holding those out together would understate the model.
 """
 
+from typing import Any
+
 import numpy as np
 from scipy import sparse
 
-from shrinkage._core.base.arrays import Host, evenly, row_blocks
+from shrinkage._core.base.arrays import Array, Host, evenly, row_blocks
 
 # Enough columns to tell most rows apart cheaply, and to rule out a repeat by chance.
 _FIRST_COLUMNS, _MOST_COLUMNS = 8, 256
@@ -17,9 +19,9 @@ _UNLIKELY = 0.01
 _SATURATED = 5
 
 
-def row_hashes(X: Host) -> Host:
+def row_hashes(X: Array) -> Host:
     """A 64-bit number for each dense or sparse row, equal where the rows are."""
-    factors = np.random.default_rng(0).integers(2**64, size=X.shape[1], dtype=np.uint64) | 1
+    factors: Any = np.random.default_rng(0).integers(2**64, size=X.shape[1], dtype=np.uint64) | 1
 
     def mixed(values: Host, factors: Host) -> Host:
         bits = np.add(values, 0.0, dtype=np.float64).view(np.uint64)  # −0 becomes 0.
@@ -44,7 +46,7 @@ def _others_alike(values: Host) -> Host:
     return counts[labels] - 1
 
 
-def _chance_of_inputs(X: Host) -> Host:
+def _chance_of_inputs(X: Array) -> Host:
     """That a new row equals each of these distinct rows, if the columns are independent."""
     if sparse.issparse(X):
         X = X[:, np.argsort(-np.bincount(X.indices, minlength=X.shape[1]))[:_MOST_COLUMNS]].tocsc()
@@ -57,7 +59,7 @@ def _chance_of_inputs(X: Host) -> Host:
     return chance
 
 
-def copy_labels(X: Host, Y: Host) -> Host | None:
+def copy_labels(X: Array, Y: Host) -> Host | None:
     """A label for each row, shared by its copies and counted from 0 in order. None without any.
 
     X (n × d) is dense or sparse. Y (n × t) may have no columns.

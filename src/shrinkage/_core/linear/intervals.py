@@ -10,7 +10,8 @@ from shrinkage._core.base.resources import parallel_map
 
 _ROWS_PER_KNOT = 150
 _MOST_KNOTS = 8
-_MOST_QUANTILES = 2000
+# A model keeps the errors at these coverages, however many rows it had.
+_COVERAGES = np.sort(np.r_[np.arange(1, 101) / 100, 0.975, 0.995, 0.998, 0.999])
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Intervals:
         if predictions is not None and count >= 2 * _ROWS_PER_KNOT:
             knots, scales = _error_by_prediction(sizes, predictions)
             sizes = sizes / _interpolate(predictions, knots, scales)
-        ranks = np.unique(np.linspace(1, count, min(count, _MOST_QUANTILES)).round().astype(int))
+        ranks = np.unique(np.ceil(_COVERAGES * (count + 1) - 1e-9).clip(1, count).astype(int))
         if weights is None:
             strips = [sizes[:, some] for some in spans(targets, 32)]
             errors = np.hstack(parallel_map(lambda strip: _ranked(strip, ranks), strips))

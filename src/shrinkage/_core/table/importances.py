@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from shrinkage._core.base.arrays import TINY, Host, spans
+from shrinkage._core.base.arrays import Host, spans
 from shrinkage._core.base.resources import parallel_map
 from shrinkage._core.kernel.distances import pairwise
 from shrinkage._core.kernel.kernels import RADIAL, Expansion
@@ -24,10 +24,10 @@ _MOST_ROWS, _FEWEST_ROWS = 256, 16
 _BUDGET = 2e7
 
 
-def importances(
+def effect_variances(
     model: Predictor, X: Host, groups: Sequence[Host], anchors: int, rng: np.random.Generator
 ) -> Host:
-    """Each group of features' share of the mean squared change that shuffling it causes.
+    """For each group of features, half the mean squared change that shuffling it causes.
 
     A group is taken from one donor row and then from another. Comparing with the training row
     itself would credit each column with the noise memorised there.
@@ -46,7 +46,7 @@ def importances(
     total = np.sum(
         parallel_map(squares, spans(count, min(2**17 // anchors + 16, count // 2))), axis=0
     )
-    return total / max(total.sum(), TINY)
+    return total / (2 * count)
 
 
 def _swapped(model: Predictor, X: Host, donors: Host, groups: Sequence[Host]) -> Host:

@@ -75,7 +75,8 @@ class Candidate:
 class Scoreboard:
     """The candidates' residuals (c × m × t) and a constant's, on the m judged rows of `count`.
 
-    `counts` are those rows' weights. Each of the `shares` is blended with the others' weights.
+    `counts` are those rows' weights, and `folds` number the folds that held several out together.
+    Each of the `shares` is blended with the others' weights.
     """
 
     candidates: Sequence[Candidate]
@@ -85,6 +86,7 @@ class Scoreboard:
     counts: Host
     shares: Sequence[Host]
     count: int
+    folds: Host | None = None
 
     @classmethod
     def of(cls, task: Task, candidates: Sequence[Candidate], constant: Candidate) -> "Scoreboard":
@@ -93,7 +95,9 @@ class Scoreboard:
         counts = held.all_weights * (rows.repeats / rows.total_weight)
         shares = judged_shares(task.parts)
         baseline = constant.residuals[judged]
-        return cls(candidates, np.array(each), baseline, held.Y, counts, shares, len(rows))
+        sizes = [len(fold.test) for fold in task.folds or ()]
+        folds = np.repeat(np.arange(len(sizes)), sizes)[judged] if sizes else None
+        return cls(candidates, np.array(each), baseline, held.Y, counts, shares, len(rows), folds)
 
 
 def residuals_of(fit: RidgeFit) -> Host:

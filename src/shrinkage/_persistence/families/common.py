@@ -37,6 +37,14 @@ SCHEMAS: list[Schema] = [
         "command=job columns=measures image_shape=shape imputation=filler pixel_type=pixels",
     ),
     PartSchema(
+        "missing_by_column", "_estimators.missing_values.MissingValues", "columns=names codes"
+    ),
+    PartSchema(
+        "missing_value_codes",
+        "_core.data.missing_codes.MissingCodes",
+        "codes usual_range valid_range",
+    ),
+    PartSchema(
         "numeric_column", "_estimators.intake.Measure", "name format=spelling decimals signed"
     ),
     PartSchema(

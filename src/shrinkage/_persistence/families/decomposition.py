@@ -34,7 +34,9 @@ SCHEMAS: list[Schema] = [
         "residual_sum_of_squares=left",
     ),
     PartSchema(
-        "imputation", "_core.gaps.imputation.Filler", "standardisation=units distribution=model"
+        "imputation_model",
+        "_core.gaps.imputation.Filler",
+        "standardisation=units distribution=model",
     ),
     PartSchema("center_and_scale", "_core.gaps.imputation.Units", "center scale"),
     PartSchema(

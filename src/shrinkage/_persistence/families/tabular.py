@@ -1,17 +1,40 @@
 """The table models, and those of `fit --model`."""
 
+import re
+from functools import partial
+
+from shrinkage._estimators.features import digest
+from shrinkage._persistence.document import Fields
 from shrinkage._persistence.schema import ModelSchema, PartSchema, Schema
 
 _FIT = "members_ feature_importances_ notes_ certificate_"
 _STATE = (
-    "column_names=_names target_names=_target_names ensemble=_blend training_range=_novelty "
-    "alpha_path=_path chosen_alpha=_alpha validation=_record"
+    "column_names=_names target_names=_target_names target_codes=_target_codes ensemble=_blend "
+    "training_range=_novelty alpha_path=_path chosen_alpha=_alpha validation=_record "
+    "branches=_branches time_range=_clock error_growth=_growth category_effects=_category_effects"
 )
 _REGRESSOR = (
-    f"{_STATE} one_target=_flat prediction_intervals=_intervals "
+    f"{_STATE} one_target=_flat prediction_intervals=_intervals non_negative=_non_negative "
     "target_centers=_target_means target_scales=_target_scales"
 )
 _CLASSIFIER = f"{_STATE} calibration=_link"
+_QUOTED = re.compile(r"""(?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")|(?<=\(row )[^\d)][^)]*""")
+
+
+def _without_cells(fitted: Fields) -> None:
+    """Notes quote cells and the labels of rows. Only the names of columns stay."""
+    names = set(map(repr, [*fitted["column_names"], *fitted["target_names"]]))
+    if "notes_" in fitted:
+        fitted["notes_"] = [
+            _QUOTED.sub(lambda found: found[0] if found[0] in names else "…", note)
+            for note in fitted["notes_"]
+        ]
+
+
+def _digested(name: str, fields: Fields) -> None:
+    if not fields["hashed"]:
+        fields[name], fields["hashed"] = tuple(map(digest, fields[name])), True
+
 
 SCHEMAS: list[Schema] = [
     ModelSchema(
@@ -21,6 +44,7 @@ SCHEMAS: list[Schema] = [
         attributes=_FIT,
         state=_REGRESSOR,
         input_schema="_encoder",
+        before_saving=_without_cells,
     ),
     ModelSchema(
         "TableClassifier",
@@ -29,6 +53,7 @@ SCHEMAS: list[Schema] = [
         attributes=f"{_FIT} classes_",
         state=_CLASSIFIER,
         input_schema="_encoder",
+        before_saving=_without_cells,
     ),
     ModelSchema(
         "named_regressor",
@@ -37,6 +62,7 @@ SCHEMAS: list[Schema] = [
         attributes=_FIT,
         state=f"{_REGRESSOR} estimator=_machine",
         input_schema="_encoder",
+        before_saving=_without_cells,
     ),
     ModelSchema(
         "named_classifier",
@@ -45,24 +71,46 @@ SCHEMAS: list[Schema] = [
         attributes=f"{_FIT} classes_",
         state=f"{_CLASSIFIER} estimator=_machine",
         input_schema="_encoder",
+        before_saving=_without_cells,
     ),
     PartSchema(
-        "table_schema", "_estimators.encoder.Encoder", "columns=inputs centers=centres scales"
+        "table_schema",
+        "_estimators.encoder.Encoder",
+        "columns=inputs centers=centres scales missing_values=missing",
     ),
+    PartSchema("model_for_rows", "_estimators.branches.Branch", "rows column model"),
+    PartSchema(
+        "time_range", "_estimators.dependence.Clock", "name format=spelling start end in_order"
+    ),
+    PartSchema("time_trend", "_core.table.trend.Trend", "feature knots levels coef"),
+    PartSchema("horizon_variance", "_core.table.trend.ErrorGrowth", "horizons variances"),
     PartSchema("table_column", "_estimators.encoder.Input", "name format=spelling encoding"),
     PartSchema(
         "numeric_encoding",
         "_estimators.features.Quantity",
         "fill_value=fill missing_indicator=marks_gaps cycles",
     ),
-    PartSchema("one_hot_encoding", "_estimators.features.Categories", "levels complete"),
+    PartSchema(
+        "one_hot_encoding",
+        "_estimators.features.Categories",
+        "levels complete hashed",
+        before_saving=partial(_digested, "levels"),
+    ),
     PartSchema(
         "target_encoding",
         "_estimators.features.ManyCategories",
-        "one_hot=commonest levels=keys values=effects",
+        "one_hot=commonest levels=keys values=effects hashed",
+        before_saving=partial(_digested, "levels"),
     ),
-    PartSchema("bag_of_words", "_estimators.features.Words", "vocabulary=words"),
-    PartSchema("ensemble", "_core.linear.predictors.Blend", "base_learners=members weights"),
+    PartSchema(
+        "bag_of_words",
+        "_estimators.features.Words",
+        "vocabulary=words hashed",
+        before_saving=partial(_digested, "vocabulary"),
+    ),
+    PartSchema(
+        "weighted_ensemble", "_core.linear.predictors.Blend", "base_learners=members weights"
+    ),
     PartSchema("base_learner_score", "_estimators.record.Member", "name weight loss"),
     PartSchema("pipeline", "_core.linear.predictors.Mapped", "transform=mapping predictor=inner"),
     PartSchema("clipping_range", "_core.linear.predictors.Fence", "low high"),
@@ -93,6 +141,20 @@ SCHEMAS: list[Schema] = [
     PartSchema(
         "validation_results",
         "_estimators.record.Record",
-        "method n_rows=rows truth predicted baseline=constant weights worst_labels",
+        "method n_rows=rows metrics fingerprint",
+        unsaved="held_out worst_labels",
+    ),
+    PartSchema(
+        "validation_metrics",
+        "_estimators.record.Metrics",
+        "n_rows effective_rows skill errors counts bins nine_in_ten",
+    ),
+    PartSchema(
+        "held_out_rows", "_estimators.record.Predictions", "truth predicted constant weights folds"
+    ),
+    PartSchema(
+        "mahalanobis_range",
+        "_core.table.novelty.Ellipsoid",
+        "low high used=local mean axes variances radius=reach",
     ),
 ]

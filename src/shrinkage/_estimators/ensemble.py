@@ -1,0 +1,257 @@
+"""One fit of a table model: its members, their weights, and an honest record of their errors."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from shrinkage._core.base import devices
+from shrinkage._core.base.arrays import TINY, Host
+from shrinkage._core.base.certificate import Certificate, worst
+from shrinkage._core.data.folds import Fold
+from shrinkage._core.data.rows import Rows
+from shrinkage._core.linear.predictors import Blend, Fence, Mapped
+from shrinkage._core.table import (
+    cross_fit,
+    recipe_linear,
+    recipe_refits,
+    recipe_scattered,
+    recipe_spectra,
+    trend,
+)
+from shrinkage._core.table.blend import blend_weights
+from shrinkage._core.table.cross_fit import Part
+from shrinkage._core.table.importances import effect_variances
+from shrinkage._core.table.level_effects import History
+from shrinkage._core.table.novelty import Ellipsoid, Novelty, holds_rows
+from shrinkage._core.table.recipe import Candidate, Scoreboard, Task
+from shrinkage._core.table.recipe_kernels import EFFORTS, Effort, kernels
+from shrinkage._core.table.significance import least_gain, linear_fit_is_real, real_effects
+from shrinkage._estimators import flattery, settings
+from shrinkage._estimators.encoder import Encoder
+from shrinkage._estimators.features import Categories, ManyCategories, numeric
+from shrinkage._estimators.fitting import warn_if_unproved
+from shrinkage._estimators.frames import without_target
+from shrinkage._estimators.record import Member, Metrics, Predictions, Record
+from shrinkage._estimators.table_pieces import TablePieces, Targets
+from shrinkage._estimators.training_table import TrainingTable
+from shrinkage._progress import announcer
+
+# Of fewer rows, none can be spared from tuning, and their errors flatter beyond repair.
+_FEWEST_TO_TRUST = 20
+# A quarter of so many give an AUC to within about 0.04.
+_FEWEST_RARE_ROWS = 150
+
+
+class Ensemble:
+    """The part of `TableModel` that learns from one table, held out in one way."""
+
+    effort: str
+    cv: Any
+    device: str
+    random_state: Any
+    _names: list[str]
+    _record: Record
+
+    def _learn(
+        self, table: TrainingTable, Y: Host, notes: list[str]
+    ) -> tuple[Host, Host, list[str]]:
+        """Gives the judged rows' positions and residuals, and any doubt of their independence."""
+        (folds, method), seed = self._folds(table), settings.seed(self.random_state)
+        history, self._clock, pieces = None, table.clock, table.pieces
+        if self._derives_features() and not pieces:
+            history = History.of(Y, table.weights, folds, table.moments, table.groups, seed)
+        clock = table.clock.name if table.clock else None
+        encoder, encoded = Encoder.fit(
+            table.columns, history, table.stands_for, table.identifiers, clock
+        )
+        read = {item.name for item in encoder.inputs}
+        self._encoder = replace(encoder, missing=table.missing.only(read))
+        notes += encoded.notes + self._leaks(encoded.matrix, Y)
+
+        rows = Rows(encoded.matrix, Y, table.weights)
+        local = ~encoder.trends(rows.X, table.moments)
+        if clock and (feature := encoder.feature_of(clock)) is not None:
+            local[feature] = False
+        parts = [] if pieces else self._parts(rows, folds, np.random.default_rng(seed))
+        ties, place = encoder.ties(), devices.place_named(self.device)
+        task = Task(rows, folds, parts, ties, local, is_classifier(self), seed, announcer(), place)
+        fit_trend = self._follow_time(task, table)
+        if pieces:
+            doubts = self._learn_from_pieces(task, pieces, method, notes)
+            return np.arange(len(rows)), Y - self._blend.predict(rows.X), doubts
+        candidates = fit_trend(self._candidates) if fit_trend else self._candidates(task)
+        scoreboard = Scoreboard.of(task, candidates, recipe_linear.constant(task))
+        judged = task.positions[task.judged]
+        residuals = self._blend_members(task, scoreboard, method, notes)
+        assert self._record.held_out is not None
+        labels = table.targets.index[judged[self._record.held_out.worst(task.classes)]]
+        self._record = replace(self._record, worst_labels=tuple(map(str, labels)))
+        return (
+            judged,
+            residuals,
+            [] if folds else flattery.order_notes(judged, residuals, rows.X, Y),
+        )
+
+    def _follow_time(self, task: Task, table: TrainingTable) -> Any:
+        """Learns how errors grow with time. If members can follow a trend, gives what fits them."""
+        self._growth: trend.ErrorGrowth | None = None
+        if not (clock := table.clock) or task.classes or len(table) < trend.FEWEST_ROWS:
+            return None
+        task.announce("Looking for a trend")
+        times = numeric(table.columns[clock.name].values)
+        within = (times >= clock.start) & (times <= clock.end)
+        feature = self._encoder.feature_of(clock.name)
+        times = times if feature is None else task.rows.X[:, feature]
+        series = trend.TimeSeries(task, np.where(within, times, np.nan))
+        if feature is None or table.pieces or not self._derives_features():
+            self._growth = series.growth("nothing" if feature is None else "line")
+            return None
+        self._growth = series.growth("trend")
+        return partial(trend.around_trend, task, series, feature)
+
+    def _learn_from_pieces(
+        self, task: Task, pieces: TablePieces, method: str, notes: list[str]
+    ) -> list[str]:
+        """The task's rows are a sample, which has settled the features."""
+        (linear, effort), encoder, targets = self._members(), self._encoder, self._target_coder()
+        task.announce("Summarising the rows")
+        plain = linear == "ridge" and not effort
+        rows, remarks = pieces.scattered(encoder, targets, not plain, keep=bool(effort))
+        notes[:] = remarks.over([*pieces.notes, *notes])
+        scoreboard = recipe_scattered.scoreboard(task, rows, linear, effort, ~encoder.indicators())
+        self._blend_members(task, scoreboard, method if plain or task.folds else "folds", notes)
+        notes[:] = [note for note in notes if not note.endswith("without a target.")]
+        if unknown := pieces.count - len(rows):
+            notes.append(without_target(unknown))
+        if task.folds or len(head := pieces.labelled(pieces.head)[0]) <= 2:
+            return []
+        first = pieces.rows(head, encoder, targets)[0]
+        residuals = first.Y - self._blend.predict(first.X)
+        return flattery.order_notes(np.arange(len(first)), residuals, first.X, first.Y)
+
+    def _blend_members(
+        self, task: Task, scoreboard: Scoreboard, method: str, notes: list[str]
+    ) -> Host:
+        """Blend and describe the members. Returns the judged rows' residuals."""
+        candidates, each, counts = scoreboard.candidates, scoreboard.residuals, scoreboard.counts
+        weights = blend_weights(each, counts)
+        residuals = np.tensordot(weights, each, 1)
+        for some in scoreboard.shares:
+            unbiased = blend_weights(each[:, ~some], counts[~some])
+            residuals[some] = np.tensordot(unbiased, each[:, some], 1)
+        few = not task.parts and scoreboard.count < _FEWEST_TO_TRUST
+        tuned = few and not linear_fit_is_real(task.rows.X, task.rows.Y)
+        self._record = self._validated(scoreboard, residuals, method, tuned)
+        constant = np.array([c.name == "constant" for c in candidates], float)
+        if few and not self._record.metrics.skill and (constant.any() or not task.classes):
+            weights = constant if constant.any() else weights
+            if constant.any() or np.sum(residuals**2) < np.sum(scoreboard.constant**2):
+                residuals = scoreboard.constant
+                self._record = self._validated(scoreboard, residuals, method, tuned)
+
+        used = [c for c, weight in zip(candidates, weights, strict=True) if weight > 0]
+        self._blend = Blend(tuple(c.predictor for c in used), tuple(weights[weights > 0].tolist()))
+        sketch = Blend(tuple(c.sketch or c.predictor for c in used), self._blend.weights)
+        self._weigh_columns(task, sketch, float(np.average((residuals**2).sum(1), weights=counts)))
+        searched = next((c for c in candidates if c.path), candidates[0])
+        self._path, self._alpha = searched.path, searched.alpha
+        proofs = [_named(c.certificate, c.name) for c in candidates if c.certificate]
+        self.certificate_ = worst(proofs) if proofs else None
+        if shortfalls := [note for c in candidates for note in c.notes]:
+            notes += shortfalls
+        elif self.certificate_:
+            warn_if_unproved(self.certificate_)
+        self.members_ = [
+            Member(c.name, float(weight), self._loss(own, counts))
+            for c, weight, own in zip(candidates, weights, each, strict=True)
+        ]
+        return residuals
+
+    def _validated(
+        self, scoreboard: Scoreboard, residuals: Host, method: str, tuned: bool
+    ) -> Record:
+        truth = scoreboard.truth
+        guesses = truth - residuals, truth - scoreboard.constant
+        held = self._calibrate(Predictions(truth, *guesses, scoreboard.counts, scoreboard.folds))
+        least = least_gain(len(self._encoder.inputs), scoreboard.count, tuned)
+        metrics = Metrics.of(held, is_classifier(self), least)
+        return Record(method, scoreboard.count, metrics, held_out=held)
+
+    def _weigh_columns(self, task: Task, sketch: Blend, noise: float) -> None:
+        """`noise` is the mean squared held-out error, summed over the targets."""
+        task.announce("Weighing the columns")
+        rows, encoder, rng = task.rows, self._encoder, np.random.default_rng(task.seed)
+        anchors = len(rows) if len(rows) <= self._effort.exact_rows else self._effort.plan.landmarks
+        variances = effect_variances(sketch, rows.X, encoder.groups(), anchors, rng)
+        self._category_effects = {
+            item.name: (float(variance) / rows.Y.shape[1], len(item.feature_names))
+            for item, variance in zip(encoder.inputs, variances, strict=True)
+            if isinstance(item.encoding, Categories | ManyCategories)
+        }
+        if self._record.rows == len(rows):  # A sample is no guide to chance in all the rows.
+            real = real_effects(variances, noise, rows.X, rows.Y, encoder.groups())
+            variances = variances * real if real.any() else variances
+        shares = self._record.metrics.skill * variances / max(variances.sum(), TINY)
+        by_name = {item.name: share for item, share in zip(encoder.inputs, shares, strict=True)}
+        self.feature_importances_ = np.array([by_name.get(name, 0.0) for name in self._names])
+        kind = Novelty if holds_rows(self._blend) else Ellipsoid
+        self._novelty = kind.of(rows.X, task.local & ~encoder.dates(), rng)
+
+    @property
+    def _effort(self) -> Effort:
+        return EFFORTS[settings.one_of("effort", self.effort, EFFORTS)]
+
+    def _folds(self, table: TrainingTable) -> tuple[list[Fold] | None, str]:
+        return table.folds(self.cv, is_classifier(self))
+
+    def _parts(self, rows: Rows, folds: list[Fold] | None, rng: np.random.Generator) -> list[Part]:
+        every = len(rows) <= self._effort.averaged_rows or self._has_rare_class(rows)
+        return (cross_fit.thirds if every else cross_fit.one_part)(len(rows), folds, rng)
+
+    def _has_rare_class(self, rows: Rows) -> bool:
+        """Whether a quarter of the rows would have too few outside the commonest class."""
+        return is_classifier(self) and len(rows) - rows.Y.sum(axis=0).max() < _FEWEST_RARE_ROWS
+
+    def _members(self) -> tuple[str | None, Effort | None]:
+        """For rows in pieces: the linear model, and the effort of any kernels."""
+        return "ridge", self._effort
+
+    def _candidates(self, task: Task) -> list[Candidate]:
+        fence, linear = Fence.around(task.rows.X), [recipe_linear.linear(task)]
+        if recipe_refits.suits_selection(task):
+            linear.append(recipe_refits.group_lasso(task))
+        linear += recipe_spectra.views(task, self._encoder.spectrum(task.rows.X), self._effort)
+        fenced = [replace(c, predictor=Mapped(fence, c.predictor)) for c in linear]
+        return [*kernels(task, self._effort), *fenced, recipe_linear.constant(task)]
+
+    def _derives_features(self) -> bool:
+        """Whether features may be derived from the targets."""
+        return True
+
+    def _leaks(self, matrix: Host, Y: Host) -> list[str]:
+        return [
+            f"Column {item.name!r} copies the target, so the model only repeats it. Leave it out "
+            "(--ignore) unless it will be known when you predict."
+            for item, group in zip(self._encoder.inputs, self._encoder.groups(), strict=True)
+            if flattery.copies_target(matrix[:, group], Y, is_classifier(self))
+        ]
+
+    def _target_coder(self) -> Targets:
+        """From further rows' targets to the numbers that are learned."""
+        raise NotImplementedError
+
+    def _calibrate(self, scores: Predictions) -> Predictions:
+        """Learn intervals or probabilities, and restate the scores in the user's terms."""
+        raise NotImplementedError
+
+    def _loss(self, residuals: Host, weights: Host) -> float:
+        return float(np.average((residuals**2).mean(axis=1), weights=weights))
+
+
+def _named(certificate: Certificate, name: str) -> Certificate:
+    if certificate.problem == "exact":
+        return certificate
+    return replace(certificate, problem=f"{name}: {certificate.problem}")
