@@ -92,7 +92,10 @@ def test_the_migration_fills_in_all_the_state_of_a_new_model(name, tmp_path):
     RECIPES[name](path := tmp_path / f"{name}.npz")
     new, old = (shrinkage.load(file, kernel=quadratic) for file in (path, KEPT / path.name))
     assert type(new) is type(old)
-    assert not {name for name in vars(new) if name.startswith("_")} - vars(old).keys()
+    assert not {name for name in vars(new) if name.startswith("_")} - {
+        *vars(old),
+        "_target_fingerprint",
+    }
 
 
 def test_state_without_a_schema_is_never_lost_in_silence(tmp_path, monkeypatch):

@@ -27,7 +27,10 @@ def predictions(model: Any, frame: pd.DataFrame, coverage: float) -> tuple[pd.Da
     doubt = model.predict_proba(X) if hasattr(model, "predict_proba") else ()
     if hasattr(model, "predict_interval"):
         doubt = model.predict_interval(X, coverage)
-    return pd.DataFrame(_named(model, model.predict(X), doubt)), []
+    predicted = model.predict(X)
+    if np.any(floored := getattr(model, "_non_negative", False)):
+        predicted = np.where(floored, np.maximum(predicted, 0), predicted)
+    return pd.DataFrame(_named(model, predicted, doubt)), []
 
 
 def summary(model: Any, facts: dict[str, Any], coverage: float) -> list[str]:

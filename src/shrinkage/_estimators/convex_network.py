@@ -95,7 +95,7 @@ class ConvexNetworkRegressor(Quantities):
         if scale is None:
             scale = request.alpha is None and request.alphas is None
         if request.alpha is None:
-            folds = search_folds(self.cv, groups, kept, y, self.random_state)
+            folds = search_folds(rows, self.cv, groups, kept, y, self.random_state)
         fit = fit_network(rows, request, folds, scale, size, settings.seed(self.random_state))
         self._model = network = fit.network
         self.weights_ = (

@@ -21,7 +21,7 @@ from shrinkage._core.table import (
     recipe_spectra,
     trend,
 )
-from shrinkage._core.table.blend import blend_weights
+from shrinkage._core.table.blend import blend_weights, likelihood_weights
 from shrinkage._core.table.cross_fit import Part
 from shrinkage._core.table.importances import effect_variances
 from shrinkage._core.table.level_effects import History
@@ -42,7 +42,7 @@ from shrinkage._progress import announcer
 # Of fewer rows, none can be spared from tuning, and their errors flatter beyond repair.
 _FEWEST_TO_TRUST = 20
 # A quarter of so many give an AUC to within about 0.04.
-_FEWEST_RARE_ROWS = 150
+_FEWEST_RARE_ROWS, _RARE_SHARE = 150, 0.05
 
 
 class Ensemble:
@@ -137,11 +137,17 @@ class Ensemble:
     ) -> Host:
         """Blend and describe the members. Returns the judged rows' residuals."""
         candidates, each, counts = scoreboard.candidates, scoreboard.residuals, scoreboard.counts
-        weights = blend_weights(each, counts)
+        rare = len(each) > 1 and self._has_rare_class(task.rows)
+
+        def weigh(rows: Any) -> Host:
+            if rare:
+                return likelihood_weights(each[:, rows], counts[rows], scoreboard.truth[rows])
+            return blend_weights(each[:, rows], counts[rows])
+
+        weights = weigh(slice(None))
         residuals = np.tensordot(weights, each, 1)
         for some in scoreboard.shares:
-            unbiased = blend_weights(each[:, ~some], counts[~some])
-            residuals[some] = np.tensordot(unbiased, each[:, some], 1)
+            residuals[some] = np.tensordot(weigh(~some), each[:, some], 1)
         few = not task.parts and scoreboard.count < _FEWEST_TO_TRUST
         tuned = few and not linear_fit_is_real(task.rows.X, task.rows.Y)
         self._record = self._validated(scoreboard, residuals, method, tuned)
@@ -212,8 +218,9 @@ class Ensemble:
         return (cross_fit.thirds if every else cross_fit.one_part)(len(rows), folds, rng)
 
     def _has_rare_class(self, rows: Rows) -> bool:
-        """Whether a quarter of the rows would have too few outside the commonest class."""
-        return is_classifier(self) and len(rows) - rows.Y.sum(axis=0).max() < _FEWEST_RARE_ROWS
+        """Whether few rows lie outside the commonest class, both as a share and as a count."""
+        others = len(rows) - rows.Y.sum(axis=0).max()
+        return is_classifier(self) and others < min(_FEWEST_RARE_ROWS, _RARE_SHARE * len(rows))
 
     def _members(self) -> tuple[str | None, Effort | None]:
         """For rows in pieces: the linear model, and the effort of any kernels."""

@@ -8,13 +8,16 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 
+from shrinkage._core.base.arrays import to_host
 from shrinkage._core.base.certificate import Certificate
 
 
 def forget(model: BaseEstimator) -> None:
     """A fit must not leave results of an earlier one behind, even if it fails."""
     for name in list(vars(model)):
-        if name in ("_intake", "_place") or (name.endswith("_") and name[0] != "_"):
+        if name in ("_intake", "_place", "_target_fingerprint") or (
+            name.endswith("_") and name[0] != "_"
+        ):
             delattr(model, name)
 
 
@@ -43,3 +46,9 @@ def fingerprint(values: Any) -> int:
     with np.errstate(over="ignore"):
         rounded = np.ascontiguousarray(values, np.float64).astype(np.float32) + np.float32(0)
     return zlib.crc32(np.nan_to_num(rounded, copy=False).ravel().view(np.uint8).data)
+
+
+def target_fingerprint(y: Any) -> int:
+    """Of numbers, or of the order in which labels come."""
+    y = to_host(y).ravel()
+    return fingerprint(y if y.dtype.kind in "biuf" else np.unique(y, return_inverse=True)[1])

@@ -155,14 +155,18 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             filled[block] = np.where(observed, values, self._filler.rows(cells))
         return filled
 
-    def predict_cells(self, rows: Any, columns: Any) -> Host:
+    def predict_cells(self, rows: Any, columns: Any, X: Any = None) -> Host:
         """The model's values at these positions of the fitted matrix, which broadcast together.
 
         In a gap this is what `transform` fills in. In an observed cell it is the smoothed value.
+        With `X`, the positions are in that matrix. A loaded model needs it, as a file has no rows.
         """
         check_is_fitted(self)
-        rows = _positions("rows", rows, self._cells.shape[0])
-        columns = _positions("columns", columns, self._cells.shape[1])
+        if X is None and not hasattr(self, "_cells"):
+            raise InputError("A model file holds no rows. Call predict_cells(rows, columns, X).")
+        cells = self._cells if X is None else observed_cells(self._rows(X, reset=False))
+        rows = _positions("rows", rows, cells.shape[0])
+        columns = _positions("columns", columns, cells.shape[1])
         try:
             rows, columns = np.broadcast_arrays(rows, columns)
         except ValueError:
@@ -170,5 +174,5 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
                 f"rows has shape {rows.shape} and columns {columns.shape}: give one of each for "
                 "every cell."
             ) from None
-        values = self._filler.at(self._cells, rows.ravel(), columns.ravel())
+        values = self._filler.at(cells, rows.ravel(), columns.ravel())
         return values.astype(self._dtype, copy=False).reshape(rows.shape)

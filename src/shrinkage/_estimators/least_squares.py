@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import is_classifier
 
-from shrinkage._core.base.arrays import Array, Host, like, to_host
+from shrinkage._core.base.arrays import Array, Host, like, take, to_host
 from shrinkage._core.base.devices import brought_home
 from shrinkage._core.data.folds import HeldOut
 from shrinkage._core.data.rows import Rows
@@ -18,7 +18,7 @@ from shrinkage._estimators.fitting import warn_if_unproved
 from shrinkage._estimators.placement import at_home, placed_fit
 from shrinkage._estimators.strengths import strengths
 from shrinkage._estimators.supervised import Supervised
-from shrinkage._estimators.validation_folds import make_folds
+from shrinkage._estimators.validation_folds import folds_for, make_folds
 
 
 class LeastSquares(Supervised):
@@ -39,14 +39,18 @@ class LeastSquares(Supervised):
             return self._fit_on_cluster(X, y, sample_weight, groups)
         everything, rows, y, kept = self._training_rows(X, y, sample_weight)
         X = everything.X
-        folds = make_folds(self.cv, y, groups, kept, is_classifier(self))
+        asked = self.cv, y, groups, kept, is_classifier(self)
+        folds = folds_for(rows, *asked) if self._minds_copies(rows) else make_folds(*asked)
         choice = self._solve(rows, self._request(rows.Y.shape[1], folds), kept, len(y))
         self._keep(choice)
         assert choice.loo_residuals is not None
-        residuals = choice.loo_residuals
+        left_out = choice.loo_residuals
+        if folds and choice.held_out and self.cv is None and groups is None:  # With its copies.
+            left_out = take(choice.held_out.residuals, np.argsort(choice.held_out.positions))
+        residuals = left_out
         if rows is not everything:  # A row of weight 0 is already left out.
             residuals = np.array(to_host(self._residuals(everything)))
-            residuals[kept] = to_host(choice.loo_residuals)
+            residuals[kept] = to_host(left_out)
             residuals = like(residuals, X)
         self.loo_residuals_ = self._shaped(residuals, X.dtype)
         self._learn_from(*brought_home((replace(rows, X=None), choice.held_out)))
@@ -65,6 +69,10 @@ class LeastSquares(Supervised):
         residuals = data.each_row(residuals, at_home(self)._residuals)
         self.loo_residuals_ = self._shaped(residuals, data.dtype)
         return self
+
+    def _minds_copies(self, rows: Rows) -> bool:
+        """Whether the model could learn a held-out row by heart from its copy."""
+        return True
 
     def _residuals(self, rows: Rows) -> Array:
         return rows.Y - self._scores(rows.X)

@@ -69,7 +69,7 @@ class LinearAutoencoder(Reducer):
         rows = counted(Rows(X, np.empty((count, 0)), weights, intercept))
         kept, folds = counted_positions(weights, count), []
         if request.alpha is None:
-            folds = search_folds(self.cv, groups, kept, np.zeros(count), self.random_state)
+            folds = search_folds(rows, self.cv, groups, kept, np.zeros(count), self.random_state)
         fit = fit_autoencoder(rows, request, rank_cap(self.rank), folds, scale)
         rank, nothing = len(fit.decoder), np.zeros((1, X.shape[1]))
         self._mean, self._n_features_out = fit.mean, max(rank, 1)

@@ -26,7 +26,7 @@ from shrinkage._estimators.kernel_ridge import SOLVERS
 from shrinkage._estimators.labels import Probabilities, held_out_link
 from shrinkage._estimators.machine import SLOW_RULE, MachineModel, warn_if_unseparated
 from shrinkage._estimators.strengths import strengths
-from shrinkage._estimators.validation_folds import make_folds
+from shrinkage._estimators.validation_folds import folds_for
 
 # Up to this order, ridge's one factorisation is the quickest way to the square loss's path.
 _MOST_FACTORISED = 8000
@@ -128,7 +128,7 @@ class MarginClassifier(Probabilities, MachineModel):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit, holding out `cv`'s folds, else whole `groups`, else single rows or random folds."""
         everything, rows, y, kept = self._training_rows(X, y, sample_weight)
-        folds = make_folds(self.cv, y, groups, kept, classifier=True)
+        folds = folds_for(rows, self.cv, y, groups, kept, classifier=True)
         loss = LOSSES[settings.one_of("loss", self.loss, LOSSES)]
         solver, plan = self._solver(loss, rows)
         strength = Request(*strengths(self.alpha, self.alphas, rows.Y.shape[1]), folds=folds)

@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from shrinkage._core.base.arrays import Array, like, to_host
+import numpy as np
+
+from shrinkage._core.base.arrays import Array, like, namespace, to_host
 from shrinkage._core.data.folds import HeldOut
 from shrinkage._core.data.rows import Rows
 from shrinkage._core.linear.calibration import Link, calibrate
@@ -27,11 +29,16 @@ class Regression(Quantities, LeastSquares):
 
     @rowwise
     def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[Array, Array]:
-        """Lower and upper bounds that hold a share `coverage` of new rows' targets."""
+        """Lower and upper bounds that hold a share `coverage` of new rows' targets.
+
+        Neither is negative if no training target was.
+        """
         X, coverage = self._new_rows(X), settings.check_coverage(coverage)
         predictions = self._scores(X)
         half = self._half_widths(X, predictions, coverage)
-        return self._shaped(predictions - half, X.dtype), self._shaped(predictions + half, X.dtype)
+        xp, floors = namespace(predictions), like(np.where(self._non_negative, 0, -np.inf), half)
+        lower, upper = (xp.maximum(predictions + way * half, floors) for way in (-1, 1))
+        return self._shaped(lower, X.dtype), self._shaped(upper, X.dtype)
 
     def _half_widths(self, X: Any, predictions: Array, coverage: float) -> Array:
         if self._intervals is None:
@@ -39,7 +46,7 @@ class Regression(Quantities, LeastSquares):
         return like(self._intervals.half_widths(to_host(predictions), coverage), predictions)
 
     def _learn_from(self, rows: Rows, held_out: HeldOut | None) -> None:
-        self._intervals = None
+        self._intervals, self._non_negative = None, (to_host(rows.Y) >= 0).all(axis=0)
         if held_out is not None:
             weights = None if rows.weights is None else rows.weights[held_out.positions]
             self._intervals = Intervals.of(held_out.residuals, weights)

@@ -111,8 +111,8 @@ class PCA(Reducer):
         earlier = None if first else self._summary
         if not first and earlier is None:
             raise InputError(
-                "fit keeps no summary of data this wide, so rows cannot be added. "
-                "Pass every batch to partial_fit, from the first."
+                "Neither fit nor a model file keeps a summary of data this wide, so rows cannot "
+                "be added. Pass every batch to partial_fit, from the first, in one process."
             )
         if not first and weights is not None and not weights.any():
             return self

@@ -43,7 +43,9 @@ class PenalisedRegressor(SearchingRegressor):
         if self._searches() and self.cv is None and groups is None:
             rows = rows.dealt(settings.seed(seed))
         elif self._searches():
-            rows = rows.holding_out(search_folds(self.cv, groups, data.kept(), to_host(y), seed))
+            rows = rows.holding_out(
+                search_folds(None, self.cv, groups, data.kept(), to_host(y), seed)
+            )
         fit = self._solved(rows, [], data.dtype)
         self.dual_ = self._shaped(data.each_row(fit.dual), data.dtype)
         return self._adopt(fit.coef, fit.intercept, data.dtype)

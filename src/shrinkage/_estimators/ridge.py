@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 from scipy.special import stdtrit
+from sklearn.base import is_classifier
 
 from shrinkage._core.base.arrays import Array, Host, cast, like
 from shrinkage._core.data.folds import few_folds
@@ -24,6 +25,8 @@ from shrinkage._estimators.placement import placed_fit
 from shrinkage._estimators.weighted import counted, rows_beside, with_batch
 
 CRITERIA = ("loo", "gcv", "evidence")
+# With more rows for each column, a row's copy moves its held-out error by under 1%.
+_ROWS_PER_COLUMN = 100
 
 
 class LinearModel(LeastSquares):
@@ -31,6 +34,7 @@ class LinearModel(LeastSquares):
     scale: bool
     max_norm: float | None
     degrees_of_freedom: float | None
+    _non_negative: Any
     _portable = True
 
     def _request(self, targets: int, folds: Any) -> Request:
@@ -54,6 +58,9 @@ class LinearModel(LeastSquares):
             degrees_of_freedom=limits.get("degrees_of_freedom"),
         )
 
+    def _minds_copies(self, rows: Rows) -> bool:
+        return self.criterion == "loo" and len(rows) < _ROWS_PER_COLUMN * rows.width
+
     def _solve(self, rows: Rows, request: Request, kept: Host, count: int) -> Choice:
         self._summary: Triangle | None = None
         fit = ridge.fit_ridge(rows, request, settings.flag("scale", self.scale))
@@ -75,7 +82,8 @@ class LinearModel(LeastSquares):
         return outcome
 
     def _adopt(self, fit: ridge.RidgeFit, dtype: Any) -> Choice:
-        self._coef, self._intercept, self._posterior = fit.coef, fit.intercept, fit.posterior
+        self._coef, self._intercept = fit.coef, fit.intercept
+        self._posterior: ridge.LinearPosterior | ridge.IsotropicPosterior = fit.posterior
         self.coef_ = self._by_target(fit.coef, dtype)
         self.intercept_ = self._shaped(fit.intercept, dtype)
         self.certificate_ = fit.certificate
@@ -90,7 +98,7 @@ class LinearModel(LeastSquares):
     def _add_rows(self, X: Any, Y: Host, weights: Host | None) -> None:
         """Merge a batch into the summary of all earlier rows, and solve again."""
         rows = rows_beside(X, Y, weights, self._has_intercept())
-        earlier = None
+        earlier, before = None, getattr(self, "_non_negative", False)
         if self.__sklearn_is_fitted__():
             if weights is not None and not weights.any():
                 return
@@ -102,11 +110,13 @@ class LinearModel(LeastSquares):
         request = self._request(Y.shape[1], None)
         summary = with_batch(earlier, counted(rows))
         fit = ridge.fit_summary(summary, request, settings.flag("scale", self.scale))
-        for stale in ("loo_residuals_", "path_"):
+        for stale in ("loo_residuals_", "path_", "_target_fingerprint"):
             self.__dict__.pop(stale, None)
         self._summary = summary
         self._keep(self._adopt(fit, X.dtype))
         self._learn_from(rows, None)
+        if earlier is not None and not is_classifier(self):
+            self._non_negative = self._non_negative & before
 
 
 class Ridge(Regression, LinearModel):

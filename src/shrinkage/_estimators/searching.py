@@ -27,7 +27,7 @@ class SearchingRegressor(Quantities):
         _, rows, y, kept = self._training_rows(X, y, sample_weight)
         folds = []
         if self._searches():
-            folds = search_folds(self.cv, groups, kept, y, self.random_state)
+            folds = search_folds(rows, self.cv, groups, kept, y, self.random_state)
         return self._adopt(*self._fit(rows, folds, kept, len(y)), rows.X.dtype)
 
     def _adopt(self, coef: Array, intercept: Array, dtype: Any) -> Self:

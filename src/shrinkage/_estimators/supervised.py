@@ -13,7 +13,7 @@ from shrinkage._core.data.rows import Rows
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.cluster_rows import ClusterRows, beside
-from shrinkage._estimators.fitting import forget
+from shrinkage._estimators.fitting import forget, target_fingerprint
 from shrinkage._estimators.placement import FLOATS, Placed, fetched, floats_on_cluster
 from shrinkage._estimators.weighted import counted_positions, rows_beside
 
@@ -35,6 +35,7 @@ class Supervised(Placed):
         weights = self._weigh(y, settings.row_weights(sample_weight, len(y)))
         kept = counted_positions(weights, len(y))
         everything = rows_beside(X, self._encode(y, kept), weights, self._has_intercept())
+        self._target_fingerprint = target_fingerprint(y)
         rows = everything if len(kept) == len(y) else everything[kept]
         return everything, rows, y, kept
 

@@ -8,11 +8,15 @@ import pandas as pd
 from sklearn.model_selection import GroupKFold, check_cv
 
 from shrinkage._core.base.arrays import Host, to_host
+from shrinkage._core.data.copies import copy_labels
 from shrinkage._core.data.folds import Fold, few_folds, random_folds, restrict
+from shrinkage._core.data.rows import Rows
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
 
 _TIME_FOLDS = 5
+# A smaller share of copies changes no choice, and holding out single rows is faster.
+_FEW_COPIES = 0.01
 
 
 def per_row(name: str, values: Any, count: int) -> Host:
@@ -24,6 +28,34 @@ def per_row(name: str, values: Any, count: int) -> Host:
     if (gaps := int((codes < 0).sum())) > 0:
         raise InputError(f"{name} is missing for {gaps} of the rows. Fill it in or drop them.")
     return codes
+
+
+def copies_among(rows: Rows) -> Host | None:
+    """A label that each row shares with its copies, in no order. None if there are few."""
+    labels = copy_labels(rows.X, rows.Y)
+    if labels is None or not 2 < labels.max() + 1 < (1 - _FEW_COPIES) * len(labels):
+        return None
+    return np.random.default_rng(0).permutation(labels.max() + 1)[labels]
+
+
+def folds_for(
+    rows: Rows, cv: Any, y: Any, groups: Any, kept: Host, classifier: bool
+) -> list[Fold] | None:
+    """`make_folds`, with each of the kept `rows` on the same side as its copies."""
+    folds = make_folds(cv, y, groups, kept, classifier)
+    if groups is not None or (labels := copies_among(rows)) is None:
+        return folds
+    if folds is None:
+        return _each_group(labels)
+    originals = np.unique(labels, return_index=True)[1][labels]
+    sides = ((fold.test, fold.training_rows(len(rows))) for fold in folds)
+    marked = (Fold.marked(*(np.isin(originals, side) for side in both)) for both in sides)
+    return list(filter(None, marked)) or folds
+
+
+def _each_group(codes: Host) -> list[Fold]:
+    order = np.argsort(codes, kind="stable")
+    return [Fold(test) for test in np.split(order, np.cumsum(np.bincount(codes))[:-1])]
 
 
 def make_folds(cv: Any, y: Any, groups: Any, kept: Host, classifier: bool) -> list[Fold] | None:
@@ -39,8 +71,7 @@ def make_folds(cv: Any, y: Any, groups: Any, kept: Host, classifier: bool) -> li
         raise InputError("groups has a single value. Holding groups out needs at least two.")
     if cv is None:
         assert codes is not None
-        order = np.argsort(codes, kind="stable")
-        folds = [Fold(test) for test in np.split(order, np.cumsum(np.bincount(codes))[:-1])]
+        folds = _each_group(codes)
     else:
         grouped = codes is not None and isinstance(cv, Integral)
         splitter = GroupKFold(cv) if grouped else check_cv(cv, y, classifier=classifier)
@@ -51,12 +82,17 @@ def make_folds(cv: Any, y: Any, groups: Any, kept: Host, classifier: bool) -> li
     return folds
 
 
-def search_folds(cv: Any, groups: Any, kept: Host, y: Host, random_state: Any) -> list[Fold]:
-    """`cv`'s folds, else a few of whole groups, else five drawn at random."""
+def search_folds(
+    rows: Rows | None, cv: Any, groups: Any, kept: Host, y: Host, random_state: Any
+) -> list[Fold]:
+    """`cv`'s folds, else a few of whole groups, else five drawn at random.
+
+    The `rows` are given if they are in memory.
+    """
     if isinstance(cv, Integral) and not 2 <= int(cv) <= len(y):
         raise InputError(f"cv must be from 2 to n_samples={len(y)} folds, not {cv}.")
-    folds = make_folds(cv, y, groups, kept, classifier=False)
-    if folds is None:
+    asked = cv, y, groups, kept, False
+    if (folds := make_folds(*asked) if rows is None else folds_for(rows, *asked)) is None:
         return random_folds(len(kept), settings.seed(random_state))
     return few_folds(folds) if cv is None else folds
 

@@ -180,6 +180,7 @@ _TABLE_CLASSIFIER: Fields = {
 _TABLE_REGRESSOR = _TABLE_CLASSIFIER | {"non_negative": False}
 # What format 2 holds and format 1 did not, by kind, with the value that gives the old answers.
 _ADDED: dict[str, Fields] = {
+    **{kind: {"non_negative": False} for kind in ("Ridge", "PolynomialRegression", "KernelRidge")},
     "TableRegressor": _TABLE_REGRESSOR,
     "named_regressor": _TABLE_REGRESSOR,
     "TableClassifier": _TABLE_CLASSIFIER,

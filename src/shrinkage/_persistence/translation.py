@@ -15,8 +15,9 @@ from shrinkage._persistence.schema import ModelSchema, PartSchema, Schema, named
 _BY_HOME = {f"shrinkage.{schema.home}": schema for schema in SCHEMAS}
 _PARTS = {schema.kind: schema for schema in SCHEMAS if isinstance(schema, PartSchema)}
 _MODELS = {schema.kind: schema for schema in SCHEMAS if isinstance(schema, ModelSchema)}
-# What scikit-learn sets on any estimator.
-_ATTRIBUTES, _STATE = "n_features_in_ feature_names_in_", "set_output=_sklearn_output_config"
+# What any estimator may have.
+_ATTRIBUTES = "n_features_in_ feature_names_in_"
+_STATE = "set_output=_sklearn_output_config target_checksum=_target_fingerprint"
 _ROUTING = "_metadata_request"
 
 

@@ -8,7 +8,7 @@ from sklearn.base import is_classifier
 
 from shrinkage._core.base.arrays import Host, to_host
 from shrinkage._errors import InputError
-from shrinkage._estimators.fitting import fingerprint
+from shrinkage._estimators.fitting import target_fingerprint
 from shrinkage._estimators.record import Metrics, Record, plausible_shares
 from shrinkage.plot._canvas import BLUE, GREY, axes, dots, label, name_ticks, position_of, result
 
@@ -40,7 +40,7 @@ def are_training_targets(model: Any, y: Any) -> bool:
     if y is None or np.shape(y) != np.shape(getattr(model, "loo_residuals_", 0)):
         return False
     known = getattr(model, "_target_fingerprint", None)
-    return known is None or known == fingerprint(to_host(y))
+    return known is None or known == target_fingerprint(y)
 
 
 def against_truth(predicted: Host, truth: Host, name: str, ax: Axes | None, **style: Any) -> Axes:

@@ -18,16 +18,19 @@ from shrinkage._app.reports.learning_sections import (
 )
 from shrinkage._app.reports.page import Figure, Page, Section, write_page
 from shrinkage._app.reports.proof import proof
-from shrinkage._app.reports.words import figure, span
+from shrinkage._app.reports.words import figure, percent, span
 from shrinkage._cells.headers import counted
-from shrinkage._core.base.arrays import evenly
+from shrinkage._core.base.arrays import evenly, to_host
 from shrinkage._errors import InputError
 from shrinkage._estimators.autoencoder import ConvAutoencoder
 from shrinkage._estimators.denoiser import Denoiser
+from shrinkage._estimators.fitting import target_fingerprint
 from shrinkage._estimators.placement import at_home
+from shrinkage._estimators.robust_pca import RobustPCA
 from shrinkage._estimators.table import TableModel
 from shrinkage._io.atomic import write_files
 from shrinkage._persistence.translation import is_model
+from shrinkage.plot._accuracy import against_truth, are_training_targets
 from shrinkage.plot._canvas import column_names
 from shrinkage.plot._sample import Sample, some_rows
 
@@ -51,7 +54,8 @@ def report(model: Any, path: str | os.PathLike[str], X: Any = None, y: Any = Non
     path : str or path
         The file to write.
     X, y : frame or array, optional
-        What the model was fitted to. With them, the page also has the figures that show the data.
+        Any rows, and their targets. With them, the page also has the figures that show the data.
+        If they are not the training rows, it shows the model's errors on them.
     """
     if not is_model(model):
         raise InputError(f"report takes one of shrinkage's models, not a {type(model).__name__}.")
@@ -65,12 +69,12 @@ def describe(model: Any, X: Any = None, y: Any = None, data_name: str | None = N
     model, sections = at_home(model), list[Section]()
     if is_classifier(model) or is_regressor(model):
         sample = None if X is None else Sample.of(X, y, model)
-        sections += [*_left_out(model, y), *_coefficients(model), *ranking_sections(sample)]
-        sections += strength_sections(model, sample)
+        sections += [*_accuracy(model, X, y), *_coefficients(model), *ranking_sections(sample)]
+        sections += strength_sections(model, sample if _is_training(model, y) else None)
     elif isinstance(model, Denoiser):
         sections += denoise_report.model_sections(model)
     else:
-        if np.any(getattr(model, "outliers_", False)):
+        if isinstance(model, RobustPCA) and (X is not None or np.any(model.outliers_)):
             sections.append(clean_report.map_section(model, X))
         if hasattr(model, "inverse_transform"):
             sections += _compression(model, X)
@@ -114,12 +118,34 @@ def _verdict(model: Any) -> list[str]:
     return lines + [f"Its {name} is {span(v)}." for name, v in chosen.items() if v is not None]
 
 
-def _left_out(model: Any, y: Any) -> list[Section]:
-    if y is None or np.shape(y) != np.shape(_left_out_residuals(model)):
+def _accuracy(model: Any, X: Any, y: Any) -> list[Section]:
+    heading = "Predictions against the truth"
+    if _left_out_residuals(model) is not None and are_training_targets(model, y):
+        text = "A dot is a row, predicted from all the others. On the line it is exactly right."
+        return [Section(heading, text, [Figure("", partial(plot.held_out, model, y))])]
+    if X is None or y is None or _is_training(model, y):
         return []
-    text = "A dot is a row, predicted from all the others. On the line it is exactly right."
-    dots = Figure("", partial(plot.held_out, model, y))
-    return [Section("Predictions against the truth", text, [dots])]
+    rows, positions = some_rows(X)
+    truth, predicted = to_host(y)[positions], to_host(model.predict(rows))
+    these = f"On {counted(len(truth), 'row')} of those given"
+    seen = "Any that the model learned from look better than new ones would."
+    if is_classifier(model):
+        return [
+            Section(
+                heading,
+                f"{these}, {percent(np.mean(truth.ravel() != predicted))} get the wrong class. {seen}",
+            )
+        ]
+    truth, predicted = (side.reshape(len(side), -1).astype(float) for side in (truth, predicted))
+    error = figure(float(np.sqrt(np.mean((truth - predicted) ** 2))))
+    dots = Figure("", partial(against_truth, predicted[:, 0], truth[:, 0], "value"))
+    return [Section(heading, f"{these}, the typical miss is {error} (RMSE). {seen}", [dots])]
+
+
+def _is_training(model: Any, y: Any) -> bool:
+    """Rows are taken for the training rows unless their targets show otherwise."""
+    known = getattr(model, "_target_fingerprint", None)
+    return y is None or known is None or known == target_fingerprint(y)
 
 
 def _coefficients(model: Any) -> list[Section]:

@@ -169,6 +169,8 @@ def sentences(model: TableModel) -> list[str]:
         ]
         if record.metrics.n_rows < record.rows:
             lines[-1] += f" The error is that of {counted(record.metrics.n_rows, 'row')}."
+    if any(own._growth for _, _, own in kinds):
+        lines.append("Intervals widen further ahead, as far as the target has drifted so far.")
     if len(kinds) > 1:
         doubt = "probabilities" if is_classifier(model) else "interval"
         lines.append(f"Each new row gets the prediction and the {doubt} for its kind.")

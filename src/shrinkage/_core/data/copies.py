@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from shrinkage._core.base.arrays import Array, Host, evenly, row_blocks
+from shrinkage._core.base.arrays import Array, Host, evenly, row_blocks, take, to_host
 
 # Enough columns to tell most rows apart cheaply, and to rule out a repeat by chance.
 _FIRST_COLUMNS, _MOST_COLUMNS = 8, 256
@@ -64,14 +64,17 @@ def copy_labels(X: Array, Y: Host) -> Host | None:
 
     X (n × d) is dense or sparse. Y (n × t) may have no columns.
     """
-    count = X.shape[0]
+    count, Y = X.shape[0], to_host(Y)
     targets = row_hashes(Y) * np.uint64(2**61 - 1) if Y.shape[1] else np.zeros(count, np.uint64)
     if not _repeats(targets):
         return None
     if sparse.issparse(X):
         X = sparse.csr_array(X)
-    elif not _repeats(targets + row_hashes(X[:, evenly(X.shape[1], _FIRST_COLUMNS)])):
-        return None
+    else:
+        some = take(X, np.array(evenly(X.shape[1], _FIRST_COLUMNS)), axis=1)
+        if not _repeats(targets + row_hashes(to_host(some))):
+            return None
+        X = to_host(X)
     inputs = row_hashes(X)
     _, first, labels, sizes = np.unique(
         inputs + targets, return_index=True, return_inverse=True, return_counts=True
@@ -85,7 +88,9 @@ def copy_labels(X: Array, Y: Host) -> Host | None:
     agreement = _others_alike(targets[first]) / (len(first) - 1)
     differing = _others_alike(inputs)[first] + 1 - sizes
     usual = 2 * _others_alike(inputs[first]).mean() / max(1 - agreement.mean(), _UNLIKELY)
-    twins = np.maximum(count * _chance_of_inputs(X[first]), np.maximum(differing, usual))
+    alone = count * _chance_of_inputs(X[first])
+    # No relation between columns makes up for odds as long as these.
+    twins = np.maximum(alone, np.maximum(differing, usual * (alone > _UNLIKELY**4)))
     chance = -np.expm1(-twins * agreement)
     excess = (np.mean(sizes > 1) - chance.mean()) / max(1 - chance.mean(), _UNLIKELY)
     copied = (sizes > 1) & (chance < max(excess / 2, _UNLIKELY))

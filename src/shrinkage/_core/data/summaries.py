@@ -78,6 +78,11 @@ class Totals:
         return centre_on(rows.Y, self.y_mean, rows.weights).dense()
 
     @property
+    def is_wide(self) -> bool:
+        """Whether the rows are so few that a factorisation of them spans just those rows."""
+        return self.count <= self.x_mean.shape[0]
+
+    @property
     def counts_repeats(self) -> bool:
         return self.repeats == self.weight
 

@@ -23,6 +23,7 @@ from shrinkage._core.linear.factorisation import Directions, Factorisation, fact
 from shrinkage._core.linear.fold_scores import FoldPath, refit_path
 from shrinkage._core.linear.selection import Choice, Request, choose, choose_from_spectrum
 from shrinkage._core.linear.spectrum import Spectrum
+from shrinkage._errors import InputError
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,51 @@ class LinearPosterior:
         units = reciprocal(self.multipliers, self.multipliers > 0)
         root = self.directions.root(spectrum.values).T * units
         return Triangle(self.totals, root, spectrum.projected, spectrum.outside)
+
+    def without_rows(self) -> "LinearPosterior | IsotropicPosterior":
+        """The directions of wide data are its rows, or would give them away."""
+        totals, spectrum = self.totals, self.spectrum
+        if not totals.is_wide:
+            return self
+        squares, spare = (
+            spectrum.residual_squares_at(self.alpha),
+            spectrum.residual_freedom(self.alpha),
+        )
+        noise = squares / np.maximum(self.residual_freedom, TINY) * totals.repeats / totals.weight
+        # Generalised cross-validation estimates the error on a row of the usual length.
+        error = squares / totals.weight / np.maximum(spare / totals.count, 1e-150) ** 2
+        length = float(totals.x_squares @ self.multipliers**2) / totals.weight or 1.0
+        growth = np.maximum(error - noise, 0) / length
+        return IsotropicPosterior(
+            totals.x_mean, self.multipliers, noise, growth, self.residual_freedom
+        )
+
+
+@dataclass(frozen=True)
+class IsotropicPosterior:
+    """A row's predictive variance is `noise` + `growth` ‖z‖², whatever its direction."""
+
+    mean: Array
+    multipliers: Array
+    noise: Host
+    growth: Host
+    residual_freedom: Host
+
+    def deviation(self, X: Array) -> Array:
+        def lengths(block: slice) -> Array:
+            return centre_on(take(X, block), self.mean, None).scaled(self.multipliers).row_squares()
+
+        squares = np.concatenate([lengths(block) for block in row_blocks(*X.shape)])
+        return np.sqrt(self.noise + np.outer(squares, self.growth))
+
+    def summary(self) -> Triangle:
+        raise InputError(
+            "A model file holds no summary of data with more columns than rows, since that would "
+            "be the rows, so none can be added. To go on learning, keep the model with pickle."
+        )
+
+    def without_rows(self) -> "IsotropicPosterior":
+        return self
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,16 @@
 """Parts that several families of models share, and the input schema of the commands."""
 
+from shrinkage._persistence.document import Fields
 from shrinkage._persistence.schema import PartSchema, Schema
+
+
+def without_wide_rows(fitted: Fields) -> None:
+    """With no more rows than columns, a factorisation is the rows in another form."""
+    if (summary := fitted.get("qr_factor")) and summary.totals.is_wide:
+        fitted["qr_factor"] = None
+    if "uncertainty" in fitted:
+        fitted["uncertainty"] = fitted["uncertainty"].without_rows()
+
 
 SCHEMAS: list[Schema] = [
     PartSchema(

@@ -1,5 +1,6 @@
 """PCA, the linear autoencoder and imputation."""
 
+from shrinkage._persistence.families.common import without_wide_rows
 from shrinkage._persistence.schema import ModelSchema, PartSchema, Schema
 
 SCHEMAS: list[Schema] = [
@@ -11,21 +12,24 @@ SCHEMAS: list[Schema] = [
         "mean_ scale_ noise_variance_ n_components_ n_samples_ rank_",
         state="principal_axes=_subspace qr_factor=_summary largest_weight=_heaviest "
         "n_outputs=_n_features_out",
+        before_saving=without_wide_rows,
     ),
     ModelSchema(
         "LinearAutoencoder",
         "_estimators.linear_autoencoder.LinearAutoencoder",
         parameters="alpha alphas rank cv fit_intercept scale random_state",
-        attributes="mean_ encoder_ decoder_ intercept_ rank_ alpha_ path_ certificate_ dual_",
+        attributes="mean_ encoder_ decoder_ intercept_ rank_ alpha_ path_ certificate_",
         state="center=_mean input_weights=_encoder output_weights=_decoder "
         "n_outputs=_n_features_out",
+        unsaved="dual_",
     ),
     ModelSchema(
         "LowRankImputer",
         "_estimators.imputer.LowRankImputer",
         parameters="alpha alphas refine scale tol max_iter random_state",
         attributes="center_ scale_ rank_ alpha_ n_iter_ notes_ path_ certificate_",
-        state="imputation=_filler dtype=_dtype observed=_cells",
+        state="imputation=_filler dtype=_dtype",
+        unsaved="observed=_cells",
     ),
     PartSchema(
         "principal_axes",

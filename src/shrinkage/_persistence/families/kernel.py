@@ -12,7 +12,7 @@ SCHEMAS: list[Schema] = [
         parameters="alpha alphas kernel bandwidth degree coef0 solver n_landmarks cv per_target "
         "fit_intercept random_state",
         attributes=f"{_FIT} loo_residuals_",
-        state=f"{_STATE} prediction_intervals=_intervals",
+        state=f"{_STATE} prediction_intervals=_intervals non_negative=_non_negative",
     ),
     ModelSchema(
         "KernelRidgeClassifier",

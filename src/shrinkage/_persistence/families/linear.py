@@ -1,10 +1,13 @@
 """Ridge, polynomials and the other penalised linear models."""
 
+from shrinkage._persistence.families.common import without_wide_rows
 from shrinkage._persistence.schema import ModelSchema, PartSchema, Schema
 
 _FIT = "coef_ intercept_ path_ certificate_"
 _COEF = "one_target=_flat coef=_coef intercept=_intercept"
 _RIDGE = "uncertainty=_posterior qr_factor=_summary"
+_INTERVALS = "prediction_intervals=_intervals non_negative=_non_negative"
+_BY_ROW = "loo_residuals_"
 
 SCHEMAS: list[Schema] = [
     ModelSchema(
@@ -12,23 +15,29 @@ SCHEMAS: list[Schema] = [
         "_estimators.ridge.Ridge",
         parameters="alpha alphas criterion cv per_target fit_intercept scale max_norm "
         "degrees_of_freedom",
-        attributes=f"{_FIT} alpha_ loo_residuals_",
-        state=f"{_COEF} {_RIDGE} prediction_intervals=_intervals",
+        attributes=f"{_FIT} alpha_",
+        state=f"{_COEF} {_RIDGE} {_INTERVALS}",
+        unsaved=_BY_ROW,
+        before_saving=without_wide_rows,
     ),
     ModelSchema(
         "RidgeClassifier",
         "_estimators.ridge.RidgeClassifier",
         parameters="alpha alphas criterion cv per_target fit_intercept scale max_norm "
         "degrees_of_freedom class_weight",
-        attributes=f"{_FIT} alpha_ classes_ loo_residuals_",
+        attributes=f"{_FIT} alpha_ classes_",
         state=f"{_COEF} {_RIDGE} calibration=_link",
+        unsaved=_BY_ROW,
+        before_saving=without_wide_rows,
     ),
     ModelSchema(
         "PolynomialRegression",
         "_estimators.polynomial.PolynomialRegression",
         parameters="degree alpha alphas cv scale",
-        attributes=f"{_FIT} alpha_ degree_ powers_ loo_residuals_",
-        state=f"{_COEF} terms=_basis uncertainty=_posterior prediction_intervals=_intervals",
+        attributes=f"{_FIT} alpha_ degree_ powers_",
+        state=f"{_COEF} terms=_basis uncertainty=_posterior {_INTERVALS}",
+        unsaved=_BY_ROW,
+        before_saving=without_wide_rows,
     ),
     ModelSchema(
         "PrincipalComponentRegression",
@@ -41,15 +50,17 @@ SCHEMAS: list[Schema] = [
         "LowRankRegression",
         "_estimators.penalised.LowRankRegression",
         parameters="alpha alphas rank cv fit_intercept scale tol max_iter random_state",
-        attributes=f"{_FIT} alpha_ rank_ encoder_ decoder_ n_iter_ dual_",
+        attributes=f"{_FIT} alpha_ rank_ encoder_ decoder_ n_iter_",
         state=_COEF,
+        unsaved="dual_",
     ),
     ModelSchema(
         "GroupLasso",
         "_estimators.penalised.GroupLasso",
         parameters="alpha alphas feature_groups cv fit_intercept scale tol max_iter random_state",
-        attributes=f"{_FIT} alpha_ selected_ n_iter_ dual_",
+        attributes=f"{_FIT} alpha_ selected_ n_iter_",
         state=_COEF,
+        unsaved="dual_",
     ),
     PartSchema("linear_function", "_core.linear.predictors.LinearMember", "coef intercept"),
     PartSchema("polynomial_function", "_core.linear.predictors.PolynomialMember", "basis linear"),
@@ -59,6 +70,11 @@ SCHEMAS: list[Schema] = [
         "_core.linear.ridge.LinearPosterior",
         "statistics=totals column_scales=multipliers eigenvectors=directions eigenvalues=spectrum "
         "alpha",
+    ),
+    PartSchema(
+        "isotropic_covariance",
+        "_core.linear.ridge.IsotropicPosterior",
+        "mean column_scales=multipliers noise_variance=noise growth residual_freedom",
     ),
     PartSchema(
         "eigenvectors", "_core.linear.factorisation.Directions", "coefficients=mix basis=rows"

@@ -1,9 +1,17 @@
 """The margin classifier and the learning rules."""
 
+from shrinkage._persistence.document import Fields
 from shrinkage._persistence.schema import ModelSchema, PartSchema, Schema
 
 _FIT = "coef_ dual_coef_ intercept_ bandwidth_ history_ n_iter_ max_iter_ certificate_"
 _RULE = "one_target=_flat predictor=_model online_state=_stream"
+
+
+def _without_rows_if_linear(fitted: Fields) -> None:
+    if "coef_" in fitted:
+        fitted.pop("dual_coef_", None)
+        fitted.pop("support_", None)
+
 
 SCHEMAS: list[Schema] = [
     ModelSchema(
@@ -15,6 +23,7 @@ SCHEMAS: list[Schema] = [
         attributes=f"{_FIT} classes_ support_ alpha_ path_ selected_ solver_ tol_ "
         "learning_rate_ n_landmarks_",
         state="one_target=_flat predictor=_model calibration=_link",
+        before_saving=_without_rows_if_linear,
     ),
     ModelSchema(
         "Perceptron",
@@ -23,6 +32,7 @@ SCHEMAS: list[Schema] = [
         "max_iter random_state",
         attributes=f"{_FIT} form_ classes_ support_ margin_",
         state=_RULE,
+        before_saving=_without_rows_if_linear,
     ),
     ModelSchema(
         "Minover",
@@ -31,6 +41,7 @@ SCHEMAS: list[Schema] = [
         "random_state",
         attributes=f"{_FIT} form_ classes_ support_ margin_",
         state=_RULE,
+        before_saving=_without_rows_if_linear,
     ),
     ModelSchema(
         "LMS",
@@ -39,6 +50,7 @@ SCHEMAS: list[Schema] = [
         "shuffle tol max_iter random_state",
         attributes=f"{_FIT} form_ learning_rate_",
         state=_RULE,
+        before_saving=_without_rows_if_linear,
     ),
     PartSchema("classifier_path", "_core.margin.tuning.MarginPath", "alphas loss norm"),
     PartSchema("update_history", "_core.margin.rules.LearningCurve", "updates loss"),

@@ -41,8 +41,9 @@ SCHEMAS: list[Schema] = [
         "ConvexNetworkRegressor",
         "_estimators.convex_network.ConvexNetworkRegressor",
         parameters="alpha alphas n_patterns cv fit_intercept scale tol max_iter random_state",
-        attributes="weights_ alpha_ scale_ n_patterns_ n_iter_ path_ certificate_ dual_",
+        attributes="weights_ alpha_ scale_ n_patterns_ n_iter_ path_ certificate_",
         state="one_target=_flat predictor=_model",
+        unsaved="dual_",
     ),
     PartSchema(
         "neural_network",

@@ -15,16 +15,17 @@ SCHEMAS: list[Schema] = [
         "RobustPCA",
         "_estimators.robust_pca.RobustPCA",
         parameters="noise sparsity center scale tol max_iter random_state",
-        attributes="components_ rank_ center_ scale_ noise_ n_iter_ certificate_ low_rank_ "
-        "sparse_ dual_",
+        attributes="components_ rank_ center_ scale_ noise_ n_iter_ certificate_",
         state="outlier_detection=_scoring is_centered=_centred missing_value_notes=_gap_notes "
         "n_outputs=_n_features_out",
+        unsaved="low_rank_ sparse_ dual_",
         before_saving=_score_now,
     ),
     PartSchema(
         "outlier_detection",
         "_estimators.cell_scoring.Scoring",
-        "detector=cleaner origin cell_scores outliers cleaned notes",
+        "detector=cleaner origin notes",
+        unsaved="cell_scores outliers cleaned",
     ),
     PartSchema(
         "outlier_detector",
