@@ -70,7 +70,7 @@ def test_the_worst_rows_are_the_planted_mistakes_by_their_lines(cli, rng):
     expected = [42, table.loc[40, "y"], 3 * table.loc[40, "x"], table.loc[40, "x"]]
     np.testing.assert_allclose(np.array(first[:4], float), expected, atol=0.2)
     shrinkage.report(shrinkage.load("run/model.npz"), "again.html")
-    assert section_table(read("again.html"), "The worst rows")[1] == first[:3]
+    assert "The worst rows" not in read("again.html")
 
     classes, top = pd.read_csv("classes.csv"), table["x"].idxmax()
     classes.loc[top, "y"] = "low"

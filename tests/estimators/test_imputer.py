@@ -222,7 +222,9 @@ def test_a_saved_model_fills_as_before(rng, form, shape, tmp_path):
     shrinkage.save(model, tmp_path / "model.npz")
     loaded = shrinkage.load(tmp_path / "model.npz")
     assert_array_equal(loaded.transform(X), model.transform(X))
-    assert_array_equal(loaded.predict_cells([1, 2], 3), model.predict_cells([1, 2], 3))
+    assert_array_equal(loaded.predict_cells([1, 2], 3, X), model.predict_cells([1, 2], 3))
+    with pytest.raises(InputError, match="holds no rows"):
+        loaded.predict_cells([1, 2], 3)
 
 
 @each_form

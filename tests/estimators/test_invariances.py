@@ -27,6 +27,9 @@ PROPERTIES = set()
 IN_UNITS_OF_X = ("inverse_transform", "clean", "denoise")
 IN_UNITS_OF_Y = ("predict", "lower", "upper")
 
+BY_ROW = {"loo_residuals_", "dual_", "dual_coef_", "support_", "low_rank_", "sparse_", "_cells"}
+BY_ROW |= {"cell_scores_", "outliers_", "cleaned_"}
+
 
 def holds(name=None, where=lambda model: True):
     """For each case that it applies to, unless the catalogue says why that case lacks it."""
@@ -71,14 +74,19 @@ def test_the_catalogue_has_every_estimator():
 
 
 @holds()
-def test_a_model_file_and_a_pickle_hold_everything(case, tmp_path):
+def test_a_pickle_holds_everything_and_a_file_all_but_the_rows(case, tmp_path):
     path, model = tmp_path / "model.npz", case.fitted
     shrinkage.save(model, path)
     first, loaded = path.read_bytes(), shrinkage.load(path)
-    for twin in (loaded, pickle.loads(pickle.dumps(model))):
+    pickled = pickle.loads(pickle.dumps(model))
+    assert vars(pickled).keys() == vars(model).keys()
+    assert_same(attributes(pickled), attributes(model))
+    assert vars(model).keys() - vars(loaded).keys() <= BY_ROW
+    assert_same(
+        *({n: v for n, v in attributes(m).items() if n not in BY_ROW} for m in (loaded, model))
+    )
+    for twin in (loaded, pickled):
         assert repr(twin) == repr(model)
-        assert vars(twin).keys() == vars(model).keys()
-        assert_same(attributes(twin), attributes(model))
         assert_same(answers(twin, case.data[0]), case.answers, 1e-14)
     shrinkage.save(loaded, path)
     assert path.read_bytes() == first

@@ -291,8 +291,8 @@ def test_an_exact_split_scores_the_cells_as_they_were_when_fitted(rng, tmp_path)
     errors = spikes(rng, (200, 30), 0.02)
     X = low_rank(rng, errors.shape, 2) + errors
     model = RobustPCA(noise=0, center=False).fit(X)
-    X[:] = 0
+    given, X[:] = X.copy(), 0
     shrinkage.save(model, tmp_path / "model.npz")
-    for each in (model, shrinkage.load(tmp_path / "model.npz")):
-        assert_array_equal(each.outliers_, errors != 0)
+    assert_array_equal(model.outliers_, errors != 0)
+    assert_array_equal(shrinkage.load(tmp_path / "model.npz").clean(given) != given, errors != 0)
     assert not hasattr(RobustPCA(), "outliers_")

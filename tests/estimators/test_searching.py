@@ -49,7 +49,10 @@ def test_many_groups_are_held_out_whole(kind, rng):
     """Rows of a group are copies, so that only a leak could predict them."""
     X, y = rng.standard_normal((30, 60)).repeat(5, axis=0), rng.standard_normal(30).repeat(5)
     assert kind().fit(X, y, groups=np.arange(150) // 5).path_.loss.min() > 0.5 * y.var()
-    assert kind().fit(X, y).path_.loss.min() < 0.1 * y.var()
+    assert kind().fit(X, y).path_.loss.min() > 0.5 * y.var()
+    near = X + 1e-6 * rng.standard_normal(X.shape)
+    assert kind().fit(near, y, groups=np.arange(150) // 5).path_.loss.min() > 0.5 * y.var()
+    assert kind().fit(near, y).path_.loss.min() < 0.1 * y.var()
 
 
 @pytest.mark.parametrize(

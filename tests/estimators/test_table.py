@@ -101,7 +101,7 @@ def test_unrelated_drifting_series_report_a_real_forecast_once_time_is_named(rng
     for _ in range(8):
         walks = rng.standard_normal((80, 3)).cumsum(axis=0)
         careless = TableRegressor("quick").fit(walks[:, 1:], walks[:, 0])
-        assert "--time" in " ".join(careless.notes_)
+        assert "No column says when" in " ".join(careless.notes_)
         misses = [
             fit(walks, k).predict(walks[k:, 1:][:20]) - walks[k : k + 20, 0] for k in (40, 60)
         ]

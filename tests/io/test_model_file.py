@@ -51,7 +51,7 @@ def test_names_and_settings_come_back_but_not_splitters(path, rng):
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 def test_a_loaded_model_gives_deviations_and_takes_more_rows(path, rng, form):
-    X, y = form(rng.random((12, 30)) * (rng.random((12, 30)) < 0.3)), rng.random(12)
+    X, y = form(rng.random((12, 6)) * (rng.random((12, 6)) < 0.5)), rng.random(12)
     model = Ridge(1.0).fit(X[:8], y[:8])
     save(model, path)
     assert_array_equal(load(path).predict(X, True), model.predict(X, True))
@@ -168,7 +168,7 @@ def opened(path):
 
 
 def test_a_shortened_shape_is_noticed_though_the_rest_is_never_read(path, rng):
-    save(Ridge(1.0).fit(rng.random((3000, 2)), rng.random(3000)), path)
+    save(Ridge(1.0).fit(rng.random((5, 3000)), rng.random(5)), path)
     path.write_bytes(path.read_bytes().replace(b"(3000,)", b"(1000,)", 1))
     with pytest.raises(InputError, match="damaged"):
         load(path)

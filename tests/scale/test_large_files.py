@@ -107,6 +107,7 @@ def test_parts_add_up_to_the_table(frame, tmp_path, monkeypatch, kind):
 @pytest.mark.parametrize("name", ["table.csv", "table.parquet", "parts"])
 def test_ridge_is_that_of_the_whole_table(cli, frame, in_parts, request, where, name):
     frame.loc[[3, 900], "y"] = np.nan
+    frame.loc[1300, "e"] = 2 * frame.e[:1300].max()
     frame.to_csv("table.csv", index=False)
     frame.to_parquet("table.parquet", row_group_size=200)
     Path("parts").mkdir()
@@ -189,10 +190,25 @@ def test_a_target_with_no_value_is_named(cli, frame, in_parts):
     assert cli(line, 2).stderr == expected
 
 
-def test_small_groups_are_still_warned_of(cli, frame, in_parts):
-    frame.assign(patient_id=np.arange(COUNT) // 3).to_csv("table.csv", index=False)
+def test_groups_dates_and_codes_are_found_in_parts(cli, in_parts, rng):
+    batch, x = rng.integers(30, size=COUNT), rng.standard_normal(COUNT)
+    y = x + 2 * rng.standard_normal(30)[batch] + np.arange(COUNT) / 300 + rng.normal(0, 0.2, COUNT)
+    days = pd.date_range("2020-01-01", periods=COUNT)
+    table = pd.DataFrame({"date": days, "batch": batch, "x": x, "y": y})
+    table.loc[[7, 1400], "y"] = table.loc[[800], "x"] = -9999
+    table.to_csv("table.csv", index=False)
+    expected = facts(cli, "fit table.csv --target y --model ridge")
     in_parts()
-    assert "shared by several rows" in cli("fit table.csv --target y --model ridge").stdout
+    found = facts(cli, "fit table.csv --target y --model ridge")
+    assert found["rows"] == COUNT - 2
+    assert "-9999 (row 802)" in " ".join(found["notes"])
+    errors = [
+        {k["rows"]: k["errors"][0]["rmse"] for k in f["errors_by_rows"]} for f in (found, expected)
+    ]
+    assert errors[0] == pytest.approx(errors[1], rel=0.15)
+    assert errors[0] == pytest.approx(
+        {"known groups": 0.2, "new groups": 2, "later rows": 0.2}, rel=0.3
+    )
 
 
 def test_one_wild_cell_or_stray_word_counts_once(cli, rng, in_parts):
@@ -273,7 +289,7 @@ def test_a_drifting_log_is_still_warned_of(cli, in_parts, rng):
     walks = rng.standard_normal((COUNT, 2)).cumsum(axis=0)
     pd.DataFrame(walks, columns=["x", "y"]).to_csv("log.csv", index=False)
     in_parts()
-    assert "--time or --group" in cli("fit log.csv --target y --model ridge").stdout
+    assert "No column says when" in cli("fit log.csv --target y --model ridge").stdout
 
 
 def test_the_blend_on_a_cluster_learns_what_ridge_cannot(
@@ -344,7 +360,7 @@ def test_faults_far_into_a_file_are_named_and_spare_the_output(cli, frame, in_pa
     frame.loc[700:, "day"] = np.nan
     frame.loc[1200:, "day"] = "01/13/2024"
     frame.to_csv("days.csv", index=False)
-    Path("out.csv").write_text("earlier")
+    Path("out.csv").write_text(earlier := "prediction\n1\n")
     in_parts()
     for name, message in [
         ("short", "short.csv: Row 1235 ('1', ...) has 2 cells"),
@@ -352,7 +368,7 @@ def test_faults_far_into_a_file_are_named_and_spare_the_output(cli, frame, in_pa
         ("days", "different orders of day and month"),
     ]:
         assert message in cli(f"predict table_fit/model.npz {name}.csv --out out.csv", 2).stderr
-    assert Path("out.csv").read_text() == "earlier"
+    assert Path("out.csv").read_text() == earlier
     assert not list(Path().glob(".*.part"))
     assert "--model ridge or --scheduler" in cli("fit table.csv --target y", 2).stderr
 

@@ -31,7 +31,7 @@ def _csv(table: pd.DataFrame) -> bytes:
 def _write_examples(examples: dict[Path, bytes], answers: Path) -> None:
     """Once it is sure that none of the demo's steps will be refused."""
     OutputFolder(answers.parent, "demo", ["model.npz", "report.html", "columns.csv"]).check()
-    check_file(answers, [], "predict")
+    check_file(answers, "predict")
     others = [
         path
         for path, content in examples.items()

@@ -63,7 +63,7 @@ class OutputFolder:
         taken = [name for name in names if _is_taken(self.path / name)]
         own = record if record and record.command == self.command else None
         for name in sorted({*taken, *(own.intact if own else ())}):
-            _spare_inputs(self.path / name, self.inputs, "--out")
+            spare_inputs(self.path / name, self.inputs, "--out")
         if record and not own:
             raise InputError(
                 f"{self.path / provenance.REPORT} and the results beside it are from `shrinkage "
@@ -88,12 +88,10 @@ def fill(drafts: Path, writers: Mapping[str, atomic.Writer]) -> None:
             write(stream)
 
 
-def check_file(path: Path, inputs: Iterable[Path], kind: str, flag: str = "--out") -> None:
+def check_file(path: Path, kind: str, flag: str = "--out") -> None:
     """Refuse a file that `predict` cannot or must not write. `kind` is its job, or "flags"."""
     if path.is_dir():
         raise InputError(f"{path} is a folder, and a file must go there. Choose another {flag}.")
-    if path.is_file():
-        _spare_inputs(path, inputs, flag)
     if atomic.is_stream(path):
         return
     _require_writable(path.absolute().parent, flag)
@@ -160,7 +158,7 @@ def _is_taken(path: Path) -> bool:
     return path.is_symlink() or (any(path.iterdir()) if path.is_dir() else path.exists())
 
 
-def _spare_inputs(target: Path, inputs: Iterable[Path], flag: str) -> None:
+def spare_inputs(target: Path, inputs: Iterable[Path], flag: str) -> None:
     given = (path.expanduser() for path in inputs)
     sources = {form for path in given for form in (Path(os.path.abspath(path)), path.resolve())}
     for path in sources | {parent for source in sources for parent in source.parents}:

@@ -14,7 +14,7 @@ from shrinkage._app.console import Outcome
 from shrinkage._app.denoise import predict_pictures
 from shrinkage._app.kept import Kept
 from shrinkage._app.measurements import model_inputs, named_inputs, require_complete
-from shrinkage._app.outputs import check_file, streams_to, write_results
+from shrinkage._app.outputs import check_file, spare_inputs, streams_to, write_results
 from shrinkage._app.parts import Result, write_parts
 from shrinkage._app.predictions import predictions, summary
 from shrinkage._app.repairs import Repairs
@@ -59,6 +59,9 @@ def predict_file(
     out, flags = (path and path.expanduser() for path in (out, flags))
     if out and flags and out.resolve() == flags.resolve():
         raise InputError("--out and --flags name the same file. Give each its own.")
+    for path, flag in ((out, "--out"), (flags, "--flags")):
+        if path and path.is_file():
+            spare_inputs(path, [model_path, *source.files], flag)
     model = load(model_path)
     job = job_of(model)
     if flags and job != "clean":
@@ -71,9 +74,9 @@ def predict_file(
     if job == "denoise" and is_clip(source.path):
         return predict_pictures(model, source, out)
     if out:
-        check_file(out, [model_path, *source.files], job)
+        check_file(out, job)
     if flags:
-        check_file(flags, [model_path, *source.files], "flags", "--flags")
+        check_file(flags, "flags", "--flags")
 
     if not is_clip(source.path):
         in_parts = job != "denoise" and bool(out or not as_json)

@@ -53,6 +53,7 @@ class KernelModel(KernelSettings, LeastSquares):
     solver: str
     n_landmarks: Any
     _portable = True
+    _precision = 1e-15
 
     def _training_data(self, X: Any, y: Any, reset: bool) -> tuple[Any, Host]:
         X, y = super()._training_data(X, y, reset)
@@ -115,7 +116,7 @@ class KernelModel(KernelSettings, LeastSquares):
             intercept = intercept - kernel.origin @ (expansion.anchors.points.T @ expansion.dual)
             shared = dual.sum(axis=0) / rows.total_weight
         self.intercept_ = self._shaped(intercept, dtype)
-        self.bandwidth_ = kernel.bandwidth if kernel.radial else None
+        self.bandwidth_ = kernel.bandwidth if kernel.radial or np.ndim(kernel.bandwidth) else None
         self.certificate_ = fit.certificate
         return partial(_dual_rows, anchored, dual, shared)
 
@@ -188,7 +189,7 @@ class KernelRidge(Regression, KernelModel):
     dual_coef_, intercept_ : array
         A coefficient for each training row. Beyond the exact solver, they are the landmarks' part.
     bandwidth_ : number, one for each column, or None
-        The bandwidth that was used, if the kernel has one.
+        The bandwidth that was used or, if a polynomial kernel was standardised, the deviations.
     solver_ : str
         The solver that was used.
     n_landmarks_ : int or None

@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 
-from shrinkage._core.base.arrays import Array, Host, namespace, row_blocks
+from shrinkage._core.base.arrays import Array, Host, evenly, namespace, row_blocks, to_host
 from shrinkage._core.base.resources import require_memory
 from shrinkage._core.data.rows import Rows
 from shrinkage._core.data.scattered import AnyRows
@@ -17,6 +17,10 @@ from shrinkage._core.kernel.kernels import Kernel
 from shrinkage._core.linear.selection import Request
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
+
+_CHECKED_ROWS = 200
+# The margin solvers' weakest strength, as a share of the trace.
+_RESOLVED = 1e-10
 
 
 def dense(X: Any) -> Host:
@@ -43,6 +47,8 @@ class KernelSettings(BaseEstimator):
     degree: int
     coef0: float
     random_state: Any
+    # The least strength that the solver resolves, as a share of the kernel matrix's trace.
+    _precision = _RESOLVED
 
     def _is(self, name: str) -> bool:
         return isinstance(self.kernel, str) and self.kernel == name
@@ -77,6 +83,7 @@ class KernelSettings(BaseEstimator):
             degree=settings.whole_number("degree", self.degree),
             coef0=settings.number("coef0", self.coef0, zero=True),
         )
+        scale = scale or (function == "polynomial" and self._loses_digits(rows, kernel))
         # Moving the origin changes no radial kernel, nor a linear one beside an intercept.
         if not (kernel.radial or scale or (function == "linear" and rows.intercept)):
             return kernel
@@ -85,11 +92,32 @@ class KernelSettings(BaseEstimator):
         if not scale:
             return replace(kernel, bandwidth=self._bandwidth(rows, kernel, request, deviations))
         self._require_rows("scale=True")
-        assert isinstance(rows, Rows)
         kernel = replace(kernel, bandwidth=np.where(deviations > 0, deviations, 1.0))
+        if not kernel.radial:
+            return kernel
+        assert isinstance(rows, Rows)
         standardised, plain = replace(rows, X=kernel.prepare(rows.X)), Kernel(kernel.function)
         within = self._bandwidth(standardised, plain, request, 1.0 * (deviations > 0))
         return replace(kernel, bandwidth=kernel.bandwidth * within)
+
+    def _loses_digits(self, rows: AnyRows, kernel: Kernel) -> bool:
+        """Whether powers of large values would round away terms that the penalty lets count."""
+        sample = to_host(rows[np.array(evenly(len(rows), _CHECKED_ROWS))].X).astype(np.float64)
+        spreads = sample.std(axis=0)
+        standardised = (sample - sample.mean(axis=0)) / np.where(spreads > 0, spreads, 1.0)
+        with np.errstate(over="ignore"):
+            raw, scaled = (kernel.between(points, points) for points in (sample, standardised))
+        if not np.isfinite(size := raw.diagonal().mean() * len(rows)):
+            return True
+        alpha = getattr(self, "alpha", "auto")
+        # A strength that the caller fixed defines the problem, for as long as it can be solved.
+        fixed = 0.0 if settings.is_auto(alpha) else float(np.min(alpha))
+        if size * (self._precision if fixed else _RESOLVED) < (fixed or 1.0):
+            return False
+        ranks = [
+            np.linalg.matrix_rank(own, hermitian=True, rtol=_RESOLVED) for own in (raw, scaled)
+        ]
+        return bool(ranks[0] < ranks[1])
 
     def _bandwidth(self, rows: AnyRows, kernel: Kernel, request: Request, deviations: Host) -> Any:
         if not kernel.radial:

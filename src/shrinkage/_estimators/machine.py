@@ -69,7 +69,8 @@ class MachineModel(KernelSettings, Supervised):
             self.coef_ = listed(self._shaped(coef, dtype).T)
         elif selected is not None:
             self._model = Mapped(Selection(selected), predictor)
-        self.bandwidth_ = kernel.bandwidth if kernel and kernel.radial else None
+        scaled = kernel and (kernel.radial or np.ndim(kernel.bandwidth))
+        self.bandwidth_ = kernel.bandwidth if kernel and scaled else None
         intercept = machine.intercept
         self.intercept_ = (
             intercept.astype(dtype) if is_classifier(self) else self._shaped(intercept, dtype)

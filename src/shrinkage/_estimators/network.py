@@ -15,7 +15,7 @@ from shrinkage._estimators.labels import Probabilities, held_out_link
 from shrinkage._estimators.quantities import Quantities
 from shrinkage._estimators.supervised import Supervised
 from shrinkage._estimators.trained import ERRORS, NetworkModel
-from shrinkage._estimators.validation_folds import folds_for
+from shrinkage._estimators.validation_folds import folds_for, make_folds
 from shrinkage._networks.prediction import fit_predictor, usual_hidden
 
 
@@ -29,7 +29,9 @@ class NetworkPredictor(NetworkModel, Supervised):
         _, rows, y, kept = self._training_rows(X, y, sample_weight)
         plan, hidden, signs = self._plan(self._losses), self._hidden(), is_classifier(self)
         hidden = usual_hidden(rows) if hidden is None else hidden
-        folds = folds_for(rows, self.cv, y, groups, kept, signs)
+        asked = self.cv, y, groups, kept, signs
+        # The trainer's own sample keeps copies together.
+        folds = make_folds(*asked) if self.cv is None else folds_for(rows, *asked)
         fold = few_folds(folds)[-1] if folds else None
         activation, request = self._activation(), self._request()
         fit, held_out = fit_predictor(rows, hidden, activation, request, plan, fold, signs)

@@ -1,5 +1,6 @@
 """From `cv`, `groups` and `time` to the folds that tuning holds out."""
 
+from collections.abc import Iterable
 from numbers import Integral
 from typing import Any
 
@@ -41,9 +42,12 @@ def copies_among(rows: Rows) -> Host | None:
 def folds_for(
     rows: Rows, cv: Any, y: Any, groups: Any, kept: Host, classifier: bool
 ) -> list[Fold] | None:
-    """`make_folds`, with each of the kept `rows` on the same side as its copies."""
+    """`make_folds`, with each of the kept `rows` on the same side as its copies.
+
+    Splits that the caller listed stay as they are.
+    """
     folds = make_folds(cv, y, groups, kept, classifier)
-    if groups is not None or (labels := copies_among(rows)) is None:
+    if groups is not None or isinstance(cv, Iterable) or (labels := copies_among(rows)) is None:
         return folds
     if folds is None:
         return _each_group(labels)

@@ -50,7 +50,8 @@ def to_document(value: Any) -> Any:
 
 def _part(schema: PartSchema, value: Any) -> Part:
     names = named(schema.fields)
-    if unknown := _defaults(schema.cls).keys() - _in_memory(names, named(schema.unsaved)):
+    cls: Any = type(value)
+    if unknown := _defaults(cls).keys() - _in_memory(names, named(schema.unsaved)):
         raise TypeError(f"The schema of {schema.kind} lacks {sorted(unknown)}.")
     fields = {name: getattr(value, attribute) for name, attribute in names.items()}
     if schema.before_saving:

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from shrinkage._core.base.arrays import Host, to_host
-from shrinkage._errors import InputError
+from shrinkage._core.robust.cleaning import Verdict
 from shrinkage.plot._canvas import (
     BLUE,
     GREY,
@@ -21,30 +21,31 @@ from shrinkage.plot._canvas import (
 )
 from shrinkage.plot._sample import numbers_for
 
-_WANTED = "a RobustPCA that keeps its cells"
+_WANTED = "a RobustPCA that keeps its cells, or else X"
 # Marks closer than one part in this many of a side would cover each other.
 _RESOLUTION = 300
 _MOST_ROWS = 400
 
 
-def _training_rows(model: Any, X: Any, count: int) -> tuple[Host, Host]:
-    """X as a matrix, and its rows' numbers: a frame's own if they count up."""
+def judged_rows(model: Any, X: Any) -> tuple[Host, Host, Verdict]:
+    """X as a matrix, its rows' numbers (a frame's own if they count up), and the verdict on it."""
+    cleaner = result(model, "_scored", "a fitted RobustPCA").cleaner
     matrix = numbers_for(model, X if hasattr(X, "columns") else to_host(X))
-    if len(matrix) != count:
-        raise InputError(f"X must be the {count:,} rows that the model was fitted to.")
     own = np.asarray(getattr(X, "index", ()))
     counts_up = own.dtype.kind in "iu" and (np.diff(own) > 0).all()
-    return matrix, own if counts_up else np.arange(count)
+    return matrix, own if counts_up else np.arange(len(matrix)), cleaner.judge(matrix)
 
 
 def flagged_cells(model: Any, X: Any = None, ax: Axes | None = None) -> Axes:
-    """Where in its table a `RobustPCA` found bad cells. With `X`, also where the gaps are."""
-    flagged, ax = result(model, "outliers_", _WANTED), axes(ax)
-    kinds, numbers = {"Bad cell": (flagged, ORANGE)}, np.arange(len(flagged))
-    if X is not None:
-        matrix, numbers = _training_rows(model, X, len(flagged))
-        if (gaps := np.isnan(matrix)).any():
-            kinds["Gap"] = gaps, BLUE
+    """Where a `RobustPCA` finds bad cells and gaps in X, or bad cells in its own table."""
+    if X is None:
+        flagged = result(model, "outliers_", _WANTED)
+        gaps, numbers = np.zeros(0), np.arange(len(flagged))
+    else:
+        matrix, numbers, verdict = judged_rows(model, X)
+        flagged, gaps = verdict.cell_flags, np.isnan(matrix)
+    kinds = {"Bad cell": (flagged, ORANGE)} | ({"Gap": (gaps, BLUE)} if gaps.any() else {})
+    ax = axes(ax)
     places, handles = along_columns(column_names(model), ax), []
     width = float(np.clip(230 / len(places), 2.5, 30))
     for depth, (marks, colour) in enumerate(kinds.values()):
@@ -70,13 +71,13 @@ def repairs(model: Any, X: Any, column: str | int, ax: Axes | None = None) -> Ax
 
     Of a long table, it shows the 400 rows around the column's worst cell.
     """
-    scores, names, ax = result(model, "cell_scores_", _WANTED), column_names(model), axes(ax)
-    at, (matrix, numbers) = position_of(column, names), _training_rows(model, X, len(scores))
+    (matrix, numbers, verdict), names = judged_rows(model, X), column_names(model)
+    scores, at, ax = verdict.cell_scores, position_of(column, names), axes(ax)
     worst = int(np.nan_to_num(scores[:, at]).argmax())
     start = max(min(worst - _MOST_ROWS // 2, len(scores) - _MOST_ROWS), 0)
     shown = slice(start, start + _MOST_ROWS)
     rows, given = numbers[shown], matrix[shown, at]
-    cleaned, bad = (result(model, name, _WANTED)[shown, at] for name in ("cleaned_", "outliers_"))
+    cleaned, bad = verdict.expected[shown, at], verdict.cell_flags[shown, at]
     changed = bad | np.isnan(given)
     ax.plot(rows[~changed], given[~changed], ".", color=GREY, markersize=3, alpha=0.6)
     ax.vlines(rows[bad], given[bad], cleaned[bad], color=ORANGE, linewidth=0.7)

@@ -32,6 +32,7 @@ from shrinkage._io.atomic import write_files
 from shrinkage._persistence.translation import is_model
 from shrinkage.plot._accuracy import against_truth, are_training_targets
 from shrinkage.plot._canvas import column_names
+from shrinkage.plot._cleaning import judged_rows
 from shrinkage.plot._sample import Sample, some_rows
 
 _MOST_ROWS, _SAMPLES = 30, 6
@@ -74,7 +75,7 @@ def describe(model: Any, X: Any = None, y: Any = None, data_name: str | None = N
     elif isinstance(model, Denoiser):
         sections += denoise_report.model_sections(model)
     else:
-        if isinstance(model, RobustPCA) and (X is not None or np.any(model.outliers_)):
+        if isinstance(model, RobustPCA) and _finds_bad_cells(model, X):
             sections.append(clean_report.map_section(model, X))
         if hasattr(model, "inverse_transform"):
             sections += _compression(model, X)
@@ -83,6 +84,10 @@ def describe(model: Any, X: Any = None, y: Any = None, data_name: str | None = N
     if hasattr(model, "certificate_"):
         sections.append(proof(model.certificate_))
     return Page(type(model).__name__, _verdict(model), getattr(model, "notes_", []), sections)
+
+
+def _finds_bad_cells(model: RobustPCA, X: Any) -> bool:
+    return bool(np.any(model.outliers_ if X is None else judged_rows(model, X)[2].cell_flags))
 
 
 def _compression(model: Any, X: Any) -> list[Section]:
@@ -130,12 +135,8 @@ def _accuracy(model: Any, X: Any, y: Any) -> list[Section]:
     these = f"On {counted(len(truth), 'row')} of those given"
     seen = "Any that the model learned from look better than new ones would."
     if is_classifier(model):
-        return [
-            Section(
-                heading,
-                f"{these}, {percent(np.mean(truth.ravel() != predicted))} get the wrong class. {seen}",
-            )
-        ]
+        wrong = percent(np.mean(truth.ravel() != predicted))
+        return [Section(heading, f"{these}, {wrong} get the wrong class. {seen}")]
     truth, predicted = (side.reshape(len(side), -1).astype(float) for side in (truth, predicted))
     error = figure(float(np.sqrt(np.mean((truth - predicted) ** 2))))
     dots = Figure("", partial(against_truth, predicted[:, 0], truth[:, 0], "value"))
