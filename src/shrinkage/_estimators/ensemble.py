@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import is_classifier
 
 from shrinkage._core.base import devices
@@ -29,6 +30,7 @@ from shrinkage._core.table.novelty import Ellipsoid, Novelty, holds_rows
 from shrinkage._core.table.recipe import Candidate, Scoreboard, Task
 from shrinkage._core.table.recipe_kernels import EFFORTS, Effort, kernels
 from shrinkage._core.table.significance import least_gain, linear_fit_is_real, real_effects
+from shrinkage._core.table.twins import Twins
 from shrinkage._estimators import flattery, settings
 from shrinkage._estimators.encoder import Encoder
 from shrinkage._estimators.features import Categories, ManyCategories, numeric
@@ -61,6 +63,7 @@ class Ensemble:
         """Gives the judged rows' positions and residuals, and any doubt of their independence."""
         (folds, method), seed = self._folds(table), settings.seed(self.random_state)
         history, self._clock, pieces = None, table.clock, table.pieces
+        self._twins: Twins | None = None
         if self._derives_features() and not pieces:
             history = History.of(Y, table.weights, folds, table.moments, table.groups, seed)
         clock = table.clock.name if table.clock else None
@@ -86,6 +89,11 @@ class Ensemble:
         scoreboard = Scoreboard.of(task, candidates, recipe_linear.constant(task))
         judged = task.positions[task.judged]
         residuals = self._blend_members(task, scoreboard, method, notes)
+        if table.copies is not None and holds_rows(self._blend):
+            # As new rows will be encoded, and not as the training rows were.
+            frame = pd.DataFrame({name: own.values.array for name, own in table.columns.items()})
+            noise = float(np.mean(np.sum(residuals**2, axis=1)))
+            self._twins = Twins.of(self._encoder.encode(frame).matrix, Y, table.copies, noise)
         assert self._record.held_out is not None
         labels = table.targets.index[judged[self._record.held_out.worst(task.classes)]]
         self._record = replace(self._record, worst_labels=tuple(map(str, labels)))
@@ -205,6 +213,10 @@ class Ensemble:
         self.feature_importances_ = np.array([by_name.get(name, 0.0) for name in self._names])
         kind = Novelty if holds_rows(self._blend) else Ellipsoid
         self._novelty = kind.of(rows.X, task.local & ~encoder.dates(), rng)
+
+    def _scores(self, matrix: Host) -> Host:
+        scores = self._blend.predict(matrix)
+        return self._twins.adjusted(matrix, scores) if self._twins else scores
 
     @property
     def _effort(self) -> Effort:

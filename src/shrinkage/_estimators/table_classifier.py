@@ -47,7 +47,7 @@ class TableClassifier(ClassifierMixin, TableModel):
         return self._predict(X)[:, 1].astype(output_dtype(X))
 
     def _outputs(self, frame: pd.DataFrame, encoded: Encoded, coverage: float) -> Host:
-        scores = self._blend.predict(encoded.matrix)
+        scores = self._scores(encoded.matrix)
         return np.stack([scores, self._link.probabilities(scores)], 1)
 
     def _answers(self, outputs: Host) -> tuple[Host, Any]:

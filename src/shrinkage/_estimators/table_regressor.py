@@ -75,7 +75,8 @@ class TableRegressor(MultiOutputMixin, RegressorMixin, TableModel):
         return self._shaped(lower, X), self._shaped(upper, X)
 
     def _outputs(self, frame: pd.DataFrame, encoded: Encoded, coverage: float) -> Host:
-        predictions, level = self._expected(encoded.matrix), (1 + coverage) / 2
+        predictions = self._floored(self._restore(self._scores(encoded.matrix)))
+        level = (1 + coverage) / 2
         added = np.zeros(predictions.shape)
         for name, rows in encoded.unseen.items():
             variance, count = self._category_effects.get(name, (0.0, 2))

@@ -26,7 +26,7 @@ class TrainingTable:
 
     `missing` values are blank in the `columns`. `groups`, `moments` and `replicates` number each
     row's from 0. The `identifiers` are columns whose values are names, even if they are numbers.
-    Each row `stands_for` several if it has copies, or if these are a sample of `pieces`.
+    Each row `stands_for` several if it has `copies`, or if these are a sample of `pieces`.
     """
 
     columns: dict[str, Column]
@@ -39,6 +39,7 @@ class TrainingTable:
     moments: Host | None = None
     clock: Clock | None = None
     replicates: Host | None = None
+    copies: Host | None = None
     identifiers: tuple[str, ...] = ()
     stands_for: float = 1.0
     pieces: TablePieces | None = None
@@ -47,7 +48,8 @@ class TrainingTable:
         return len(self.kept)
 
     def take(self, rows: Host) -> "TrainingTable":
-        arrays = {name: getattr(self, name) for name in ("weights", "kept", "groups", "moments")}
+        by_row = "weights", "kept", "groups", "moments", "replicates", "copies"
+        arrays = {name: getattr(self, name) for name in by_row}
         return replace(
             self,
             columns={n: replace(c, values=c.values.iloc[rows]) for n, c in self.columns.items()},
@@ -66,6 +68,7 @@ class TrainingTable:
             firsts = np.unique(labels, return_index=True)[1]
             weights = np.bincount(labels, self.weights) * len(firsts) / len(labels)
             table, X = self.take(firsts), X[firsts]
+            table = replace(table, copies=np.bincount(labels))
             even = self.weights is None and not np.ptp(weights)
             table = replace(
                 table, weights=None if even else weights, stands_for=len(labels) / len(firsts)

@@ -172,6 +172,7 @@ _NO_CODES = Part(
 _NONE_MISSING = Part("missing_by_column", {"columns": (), "codes": _NO_CODES})
 _TABLE_CLASSIFIER: Fields = {
     "target_codes": _NONE_MISSING,
+    "duplicates": None,
     "branches": (),
     "time_range": None,
     "error_growth": None,

@@ -21,7 +21,8 @@ _SATURATED = 5
 
 def row_hashes(X: Array) -> Host:
     """A 64-bit number for each dense or sparse row, equal where the rows are."""
-    factors: Any = np.random.default_rng(0).integers(2**64, size=X.shape[1], dtype=np.uint64) | 1
+    # Model files hold these, and NumPy keeps a bit generator's raw stream the same for ever.
+    factors: Any = np.random.PCG64(0).random_raw(X.shape[1]) | np.uint64(1)
 
     def mixed(values: Host, factors: Host) -> Host:
         bits = np.add(values, 0.0, dtype=np.float64).view(np.uint64)  # −0 becomes 0.

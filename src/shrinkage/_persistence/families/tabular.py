@@ -11,6 +11,7 @@ _FIT = "members_ feature_importances_ notes_ certificate_"
 _STATE = (
     "column_names=_names target_names=_target_names target_codes=_target_codes ensemble=_blend "
     "training_range=_novelty alpha_path=_path chosen_alpha=_alpha validation=_record "
+    "duplicates=_twins "
     "branches=_branches time_range=_clock error_growth=_growth category_effects=_category_effects"
 )
 _REGRESSOR = (
@@ -82,6 +83,7 @@ SCHEMAS: list[Schema] = [
     PartSchema(
         "time_range", "_estimators.dependence.Clock", "name format=spelling start end in_order"
     ),
+    PartSchema("duplicate_rows", "_core.table.twins.Twins", "hashes targets weight"),
     PartSchema("time_trend", "_core.table.trend.Trend", "feature knots levels coef"),
     PartSchema("horizon_variance", "_core.table.trend.ErrorGrowth", "horizons variances"),
     PartSchema("table_column", "_estimators.encoder.Input", "name format=spelling encoding"),
