@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from shrinkage._app.console import Outcome
-from shrinkage._app.measurements import choose_measurements, measures_of
+from shrinkage._app.measurements import choose_measurements, measures_of, missing_codes_of, readings
 from shrinkage._app.repairs import Repairs
 from shrinkage._app.reports import clean_report
 from shrinkage._app.reports.page import write_page
@@ -25,11 +25,13 @@ def clean_table(source: Source, ignored: Sequence[str], out: Path | None, device
     folder = source.folder(out, "clean", _FILES)
     table, ignored = read_ignoring(source, ignored)
     with source.blamed(table):
-        inputs, passed = choose_measurements(table, ignored, "Copied without checking")
+        given, passed = choose_measurements(table, ignored, "Copied without checking")
+        inputs, _ = readings(given, codes := missing_codes_of(given, table))
         model = RobustPCA(scale=True)
         model = model.fit(inputs) if device == "cpu" else fitted_on(device, model, inputs)
-    model._intake = Intake("clean", measures_of(inputs.mask(model.outliers_), table.spellings))
-    repairs = Repairs.of(model, table, inputs)
+    measures = measures_of(inputs.where(inputs == model.cleaned_), table.spellings)
+    model._intake = Intake("clean", measures, codes=codes)
+    repairs = Repairs.of(model, table, given)
     notes = [*model.notes_, *table.notes, *passed, *clean_report.notes(repairs)]
     announcer()("Writing the results")
     flags, shown = repairs.flags(), list(map(table.worded, notes))

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from shrinkage._app.console import Outcome, noting
-from shrinkage._app.measurements import named_inputs
+from shrinkage._app.measurements import missing_codes_of, named_inputs, readings
 from shrinkage._app.outputs import OutputFolder, fill
 from shrinkage._app.reports import denoise_report
 from shrinkage._app.reports.page import write_page
@@ -74,7 +74,7 @@ def _denoise_table(
 ) -> Outcome:
     table, ignored = read_ignoring(source, ignored)
     with source.blamed(table):
-        inputs, layout, notes = choose_signals(table, ignored, wishes.along)
+        inputs, codes, layout, notes = choose_signals(table, ignored, wishes.along)
         noisy = bridged(inputs, layout)
     clean = None
     if wishes.train:
@@ -83,7 +83,7 @@ def _denoise_table(
     with source.blamed(table), noting(notes):
         model = wishes.model(layout).fit(noisy, clean)
         result = DenoisedTable.of(model, table, inputs, noisy)
-    model._intake = Intake("denoise", result.measures)
+    model._intake = Intake("denoise", result.measures, codes=codes)
     notes = [*model.notes_, *notes, *result.notes()]
     announcer()("Writing the results")
     sentences, facts = denoise_report.learnt(model, inputs.shape)
@@ -103,7 +103,8 @@ def _clean_rows(source: Source, noisy: Table, inputs: pd.DataFrame, layout: str)
     known = {name: noisy.spellings[name] for name in inputs.columns}
     table = source.read(known=known, wanted=lambda name: bool(names.matches(name)))
     with source.blamed(table):
-        return bridged(named_inputs(list(inputs.columns), table.frame), layout)
+        given = named_inputs(list(inputs.columns), table.frame)
+        return bridged(readings(given, missing_codes_of(given, table))[0], layout)
 
 
 def _denoise_pictures(source: Source, wishes: Wishes, out: Path | None) -> Outcome:

@@ -9,13 +9,14 @@ import pandas as pd
 from shrinkage._cells.headers import Headers, counted, listed, stem
 from shrinkage._cells.spelling import Spelling
 from shrinkage._core.base.arrays import Host
+from shrinkage._core.data.missing_codes import MissingCodes, find_missing_codes
 from shrinkage._errors import InputError
 from shrinkage._estimators import screening
 from shrinkage._estimators.intake import Measure
+from shrinkage._estimators.missing_values import missing_notes
 from shrinkage._io.table_reader import Table
 
 _FEWEST_ROWS = 3
-_WILD_RANGES, _FEWEST_TAME = 10, 10
 
 
 def measured(
@@ -62,27 +63,21 @@ def choose_measurements(
     return as_floats(table.frame[names], names), notes
 
 
-def wild_cell_notes(inputs: pd.DataFrame) -> list[str]:
-    """On values far beyond all others in their column, such as a logger's −9999 for no reading."""
-    X = inputs.to_numpy()
-    low, high = np.fmin.reduce(X), np.fmax.reduce(X)
-    tame = (low < X) & (high > X)
-    floor, ceiling = X.min(0, initial=np.inf, where=tame), X.max(0, initial=-np.inf, where=tame)
-    # Counts that are mostly zero have no usual range to lie beyond.
-    ranged = (tame.sum(axis=0) >= max(_FEWEST_TAME, len(X) / 2)) & (ceiling > floor)
-    below, above = floor - low, high - ceiling
-    wild = np.flatnonzero(ranged & (np.maximum(below, above) > _WILD_RANGES * (ceiling - floor)))
-    if not len(wild):
-        return []
-    first = wild[0]
-    value = (low if below[first] > above[first] else high)[first]
-    row = inputs.index[np.argmax(X[:, first] == value)]
-    more = f" The like was found in {counted(len(wild) - 1, 'more column')}." * (len(wild) > 1)
-    return [
-        f"Column {inputs.columns[first]!r} has {value:g} in row {row}, far beyond its other "
-        f"values.{more} Such cells distort the components. If they are faults or stand for gaps, "
-        "empty them, or use --model robust."
-    ]
+def missing_codes_of(inputs: pd.DataFrame, table: Table) -> MissingCodes:
+    return find_missing_codes(inputs.to_numpy(), table.stands_for)
+
+
+def codes_kept_by(model: Any) -> MissingCodes:
+    """Only a command's model knows any."""
+    intake = getattr(model, "_intake", None)
+    return intake.codes if intake else MissingCodes()
+
+
+def readings(inputs: pd.DataFrame, codes: MissingCodes) -> tuple[pd.DataFrame, list[str]]:
+    """With NaN for missing-value codes and wild cells, and notes that name them."""
+    if not (cells := codes.mask(X := inputs.to_numpy())).any():
+        return inputs, []
+    return inputs.mask(cells), missing_notes(codes, X, inputs.columns, inputs.index)
 
 
 def measures_of(frame: pd.DataFrame, spellings: Mapping[str, Spelling]) -> tuple[Measure, ...]:

@@ -103,6 +103,7 @@ def _rendered(
     job: Callable[[Table], Result], styles: Sequence[Style], table: Table
 ) -> tuple[Result, list[bytes], Remarks]:
     result = job(table)
-    texts = [style.rows(frame) for style, frame in zip(styles, result.frames, strict=False)]
+    pairs = zip(styles, result.frames, strict=False)
+    texts = [style.rows(frame) + style.footer(table) for style, frame in pairs]
     headers = result._replace(frames=[frame[:0].copy() for frame in result.frames])
     return headers, texts, remarks_on(table, result.notes)

@@ -13,7 +13,13 @@ from shrinkage._app.codes import codes_of
 from shrinkage._app.console import Outcome
 from shrinkage._app.denoise import predict_pictures
 from shrinkage._app.kept import Kept
-from shrinkage._app.measurements import model_inputs, named_inputs, require_complete
+from shrinkage._app.measurements import (
+    codes_kept_by,
+    model_inputs,
+    named_inputs,
+    readings,
+    require_complete,
+)
 from shrinkage._app.outputs import check_file, spare_inputs, streams_to, write_results
 from shrinkage._app.parts import Result, write_parts
 from shrinkage._app.predictions import predictions, summary
@@ -122,7 +128,8 @@ def _apply_to_table(
             outcome = Outcome(*said, notes, table=repairs.cleaned(), copy_of=table, about=table)
             return outcome, repairs.located(repairs.flags())
         if job == "denoise":
-            numbers = model_inputs(model, table.variables)
+            numbers, named = readings(model_inputs(model, table.variables), codes_kept_by(model))
+            notes += named
             before = bridged(numbers, getattr(model, "layout", "rows"))
             result = DenoisedTable.of(model, table, numbers, before)
             said, notes = denoise_report.applied(result.inputs.shape), notes + result.notes()
@@ -145,8 +152,9 @@ def _apply_to_rows(model: Any, job: str, kept: Kept, coverage: float, table: Tab
         return Result(frames, clean_report.facts(repairs), clean_report.notes(repairs))
     if not intake_of(model):
         require_complete(model, numbers, "reduce")
+    numbers, notes = readings(numbers, codes_kept_by(model))
     codes = codes_of(model, numbers.to_numpy())
-    return Result([kept.before(codes, table)], {"rows": len(codes), "codes": codes.size})
+    return Result([kept.before(codes, table)], {"rows": len(codes), "codes": codes.size}, notes)
 
 
 def _said(

@@ -13,7 +13,7 @@ from shrinkage._app import reduce_parts
 from shrinkage._app.codes import Reconstruction, codes_of, gap_filler
 from shrinkage._app.console import Outcome
 from shrinkage._app.kept import Kept
-from shrinkage._app.measurements import choose_measurements, measures_of, wild_cell_notes
+from shrinkage._app.measurements import choose_measurements, measures_of, missing_codes_of, readings
 from shrinkage._app.outputs import OutputFolder
 from shrinkage._app.parts import Surveyed, read_or_survey
 from shrinkage._app.reports import reduce_report
@@ -164,14 +164,15 @@ def _reduce_table(
     table: Table, method: Method, ignored: Sequence[str], kept: Kept, data: Surveyed | None
 ) -> _Reduced:
     """With `data`, the table is its sample."""
-    inputs, notes = choose_measurements(table, ignored, "Left out")
+    copied = [name for name in kept.names if name in table.frame and name != table.key]
+    given, notes = choose_measurements(table, list(dict.fromkeys([*ignored, *copied])), "Left out")
+    inputs, named = readings(given, missing := missing_codes_of(given, table))
+    notes += [] if data else named  # The pass that writes the codes names them in all the rows.
     weights = data.survey.weights if data else np.ones(len(inputs))
     shape = round(weights.sum()), inputs.shape[1]
     model = method.build(shape, not _share_a_unit(inputs, weights))
     X, gaps = inputs.to_numpy(), int(inputs.isna().to_numpy().sum())
     filled, imputer, robust = inputs, None, isinstance(model, RobustPCA)
-    if not robust:
-        notes += wild_cell_notes(inputs)
     if gaps and not robust:
         announcer()("Filling the gaps")
         imputer = LowRankImputer().set_output(transform="pandas")
@@ -180,11 +181,12 @@ def _reduce_table(
     if data and not data.survey.whole:
         if method.on_gpu:
             raise InputError("A table this large is reduced in parts, on the CPU. Drop --device.")
-        notes += reduce_parts.fit_all_rows(model, data, filled, imputer)
+        notes += reduce_parts.fit_all_rows(model, data, filled, imputer, missing)
     else:
         model = method.fitted(model, filled)
     filler = None if robust else gap_filler(model, filled.to_numpy())
-    model._intake = Intake("reduce", measures_of(inputs, table.spellings), filler=filler)
+    measures = measures_of(inputs, table.spellings)
+    model._intake = Intake("reduce", measures, filler=filler, codes=missing)
     codes = codes_of(model, X)
     rebuilt = Reconstruction.of(model, X, codes.to_numpy())
     classes = kept.classes(table)

@@ -10,10 +10,11 @@ from sklearn.utils.validation import validate_data
 
 from shrinkage._app.codes import Reconstruction, codes_of, kept_share, tally
 from shrinkage._app.kept import Kept
-from shrinkage._app.measurements import as_fitted, as_floats
+from shrinkage._app.measurements import as_fitted, as_floats, codes_kept_by, readings
 from shrinkage._app.parts import Result, Surveyed, write_parts
 from shrinkage._core.base.arrays import Host
 from shrinkage._core.data.cluster import OnCluster
+from shrinkage._core.data.missing_codes import MissingCodes
 from shrinkage._core.data.rows import unlabelled
 from shrinkage._core.data.scattered import Piece, Scattered
 from shrinkage._estimators.imputer import LowRankImputer
@@ -24,11 +25,17 @@ from shrinkage._io.table_reader import Table
 
 
 def fit_all_rows(
-    model: Any, data: Surveyed, sample: pd.DataFrame, imputer: LowRankImputer | None
+    model: Any,
+    data: Surveyed,
+    sample: pd.DataFrame,
+    imputer: LowRankImputer | None,
+    missing: MissingCodes,
 ) -> list[str]:
     """As far as the model can take them in parts. `sample` is ready to be fitted."""
     names, count = list(sample.columns), data.survey.count
-    matrices = data.parts.tables(data.reader(names)).map(partial(_matrix, names))
+    matrices = (
+        data.parts.tables(data.reader(names)).map(partial(_matrix, names)).map(missing.blanked)
+    )
     if isinstance(model, PCA):
         validate_data(model, sample, skip_check_array=True)
         pieces = matrices.map(partial(_piece, imputer, sample.median().to_numpy()))
@@ -60,7 +67,7 @@ def write_codes(
 ) -> tuple[Reconstruction, int, list[str]]:
     """Returns the sample's reconstruction with the whole table's figures, its gaps, and notes."""
     names = list(model.feature_names_in_)
-    origin = data.survey.sample.frame[names].median().to_numpy(float)
+    origin = np.nanmedian(sample.rows, axis=0)
     tables, job = (
         data.parts.tables(data.reader(names, kept.names)),
         partial(_codes, model, kept, origin),
@@ -72,7 +79,8 @@ def write_codes(
 
 
 def _codes(model: Any, kept: Kept, origin: Host, table: Table) -> Result:
-    X = _matrix(list(model.feature_names_in_), table)
-    codes = codes_of(model, X)
+    names = list(model.feature_names_in_)
+    inputs, notes = readings(as_floats(table.frame[names], names), codes_kept_by(model))
+    codes = codes_of(model, X := np.ascontiguousarray(inputs.to_numpy()))
     sums = {"tally": tally(model, X, codes.to_numpy(), origin)}
-    return Result([kept.before(codes, table)], sums)
+    return Result([kept.before(codes, table)], sums, notes)

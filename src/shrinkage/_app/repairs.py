@@ -1,13 +1,13 @@
 """What a cleaner finds in a table, and the table with those cells rewritten."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from shrinkage._app.measurements import as_fitted, measures_of
+from shrinkage._app.measurements import as_fitted, codes_kept_by, measures_of, readings
 from shrinkage._cells.numbers import spell_like
 from shrinkage._cells.text import is_placeholder, tidy
 from shrinkage._core.base.arrays import Host
@@ -21,39 +21,58 @@ from shrinkage._io.table_reader import Table
 class Repairs:
     """`inputs` are the table's measured columns. `expected` and `scores` have their shape.
 
-    A row is `unusual` if it is still odd with its bad cells replaced, or if too many were bad.
+    The inputs have NaN in the cells that were `coded` as missing, or `wild`. Of the other cells,
+    the flagged ones are `wrong`, or only rare. A row is `unusual` if it is still odd without its
+    flagged cells, or if it has too many.
     """
 
     table: Table
     inputs: pd.DataFrame
     measures: tuple[Measure, ...]
+    coded: Host
+    wild: Host
+    notes: list[str]
     expected: Host
     scores: Host
+    wrong: Host
     row_scores: Host
     unusual: Host
 
     @classmethod
-    def of(cls, model: Any, table: Table, inputs: pd.DataFrame) -> "Repairs":
+    def of(cls, model: Any, table: Table, given: pd.DataFrame) -> "Repairs":
         """`model` is a `RobustPCA`, or an imputer, which only fills gaps."""
-        X, intake = inputs.to_numpy(), getattr(model, "_intake", None)
+        codes, intake = codes_kept_by(model), getattr(model, "_intake", None)
+        inputs, notes = readings(given, codes)
         measures = intake.measures if intake else measures_of(inputs, table.spellings)
         pairs = zip(measures, inputs.columns, strict=True)
         measures = tuple(replace(m, name=name, spelling=table.spellings[name]) for m, name in pairs)
+        X, cells = inputs.to_numpy(), given.to_numpy()
+        made = partial(cls, table, inputs, measures, codes.coded(cells), codes.wild(cells), notes)
         if not isinstance(model, RobustPCA):
-            filled, zeros = np.asarray(model.transform(as_fitted(model, X))), np.zeros(len(X))
-            return cls(table, inputs, measures, filled, np.zeros(X.shape), zeros, zeros > 0)
+            filled, zeros = np.asarray(model.transform(as_fitted(model, X))), np.zeros(X.shape)
+            return made(filled, zeros, zeros > 0, zeros[:, 0], zeros[:, 0] > 0)
         verdict = model._verdict(as_fitted(model, X))
-        bad, unusual = verdict.cell_flags, verdict.row_flags
-        if (again := unusual & bad.any(axis=1)).any():
-            rest = np.where(bad[again], np.nan, X[again])
+        flags, unusual = verdict.cell_flags, verdict.row_flags
+        if (again := unusual & flags.any(axis=1)).any():
+            rest = np.where(flags[again], np.nan, X[again])
             unusual[again] = model.outlier_score(as_fitted(model, rest)) > FLAG
-        unusual |= bad.sum(axis=1) > np.maximum(2, (~np.isnan(X)).sum(axis=1) / 3)
-        scores = verdict.cell_scores, verdict.row_scores
-        return cls(table, inputs, measures, verdict.expected, *scores, unusual)
+        unusual |= flags.sum(axis=1) > np.maximum(2, (~np.isnan(X)).sum(axis=1) / 3)
+        return made(
+            verdict.expected, verdict.cell_scores, verdict.wrong, verdict.row_scores, unusual
+        )
+
+    @cached_property
+    def flagged(self) -> Host:
+        return self.scores > FLAG
 
     @cached_property
     def bad(self) -> Host:
-        return self.scores > FLAG
+        """The readings that are replaced."""
+        return self.wrong | (self.wild & ~self.empty_rows[:, None])
+
+    @cached_property
+    def rare(self) -> Host:
+        return self.flagged & ~self.wrong
 
     @cached_property
     def empty_rows(self) -> Host:
@@ -62,7 +81,7 @@ class Repairs:
 
     @cached_property
     def gaps(self) -> Host:
-        return self.inputs.isna().to_numpy() & ~self.empty_rows[:, None]
+        return self.inputs.isna().to_numpy() & ~self.wild & ~self.empty_rows[:, None]
 
     @cached_property
     def _positions(self) -> Host:
@@ -75,6 +94,10 @@ class Repairs:
     def cleaned(self) -> pd.DataFrame:
         """Every cell as text: as it was in the file, or its replacement in its column's style."""
         texts, changed = self._texts.copy(), self.bad | self.gaps
+        blank = np.nonzero((self.coded | self.wild) & ~changed)
+        texts[blank[0], self._positions[blank[1]]] = (
+            ""  # With nothing to predict from, it is a gap.
+        )
         for j in np.flatnonzero(changed.any(axis=0)):
             measure, rows, column = self.measures[j], changed[:, j], texts[:, self._positions[j]]
             values = measure.plausible(self.expected[rows, j])
@@ -82,11 +105,12 @@ class Repairs:
         return pd.DataFrame(texts, columns=self.table.frame.columns, dtype=object)
 
     def flags(self) -> pd.DataFrame:
-        """The bad cells in the file's order. A word where a number belongs has no score."""
-        listed, texts = self.bad.copy(), self._texts[:, self._positions]
-        listed[self.gaps] = [not is_placeholder(tidy(text)) for text in texts[self.gaps]]
+        """In the file's order. A code, a wild cell or a word for a number has no score."""
+        texts, words = self._texts[:, self._positions], self.gaps & ~self.coded
+        words[words] = [not is_placeholder(tidy(text)) for text in texts[words]]
+        listed = self.flagged | self.wild | self.coded | words
         rows, columns = np.nonzero(listed)
-        expected = self.expected[listed]
+        expected = np.where(self.empty_rows[rows], np.nan, self.expected[listed])
         for j in np.unique(columns):
             expected[columns == j] = self.measures[j].plausible(expected[columns == j])
         return pd.DataFrame(
@@ -95,7 +119,9 @@ class Repairs:
                 "column": self.inputs.columns[columns],
                 "value": pd.Series(texts[listed], dtype=object),
                 "expected": expected,
-                "score": np.where(self.bad, self.scores, np.nan)[listed].round(3),
+                "score": np.where(self.flagged, self.scores, np.nan)[listed].round(3),
+                "kind": np.where((self.coded | words)[listed], "code", "spike"),
+                "replaced": ~self.rare[listed],
             }
         )
 

@@ -10,10 +10,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from shrinkage._app.measurements import as_fitted, as_floats, measured, measures_of, notes_on
+from shrinkage._app.measurements import (
+    as_fitted,
+    as_floats,
+    measured,
+    measures_of,
+    missing_codes_of,
+    notes_on,
+    readings,
+)
+from shrinkage._app.row_order import runs_down
 from shrinkage._cells.headers import counted, stem
 from shrinkage._cells.numbers import spell_like
 from shrinkage._core.base.arrays import Host
+from shrinkage._core.data.missing_codes import MissingCodes
 from shrinkage._errors import InputError
 from shrinkage._estimators.intake import Measure
 from shrinkage._io.table_reader import Table
@@ -26,22 +36,23 @@ _VERB = "Copied unchanged"
 
 def choose_signals(
     table: Table, ignored: Sequence[str], along: str | None
-) -> tuple[pd.DataFrame, str, list[str]]:
-    """The columns to denoise, their layout as `Denoiser` names it, and notes on the rest."""
+) -> tuple[pd.DataFrame, MissingCodes, str, list[str]]:
+    """The readings to denoise, their codes, their layout as `Denoiser` names it, and notes."""
     count = len(table.frame)
     if table.turn and along:  # The flag speaks of the file.
         along = "rows" if along == "columns" else "columns"
     names, notes = measured(table, ignored, _VERB, screen=count >= _FEWEST_TO_SCREEN)
     if not names:
         raise InputError(" ".join(["There is no column of measurements to denoise.", *notes]))
-    inputs = as_floats(table.frame[names], names)
+    given = as_floats(table.frame[names], names)
+    inputs, _ = readings(given, codes := missing_codes_of(given, table))
     commonest, size = Counter(map(stem, names)).most_common(1)[0]
     family = size >= max(_SHORTEST, _FAMILY_SHARE * len(names))
     wide = family or (len(names) >= _SHORTEST and 4 * len(names) > count)
     reasons = {name: _unfit(values) for name, values in inputs.items()}
     measures = inputs[[name for name, reason in reasons.items() if not reason]]
     layout = "rows" if wide else "cells"
-    if along == "columns" or (along is None and _runs_down(measures, wide)):
+    if along == "columns" or (along is None and runs_down(table, measures, wide)):
         layout = "columns"
     elif wide:
         outside = [name for name in names if family and stem(name) != commonest]
@@ -57,7 +68,8 @@ def choose_signals(
             f"{counted(count, 'row')} of {counted(inputs.shape[1], 'measurement')} are too few to "
             "tell noise from signal. If each column is a signal in time, give --along columns."
         )
-    return inputs, layout, notes
+    codes = codes.take(given.columns.get_indexer(inputs.columns))
+    return inputs, codes, layout, notes + readings(given[inputs.columns], codes)[1]
 
 
 def _unfit(column: pd.Series) -> str | None:
@@ -71,18 +83,6 @@ def _unfit(column: pd.Series) -> str | None:
     if np.mean(steps == 0) > _STEADY or np.isin(values, (values.min(), values.max())).all():
         return "holds a state or a setting"
     return "only rises or only falls" if (steps >= 0).all() or (steps <= 0).all() else None
-
-
-def _runs_down(inputs: pd.DataFrame, wide: bool) -> bool:
-    """Whether each row follows on from those before, as in a log."""
-    count, width = inputs.shape
-    if width <= 1 or count < (4 * width if wide else 2 * _SHORTEST):
-        return width <= 1 and not wide
-    Z = ((inputs - inputs.mean()) / inputs.std()).fillna(0).to_numpy()
-    # A fast vibration may be unrelated at one lag, or opposite.
-    down = np.abs([np.mean(Z[lag:] * Z[:-lag], axis=0) for lag in (1, 2)]).max(axis=0).mean()
-    across = np.mean(Z[:, 1:] * Z[:, :-1]) if wide else 0
-    return bool(down > max(0.05, 3 / count**0.5, across))
 
 
 def bridged(inputs: pd.DataFrame, layout: str) -> pd.DataFrame:

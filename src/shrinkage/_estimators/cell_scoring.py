@@ -18,7 +18,7 @@ from shrinkage._errors import DataWarning
 
 
 def cleaned(X: Host, verdict: Verdict) -> Host:
-    return np.where(verdict.cell_flags | np.isnan(X), verdict.expected, X)
+    return np.where(verdict.wrong | np.isnan(X), verdict.expected, X)
 
 
 @dataclass(frozen=True)

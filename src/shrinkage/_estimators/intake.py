@@ -1,11 +1,12 @@
 """What a command remembers of its input, so that `predict` treats a new file alike."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from shrinkage._cells.spelling import Spelling
 from shrinkage._core.base.arrays import EPS, Host
+from shrinkage._core.data.missing_codes import MissingCodes
 from shrinkage._core.gaps.factors import Factors
 
 # Digits past this many below a column's deviation say nothing in a predicted value.
@@ -48,6 +49,7 @@ class Intake:
     """`job` is the command. The input was a table's `measures`, or pictures of a `shape`.
 
     `filler` predicts the gaps of a row that is to be reduced. `pixels` names the pictures' kind.
+    `codes` are the values of the `measures` that are no readings.
     """
 
     job: str
@@ -55,6 +57,7 @@ class Intake:
     shape: tuple[int, ...] | None = None
     filler: Factors | None = None
     pixels: str = ""
+    codes: MissingCodes = field(default_factory=MissingCodes)
 
 
 def pictures_like(shape: tuple[int, ...]) -> str:

@@ -208,7 +208,7 @@ class RobustPCA(Reducer):
 
     @property
     def cleaned_(self) -> Array:
-        """The fitted X, with outliers and gaps replaced by predictions from the rest of the row."""
+        """The fitted X, with gaps and wrong outliers predicted from the rest of the row."""
         return self._scored.cleaned
 
     @property
@@ -230,7 +230,7 @@ class RobustPCA(Reducer):
 
     @rowwise
     def clean(self, X: Any) -> Array:
-        """A copy of any rows with their flagged cells and gaps replaced, and the rest untouched."""
+        """A copy of any rows with gaps and wrong cells replaced. A cell that is only rare stays."""
         X = self._new_rows(X)
         return cleaned(X, self._scored.cleaner.judge(X))
 

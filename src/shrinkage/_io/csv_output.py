@@ -1,7 +1,9 @@
 """CSV in which users' text stays text when a spreadsheet opens it."""
 
+import csv
 import io
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
@@ -28,12 +30,14 @@ def as_text(cell: Any) -> Any:
 class Style:
     """The cells of a copy of the user's own table are written as they are, under its `header`.
 
-    A table that was turned is turned back.
+    Its `title` and `units` rows are kept, and a table that was turned is turned back.
     """
 
     header: list[str] | None = None
     separator: str = ","
     turn: Turn | None = None
+    title: Sequence[Sequence[object]] = ()
+    units: Sequence[Sequence[object]] = ()
 
     @classmethod
     def of(cls, copy_of: Table | None) -> "Style":
@@ -41,9 +45,15 @@ class Style:
             return cls()
         # Between commas, 1,234 would later be taken for a thousand.
         decimal_comma = any(spelling.decimal == "," for spelling in copy_of.spellings.values())
-        return cls(copy_of.header, ";" if decimal_comma else ",", copy_of.turn)
+        title, units, _ = copy_of.surroundings
+        return cls(copy_of.header, ";" if decimal_comma else ",", copy_of.turn, title, units)
 
     def write(self, frame: pd.DataFrame, stream: BinaryIO, header: bool = True) -> None:
+        if header:
+            stream.write(self._lines(self.title))
+        if header and self.units:
+            stream.write(self._lines([self.header or (), *self.units]))
+            header = False
         if self.turn:
             cells = np.column_stack([original_text(column) for column in self.turn.cells.T])
             cells[:, self.turn.samples] = frame.to_numpy().T
@@ -59,6 +69,19 @@ class Style:
         self.write(frame, stream := io.BytesIO(), header=False)
         return stream.getvalue()
 
+    def footer(self, table: Table) -> bytes:
+        """The totals and notes below the table, if this is the style of its copy."""
+        return self._lines(table.surroundings.footer if self.header else ())
+
+    def _lines(self, rows: Sequence[Sequence[object]]) -> bytes:
+        texts = (original_text(np.array(cells, object)) for cells in rows)
+        csv.writer(out := io.StringIO(), delimiter=self.separator, lineterminator="\n").writerows(
+            texts
+        )
+        return out.getvalue().encode()
+
 
 def write_csv(frame: pd.DataFrame, stream: BinaryIO, copy_of: Table | None = None) -> None:
-    Style.of(copy_of).write(frame, stream)
+    (style := Style.of(copy_of)).write(frame, stream)
+    if copy_of:
+        stream.write(style.footer(copy_of))

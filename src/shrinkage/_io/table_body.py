@@ -1,8 +1,8 @@
 """The rows of data below a header, without totals, footnotes or empty columns."""
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +36,14 @@ class Turn(NamedTuple):
     named: bool
 
 
+class Surroundings(NamedTuple):
+    """The rows that are not data, which a copy of the table keeps. A blank row has no cells."""
+
+    title: Sequence[Sequence[object]] = ()
+    units: Sequence[Sequence[object]] = ()
+    footer: Sequence[Sequence[object]] = ()
+
+
 @dataclass(frozen=True)
 class Body:
     """A table's cells, not yet interpreted. Columns are keyed by their position in the file."""
@@ -49,6 +57,7 @@ class Body:
     separator: str | None = None
     decimal: str | None = None  # the mark that the table as a whole shows
     turn: Turn | None = None
+    surroundings: Surroundings = field(default_factory=Surroundings)
 
 
 def body_from_records(records: Sequence[Record]) -> Body:
@@ -60,12 +69,26 @@ def body_from_records(records: Sequence[Record]) -> Body:
 def whole_body(header: Header, body: Body | None) -> Body:
     if body is None:
         raise InputError(f"There are no rows below the header in row {header.row}. Add the data.")
-    return replace(body, notes=header.notes + body.notes)
+    title = _spaced([*header.title, Record(header.row, ())], body.labels)[:-1]
+    around = body.surroundings._replace(title=title, units=_spaced(header.units, body.labels))
+    return replace(body, notes=header.notes + body.notes, surroundings=around)
+
+
+def _spaced(records: Sequence[Record], columns: Collection[int]) -> list[Sequence[object]]:
+    """With a blank row where there were any, and in the table's own `columns` if they fit."""
+    rows: list[Sequence[object]] = []
+    for i, (row, cells) in enumerate(records):
+        rows += [()] * (i > 0 and row > records[i - 1].row + 1)
+        fits = all(j in columns or is_blank(cell) for j, cell in enumerate(cells))
+        rows.append([cell for j, cell in enumerate(cells) if j in columns or not fits])
+    return rows
 
 
 def body_below(header: Header, data: list[Record], last: bool) -> Body | None:
     """Only the `last` records of a table can end in totals or footnotes."""
+    ending = data[-_FOOTNOTE_ROWS - 2 :]
     notes = _drop_footnotes(data, header) + _drop_total(data) if last else []
+    ending = [record for record in ending if record.row >= data[-1].row]
     notes += _drop_repeats(data, header)
     if not data:
         return None
@@ -78,7 +101,8 @@ def body_below(header: Header, data: list[Record], last: bool) -> Body | None:
         if label or not all(map(is_blank, grid[:, j]))
     }
     rows = np.array([record.row for record in data])
-    return Body(labels, {j: grid[:, j] for j in labels}, rows, notes)
+    around = Surroundings(footer=_spaced(ending, labels)[1:])
+    return Body(labels, {j: grid[:, j] for j in labels}, rows, notes, surroundings=around)
 
 
 def total_label_position(record: Record) -> int | None:
@@ -94,7 +118,7 @@ def _drop_total(data: list[Record]) -> list[str]:
     label = data[-1].cells[position]
     if any(label in record.cells[position : position + 1] for record in data[:-1]):
         return []  # a category that other rows have too
-    return [f"Row {data.pop().row} was left out: it holds totals."]
+    return [f"Row {data.pop().row} is not data: it holds totals."]
 
 
 def _drop_footnotes(data: list[Record], header: Header) -> list[str]:
@@ -109,7 +133,7 @@ def _drop_footnotes(data: list[Record], header: Header) -> list[str]:
             start = i
     if start is None:
         return []
-    note = f"The text below the table, from row {data[start].row}, was skipped."
+    note = f"The text below the table, from row {data[start].row}, is not data."
     del data[start:]
     return [note]
 

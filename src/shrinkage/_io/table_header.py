@@ -47,6 +47,8 @@ class Header:
     row: int
     data_start: int  # the position of the first record of data
     notes: list[str]
+    title: Sequence[Record] = ()
+    units: Sequence[Record] = ()
 
 
 def is_blank(cell: object) -> bool:
@@ -73,9 +75,10 @@ def find_header(head: Sequence[Record]) -> Header:
             "--transpose if the names run down the first column."
         )
     if has_units := _is_units(below[0], below[1:_ROWS_COMPARED]):
-        notes.append(f"Row {below[0].row} was left out: it looks like units, not data.")
+        notes.append(f"Row {below[0].row} is not data: it looks like units.")
     labels = [""] * _lacks_index_label(header, below) + header.texts
-    return Header(labels, header.row, position + 1 + has_units, notes)
+    start = position + 1 + has_units
+    return Header(labels, header.row, start, notes, head[:position], below[:has_units])
 
 
 def find_first_row(records: Sequence[Record]) -> Header:
@@ -85,14 +88,15 @@ def find_first_row(records: Sequence[Record]) -> Header:
     first, below, notes = _split_at(head, position)
     short = all(len(record.cells) == len(first.cells) + 1 for record in below)
     lacks_corner = short and not all(is_blank(record.cells[-1]) for record in below)
-    return Header([""] * lacks_corner + first.texts, first.row, position + 1, notes)
+    labels = [""] * lacks_corner + first.texts
+    return Header(labels, first.row, position + 1, notes, head[:position])
 
 
 def _split_at(head: Sequence[Record], position: int) -> tuple[Record, Sequence[Record], list[str]]:
     header, below = head[position], head[position + 1 :]
     if not below:
         raise InputError(f"There are no rows below the header in row {header.row}. Add the data.")
-    notes = [f"The header is in row {header.row}; the text above it was skipped."] * (position > 0)
+    notes = [f"The header is in row {header.row}; the text above it is not data."] * (position > 0)
     return header, below, notes
 
 

@@ -16,7 +16,7 @@ from shrinkage._cells.spelling import Hints, Spelling
 from shrinkage._cells.text import original_text
 from shrinkage._core.base.resources import parallel_map
 from shrinkage._errors import InputError
-from shrinkage._io.table_body import Body, Turn
+from shrinkage._io.table_body import Body, Surroundings, Turn
 from shrinkage._io.table_header import name_columns
 
 _TALL_ROWS = 20_000
@@ -41,6 +41,10 @@ class Table:
     @property
     def turn(self) -> Turn | None:
         return self._body.turn
+
+    @property
+    def surroundings(self) -> Surroundings:
+        return self._body.surroundings
 
     @property
     def key(self) -> str | None:

@@ -187,6 +187,8 @@ _ADDED: dict[str, Fields] = {
     "TableClassifier": _TABLE_CLASSIFIER,
     "named_classifier": _TABLE_CLASSIFIER,
     "table_schema": {"missing_values": _NONE_MISSING},
+    "input_schema": {"missing_values": _NO_CODES},
+    "outlier_detector": {"replacement": None},
     "validation_results": {"fingerprint": ()},
     **{kind: {"hashed": False} for kind in ("one_hot_encoding", "target_encoding", "bag_of_words")},
 }

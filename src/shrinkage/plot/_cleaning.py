@@ -37,14 +37,14 @@ def judged_rows(model: Any, X: Any) -> tuple[Host, Host, Verdict]:
 
 
 def flagged_cells(model: Any, X: Any = None, ax: Axes | None = None) -> Axes:
-    """Where a `RobustPCA` finds bad cells and gaps in X, or bad cells in its own table."""
+    """Where a `RobustPCA` flags cells and finds gaps in X, or flags its own table's cells."""
     if X is None:
         flagged = result(model, "outliers_", _WANTED)
         gaps, numbers = np.zeros(0), np.arange(len(flagged))
     else:
         matrix, numbers, verdict = judged_rows(model, X)
         flagged, gaps = verdict.cell_flags, np.isnan(matrix)
-    kinds = {"Bad cell": (flagged, ORANGE)} | ({"Gap": (gaps, BLUE)} if gaps.any() else {})
+    kinds = {"Flagged cell": (flagged, ORANGE)} | ({"Gap": (gaps, BLUE)} if gaps.any() else {})
     ax = axes(ax)
     places, handles = along_columns(column_names(model), ax), []
     width = float(np.clip(230 / len(places), 2.5, 30))
@@ -67,7 +67,7 @@ def flagged_cells(model: Any, X: Any = None, ax: Axes | None = None) -> Axes:
 
 
 def repairs(model: Any, X: Any, column: str | int, ax: Axes | None = None) -> Axes:
-    """One column down the rows, with the cells that a `RobustPCA` replaced and their replacements.
+    """One column down the rows, with the cells that a `RobustPCA` flagged, and any replacements.
 
     Of a long table, it shows the 400 rows around the column's worst cell.
     """
@@ -78,13 +78,14 @@ def repairs(model: Any, X: Any, column: str | int, ax: Axes | None = None) -> Ax
     shown = slice(start, start + _MOST_ROWS)
     rows, given = numbers[shown], matrix[shown, at]
     cleaned, bad = verdict.expected[shown, at], verdict.cell_flags[shown, at]
-    changed = bad | np.isnan(given)
+    wrong = verdict.wrong[shown, at]
+    changed = wrong | np.isnan(given)
     ax.plot(rows[~changed], given[~changed], ".", color=GREY, markersize=3, alpha=0.6)
-    ax.vlines(rows[bad], given[bad], cleaned[bad], color=ORANGE, linewidth=0.7)
+    ax.vlines(rows[wrong], given[wrong], cleaned[wrong], color=ORANGE, linewidth=0.7)
     marks = ax.plot(rows[bad], given[bad], "x", color=ORANGE)
     marks += ax.plot(rows[changed], cleaned[changed], "o", color=BLUE, markersize=4)
     ax.locator_params(axis="x", nbins=4, integer=True)
     ax.ticklabel_format(axis="x", style="plain", useOffset=False)
     ax.set(xlabel="Row", ylabel=label(names[at], 22))
-    legend(marks, ["Bad cell", "New value"], ax)
+    legend(marks, ["Flagged cell", "New value"], ax)
     return ax

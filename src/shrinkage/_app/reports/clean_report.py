@@ -15,6 +15,7 @@ from shrinkage._cells.headers import counted, listed
 from shrinkage._estimators.robust_pca import RobustPCA
 
 _MOST_ROWS, _MOST_COLUMNS = 15, 6
+_DONE = {True: "Replaced", False: "Kept"}
 
 
 def facts(repairs: Repairs) -> dict[str, Any]:
@@ -22,6 +23,7 @@ def facts(repairs: Repairs) -> dict[str, Any]:
         "rows": len(repairs.inputs),
         "columns": repairs.inputs.shape[1],
         "bad_cells": int(repairs.bad.sum()),
+        "rare_cells": int(repairs.rare.sum()),
         "gaps_filled": int(repairs.gaps.sum()),
         "unusual_rows": int(repairs.unusual.sum()),
     }
@@ -39,6 +41,7 @@ def sentences(repairs: Repairs) -> list[str]:
     elif repairs.scores.any():
         lines.append("Found no bad cell.")
     lines.append(f"Filled {counted(known['gaps_filled'], 'gap')}.")
+    lines += _kept(known)
     if repairs.unusual.any():
         order = np.argsort(-repairs.row_scores, kind="stable")
         oddest = repairs.table.rows[order[repairs.unusual[order]]].tolist()
@@ -52,30 +55,39 @@ def totals(known: dict[str, Any]) -> list[str]:
         f"Checked {counted(known['rows'], 'row')} of {counted(known['columns'], 'column')}.",
         f"Replaced {counted(known['bad_cells'], 'cell')} that did not fit the rest of the row.",
         f"Filled {counted(known['gaps_filled'], 'gap')}.",
+        *_kept(known),
         f"Found {counted(known['unusual_rows'], 'row')} unusual as a whole.",
     ]
 
 
+def _kept(known: dict[str, Any]) -> list[str]:
+    cells = counted(known["rare_cells"], "rare cell")
+    return [f"Flagged and kept {cells} that may well be genuine."] * bool(known["rare_cells"])
+
+
 def notes(repairs: Repairs) -> list[str]:
-    if not repairs.empty_rows.any():
-        return []
-    rows = listed(repairs.table.rows[repairs.empty_rows].tolist())
-    return [f"These rows have no measurement to predict from, and are left as they were: {rows}."]
+    said = list(repairs.notes)
+    if repairs.empty_rows.any():
+        rows = listed(repairs.table.rows[repairs.empty_rows].tolist())
+        said.append(f"These rows have no measurement to predict from, and are not filled: {rows}.")
+    if repairs.table.surroundings.footer and (repairs.bad | repairs.gaps).any():
+        said.append("The rows below the table are copied as they were: no total is recomputed.")
+    return said
 
 
 def map_section(model: RobustPCA, X: Any) -> Section:
     caption = "A run down one column suggests a failing sensor, and a line across a bad record."
     marks = Figure(caption, partial(plot.flagged_cells, model, X), (HALF[0], 4.2))
-    return Section("Where the bad cells are", figures=[marks])
+    return Section("Where the flagged cells are", figures=[marks])
 
 
 def page(
     model: RobustPCA, repairs: Repairs, flags: pd.DataFrame, name: str, notes: list[str]
 ) -> Page:
     bad, gaps, sections = repairs.bad.sum(axis=0), repairs.gaps.sum(axis=0), []
-    if (changes := bad + gaps).any():
+    if (changes := bad + gaps).any() or repairs.flagged.any():
         sections.append(map_section(model, repairs.inputs))
-    if bad.any():
+    if repairs.flagged.any():
         sections.append(_worst_cells(model, repairs, flags))
     if repairs.unusual.any():
         sections.append(_unusual_rows(repairs))
@@ -91,20 +103,21 @@ def page(
 
 
 def _worst_cells(model: RobustPCA, repairs: Repairs, flags: pd.DataFrame) -> Section:
-    worst = flags.nlargest(_MOST_ROWS, "score")
+    worst = flags.dropna(subset="score").nlargest(_MOST_ROWS, "score")
     cases = [
-        (str(row), str(column), value[:60], f"{expected:.12g}", figure(score))
-        for row, column, value, expected, score in worst.itertuples(index=False)
+        (str(row), str(column), value[:60], f"{expected:.12g}", figure(score), _DONE[replaced])
+        for row, column, value, expected, score, _, replaced in worst.itertuples(index=False)
     ]
-    peaks = np.where(repairs.bad, repairs.scores, 0).max(axis=0)
+    peaks = np.where(repairs.flagged, repairs.scores, 0).max(axis=0)
     columns = np.argsort(-peaks, kind="stable")[: min(_MOST_COLUMNS, np.count_nonzero(peaks))]
     figures = [Figure("", partial(plot.repairs, model, repairs.inputs, j), THIRD) for j in columns]
     text = (
         "A cell's expected value is predicted from the rest of its row, so a bad cell need not be "
         "extreme. Its score is how far off it is, where about 1 is usual and above 4 is flagged. "
+        "A flagged cell is replaced only if it is further off than its column's own tail explains. "
         "The figures show the columns around their worst cells. flags.csv lists every cell."
     )
-    header = ("Row", "Column", "Value", "Expected", "Score")
+    header = ("Row", "Column", "Value", "Expected", "Score", "Action")
     return Section("The worst cells", text, figures, [header, *cases])
 
 

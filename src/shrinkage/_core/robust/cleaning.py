@@ -12,6 +12,7 @@ from shrinkage._core.base.arrays import Host, spans
 from shrinkage._core.base.resources import parallel_map
 from shrinkage._core.gaps.conditional import Covariance
 from shrinkage._core.gaps.factors import FactorRows, Factors, Model
+from shrinkage._core.robust.replacement import Replacement, Residuals
 from shrinkage._core.robust.tails import FLAG, Margins
 
 # A row's roughness is averaged with this many imagined cells of the usual size.
@@ -23,11 +24,15 @@ _FURTHEST = 1e8
 
 @dataclass(frozen=True)
 class Verdict:
-    """For n × d rows. `expected` is in their units; a gap, or an empty row, scores 0."""
+    """For n × d rows. `expected` is in their units; a gap, or an empty row, scores 0.
+
+    The `wrong` cells are those flagged ones that should be replaced.
+    """
 
     expected: Host
     cell_scores: Host
     row_scores: Host
+    wrong: Host
 
     @property
     def cell_flags(self) -> Host:
@@ -74,12 +79,18 @@ class CellJudge:
         errors *= observed
         return expected, errors, np.sqrt(variances)
 
-    def scores(self, Z: Host, observed: Host, trusted: Host) -> tuple[Host, Host]:
+    def scores(self, Z: Host, observed: Host, trusted: Host) -> tuple[Host, Host, Residuals]:
+        """The expected values, the scores, and the residuals behind them."""
         expected, errors, deviations = self.errors(Z, observed, trusted)
-        allowed = roughness(errors / deviations, observed)
-        allowed *= deviations * (self.limits / FLAG)
-        errors /= np.maximum(allowed, self.floors / FLAG, out=allowed)
-        return expected, errors
+        usual = roughness(errors / deviations, observed)
+        usual *= deviations
+        errors /= np.maximum(usual * self.limits, self.floors) / FLAG
+        misses = (Z - expected) * observed
+        return (
+            expected,
+            errors,
+            Residuals(Z, misses, np.divide(misses, usual, out=usual), errors > FLAG),
+        )
 
     def _excess(self, Z: Host, known: Host, trusted: Host) -> Host:
         """Errors as multiples of what is allowed in a row of the usual roughness."""
@@ -133,24 +144,31 @@ def row_distances(model: Covariance | FactorRows, Z: Host, observed: Host) -> Ho
 
 @dataclass(frozen=True)
 class Cleaner:
-    """`cell_model` and `row_model` describe rows in the `margins`' standard units."""
+    """`cell_model` and `row_model` describe rows in the `margins`' standard units.
+
+    With no `replacement`, as in a file of format 1, every flagged cell is wrong.
+    """
 
     margins: Margins
     cell_model: Model
     limits: Host
     row_model: Model
     row_limit: float
+    replacement: Replacement | None
 
     def judge(self, X: Host) -> Verdict:
         """Each row alone, in X's dtype. NaN is a gap."""
         margins = self.margins
         cells = CellJudge(self.cell_model, self.limits, margins.floors)
         rows = self.row_model if isinstance(self.row_model, Covariance) else cells.model
-        verdict = Verdict(*(np.empty(size, X.dtype) for size in (X.shape, X.shape, len(X))))
+        numbers = (np.empty(size, X.dtype) for size in (X.shape, X.shape, len(X)))
+        verdict = Verdict(next(numbers), next(numbers), next(numbers), np.empty(X.shape, bool))
 
         def work(block: slice) -> None:
             Z, observed = standardise(X[block], margins)
-            expected, scores = cells.scores(Z, observed, cells.trusted(Z, observed))
+            expected, scores, residuals = cells.scores(Z, observed, cells.trusted(Z, observed))
+            rule = self.replacement
+            verdict.wrong[block] = rule.chosen(residuals) if rule else residuals.flags
             expected *= margins.deviation
             verdict.expected[block] = np.add(expected, margins.median, out=expected)
             verdict.cell_scores[block] = scores

@@ -23,6 +23,7 @@ from shrinkage._core.robust.cleaning import (
     row_distances,
     standardise,
 )
+from shrinkage._core.robust.replacement import fit_replacement
 from shrinkage._core.robust.tails import FLAG, Margins, column_quantiles, tail_limits
 
 # In squared deviations. The convex solver's tolerance cannot tell smaller noise from none.
@@ -248,7 +249,12 @@ def fit_cleaning(X: Array, low_rank: Array, margins: Margins, seed: int) -> Clea
         optimism = 1 / max(1 - (directions.shape[1] + 3) / count, 0.25)
     measure = FactorRows(row_model) if isinstance(row_model, Factors) else row_model
     row_limit = optimism * sample.row_limit(row_distances(measure, sample.Z, sample.observed))
-    cleaner = Cleaner(margins, model, limits, row_model, row_limit)
+    *_, residuals = CellJudge(model, limits, sample.floors).scores(
+        sample.Z, sample.observed, trusted
+    )
+    totals = np.abs(np.nansum(X / margins.deviation, axis=0))
+    replacement = fit_replacement(residuals, sample.telling, totals)
+    cleaner = Cleaner(margins, model, limits, row_model, row_limit, replacement)
     deviations = np.where(margins.step > 0, np.sqrt(variances) * margins.deviation, 0)
     return Cleaning(
         cleaner,

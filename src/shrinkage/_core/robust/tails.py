@@ -64,6 +64,11 @@ def column_quantiles(values: Host, share: float) -> Host:
     return _quantile(*sorted_columns(values), share)
 
 
+def quantiles_of(values: Host, *shares: float) -> list[Host]:
+    ordered, counts = sorted_columns(values)
+    return [_quantile(ordered, counts, share) for share in shares]
+
+
 @dataclass(frozen=True)
 class Margins:
     """Each column's median, a robust deviation, and the usual step from a value to the next.

@@ -44,7 +44,8 @@ SCHEMAS: list[Schema] = [
     PartSchema(
         "input_schema",
         "_estimators.intake.Intake",
-        "command=job columns=measures image_shape=shape imputation=filler pixel_type=pixels",
+        "command=job columns=measures image_shape=shape imputation=filler pixel_type=pixels "
+        "missing_values=codes",
     ),
     PartSchema(
         "missing_by_column", "_estimators.missing_values.MissingValues", "columns=names codes"

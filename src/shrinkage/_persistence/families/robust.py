@@ -30,7 +30,13 @@ SCHEMAS: list[Schema] = [
     PartSchema(
         "outlier_detector",
         "_core.robust.cleaning.Cleaner",
-        "marginals=margins cell_model cell_thresholds=limits row_model row_threshold=row_limit",
+        "marginals=margins cell_model cell_thresholds=limits row_model row_threshold=row_limit "
+        "replacement",
+    ),
+    PartSchema(
+        "replacement_thresholds",
+        "_core.robust.replacement.Replacement",
+        "for_large_errors=probable for_any_error=certain column_ranges=reach",
     ),
     PartSchema(
         "marginal_statistics",
