@@ -42,7 +42,7 @@ def log(cli):
 def test_bad_cells_and_gaps_are_mended_and_nothing_else_changes(cli, log):
     facts = json.loads(cli("clean log.csv --out run --json").stdout)
     before, after, flags = texts("log.csv"), texts("run/cleaned.csv"), texts("run/flags.csv")
-    assert list(flags) == ["row", "column", "value", "expected", "score"]
+    assert list(flags) == ["row", "column", "value", "expected", "score", "kind", "replaced"]
     flagged = {(int(row) - 2, name) for row, name in zip(flags.row, flags.column, strict=True)}
     assert flagged == {(10, "sensor b"), (20, "sensor c"), (40, "sensor d")}
     assert flags.value.iloc[-1] == "fault"
@@ -52,7 +52,7 @@ def test_bad_cells_and_gaps_are_mended_and_nothing_else_changes(cli, log):
         error = float(after.loc[row, name]) - log.loc[row, name]
         assert abs(error) < 0.3 * UNITS[SENSORS.index(name)]
     assert (facts["bad_cells"], facts["gaps_filled"], facts["columns"]) == (2, 2, 8)
-    assert any("left as they were: 52" in note for note in facts["notes"])
+    assert any("not filled: 52" in note for note in facts["notes"])
     assert list(shrinkage.load("run/model.npz").feature_names_in_) == SENSORS
 
 

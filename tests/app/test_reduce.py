@@ -49,7 +49,7 @@ def test_pca_codes_are_those_of_the_singular_value_decomposition(cli, spectra):
     assert codes["sample"][7] == "007"
 
 
-def test_codes_for_no_reading_draw_a_warning(cli, spectra, rng):
+def test_codes_for_no_reading_are_named_and_real_tails_are_not(cli, spectra, rng):
     def warnings(frame, flags=""):
         frame.to_csv("log.csv", index=False)
         return " ".join(json.loads(cli(f"reduce log.csv --json {flags}").stdout)["notes"])
@@ -58,9 +58,9 @@ def test_codes_for_no_reading_draw_a_warning(cli, spectra, rng):
     assert "far beyond" not in warnings(spectra.assign(rare=rare, skewed=np.exp(spectra["nm0"])))
     spectra.loc[[5, 40], "nm3"], spectra.loc[9, "nm8"], spectra.loc[0, "nm3"] = -9999, 999, np.nan
     said = warnings(spectra)
-    assert "Column 'nm3' has -9999 in row 7, far beyond" in said
-    assert "1 more column." in said
-    assert "far beyond" not in warnings(spectra, "--model robust")
+    assert "Column 'nm3': -9999 (row 7) and 1 more" in said
+    assert "Column 'nm8': 999 (row 11)" in said
+    assert "Column 'nm8': 999 (row 11)" in warnings(spectra, "--model robust")
 
 
 def test_the_linear_autoencoder_is_capped_and_certified(cli, spectra):

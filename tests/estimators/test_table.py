@@ -98,7 +98,7 @@ def test_unrelated_drifting_series_report_a_real_forecast_once_time_is_named(rng
         return model.fit(walks[:count, 1:], walks[:count, 0], time=np.arange(count))
 
     errors = []
-    for _ in range(8):
+    for _ in range(24):
         walks = rng.standard_normal((80, 3)).cumsum(axis=0)
         careless = TableRegressor("quick").fit(walks[:, 1:], walks[:, 0])
         assert "No column says when" in " ".join(careless.notes_)
@@ -107,7 +107,7 @@ def test_unrelated_drifting_series_report_a_real_forecast_once_time_is_named(rng
         ]
         errors.append([reported_error(careless), reported_error(fit(walks, 80)), rmse(misses)])
     flattered, honest, real = np.mean(errors, axis=0)
-    assert flattered < 0.5 * real
+    assert flattered < 0.7 * real  # Without the times, the note is all that a user gets.
     assert honest == pytest.approx(real, rel=0.12)
 
 

@@ -221,7 +221,7 @@ def test_one_wild_cell_or_stray_word_counts_once(cli, rng, in_parts):
     found = facts(cli, "reduce table.csv --components 2 --out large")
     assert sh.load("large/model.npz").scale == sh.load("whole/model.npz").scale is False
     assert found["variance_kept"] == pytest.approx(expected["variance_kept"], abs=1e-4)
-    assert found["notes"] == expected["notes"]
+    assert sorted(found["notes"]) == sorted(expected["notes"])
 
 
 def test_a_late_row_settles_the_order_of_day_and_month(cli, frame, in_parts):
@@ -332,7 +332,7 @@ def test_reduce_fills_gaps_and_says_when_it_learns_from_a_sample(cli, frame, in_
     expected = facts(cli, "reduce table.csv --components 2")
     in_parts()
     found = facts(cli, "reduce table.csv --components 2")
-    assert "Predicted 2 gaps from the rest of the row." in found["notes"]
+    assert "Predicted 3 gaps from the rest of the row." in found["notes"]  # One cell is wild.
     assert found["variance_kept"] == pytest.approx(expected["variance_kept"], abs=1e-3)
     assert "learned from a sample" in cli("reduce table.csv --model linear-autoencoder").stdout
     assert len(pd.read_csv("table_reduce/codes.csv")) == COUNT

@@ -84,7 +84,7 @@ def _denoise_table(
         model = wishes.model(layout).fit(noisy, clean)
         result = DenoisedTable.of(model, table, inputs, noisy)
     model._intake = Intake("denoise", result.measures, codes=codes)
-    notes = [*model.notes_, *notes, *result.notes()]
+    notes = [*model.notes_, *notes, *result.notes(codes)]
     announcer()("Writing the results")
     sentences, facts = denoise_report.learnt(model, inputs.shape)
     shown = result.before.to_numpy(), result.after.to_numpy()
@@ -104,7 +104,7 @@ def _clean_rows(source: Source, noisy: Table, inputs: pd.DataFrame, layout: str)
     table = source.read(known=known, wanted=lambda name: bool(names.matches(name)))
     with source.blamed(table):
         given = named_inputs(list(inputs.columns), table.frame)
-        return bridged(readings(given, missing_codes_of(given, table))[0], layout)
+        return bridged(readings(given, missing_codes_of(given, table).codes_only)[0], layout)
 
 
 def _denoise_pictures(source: Source, wishes: Wishes, out: Path | None) -> Outcome:

@@ -128,11 +128,12 @@ def _apply_to_table(
             outcome = Outcome(*said, notes, table=repairs.cleaned(), copy_of=table, about=table)
             return outcome, repairs.located(repairs.flags())
         if job == "denoise":
-            numbers, named = readings(model_inputs(model, table.variables), codes_kept_by(model))
+            codes = codes_kept_by(model)
+            numbers, named = readings(model_inputs(model, table.variables), codes.codes_only)
             notes += named
             before = bridged(numbers, getattr(model, "layout", "rows"))
             result = DenoisedTable.of(model, table, numbers, before)
-            said, notes = denoise_report.applied(result.inputs.shape), notes + result.notes()
+            said, notes = denoise_report.applied(result.inputs.shape), notes + result.notes(codes)
             return Outcome(*said, notes, table=result.cells(), copy_of=table, about=table), None
         (results,), sums, more = _apply_to_rows(model, job, kept, coverage, table)
     said = _said(model, job, sums, coverage)

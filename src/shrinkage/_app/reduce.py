@@ -13,7 +13,13 @@ from shrinkage._app import reduce_parts
 from shrinkage._app.codes import Reconstruction, codes_of, gap_filler
 from shrinkage._app.console import Outcome
 from shrinkage._app.kept import Kept
-from shrinkage._app.measurements import choose_measurements, measures_of, missing_codes_of, readings
+from shrinkage._app.measurements import (
+    choose_measurements,
+    measures_of,
+    missing_codes_of,
+    notes_on,
+    readings,
+)
 from shrinkage._app.outputs import OutputFolder
 from shrinkage._app.parts import Surveyed, read_or_survey
 from shrinkage._app.reports import reduce_report
@@ -166,8 +172,8 @@ def _reduce_table(
     """With `data`, the table is its sample."""
     copied = [name for name in kept.names if name in table.frame and name != table.key]
     given, notes = choose_measurements(table, list(dict.fromkeys([*ignored, *copied])), "Left out")
+    notes += notes_on(dict.fromkeys(copied, "is copied by --keep"), "Left out")
     inputs, named = readings(given, missing := missing_codes_of(given, table))
-    notes += [] if data else named  # The pass that writes the codes names them in all the rows.
     weights = data.survey.weights if data else np.ones(len(inputs))
     shape = round(weights.sum()), inputs.shape[1]
     model = method.build(shape, not _share_a_unit(inputs, weights))
@@ -192,7 +198,8 @@ def _reduce_table(
     classes = kept.classes(table)
     if not data:
         write = partial(write_csv, kept.before(codes, table))
-        return _Reduced(model, rebuilt, [*table.notes, *notes, *_gap_notes(gaps)], write, classes)
+        notes = [*table.notes, *named, *notes, *_gap_notes(gaps)]
+        return _Reduced(model, rebuilt, notes, write, classes)
 
     def write_in_parts(stream: BinaryIO) -> None:
         reduced.rebuilt, gaps, read = reduce_parts.write_codes(model, data, kept, rebuilt, stream)

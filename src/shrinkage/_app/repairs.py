@@ -21,12 +21,13 @@ from shrinkage._io.table_reader import Table
 class Repairs:
     """`inputs` are the table's measured columns. `expected` and `scores` have their shape.
 
-    The inputs have NaN in the cells that were `coded` as missing, or `wild`. Of the other cells,
-    the flagged ones are `wrong`, or only rare. A row is `unusual` if it is still odd without its
-    flagged cells, or if it has too many.
+    Unlike those `given`, they have NaN in cells that were `coded` as missing, or `wild`. Of the
+    other cells, the flagged ones are `wrong`, or only rare. A row is `unusual` if it is still odd
+    without its flagged cells, or if it has too many.
     """
 
     table: Table
+    given: pd.DataFrame
     inputs: pd.DataFrame
     measures: tuple[Measure, ...]
     coded: Host
@@ -46,8 +47,8 @@ class Repairs:
         measures = intake.measures if intake else measures_of(inputs, table.spellings)
         pairs = zip(measures, inputs.columns, strict=True)
         measures = tuple(replace(m, name=name, spelling=table.spellings[name]) for m, name in pairs)
-        X, cells = inputs.to_numpy(), given.to_numpy()
-        made = partial(cls, table, inputs, measures, codes.coded(cells), codes.wild(cells), notes)
+        X, marks = inputs.to_numpy(), (codes.coded(given.to_numpy()), codes.wild(given.to_numpy()))
+        made = partial(cls, table, given, inputs, measures, *marks, notes)
         if not isinstance(model, RobustPCA):
             filled, zeros = np.asarray(model.transform(as_fitted(model, X))), np.zeros(X.shape)
             return made(filled, zeros, zeros > 0, zeros[:, 0], zeros[:, 0] > 0)
@@ -60,6 +61,10 @@ class Repairs:
         return made(
             verdict.expected, verdict.cell_scores, verdict.wrong, verdict.row_scores, unusual
         )
+
+    @cached_property
+    def with_wild_cells(self) -> pd.DataFrame:
+        return self.inputs.mask(self.wild, self.given.to_numpy())
 
     @cached_property
     def flagged(self) -> Host:

@@ -16,7 +16,10 @@ _FEWEST_ROWS, _MOST_COMPARED = 16, 100
 _WHITE = -0.33, 0.15
 # Correlations of columns that go together, and of one that is another in other units.
 _TOGETHER, _SAME = 0.15, 0.995
-_SHORTEST_RUN = 5
+# A table that is sorted by class is a log only with this autocorrelation inside its classes.
+_WITHIN_CLASSES, _SHORTEST_RUN = 0.25, 5
+# The mean absolute step over the root mean square: 0.8 for Gaussian noise, 0.7 for Laplacian.
+_SPIKY = 0.55
 
 
 def runs_down(table: Table, inputs: pd.DataFrame, wide: bool) -> bool:
@@ -28,6 +31,8 @@ def runs_down(table: Table, inputs: pd.DataFrame, wide: bool) -> bool:
     if runs is not None:
         inputs = inputs - inputs.groupby(runs).transform("mean")
     Z = ((inputs - inputs.mean()) / inputs.std()).fillna(0).to_numpy()
+    if runs is not None and _autocorrelation(Z, 1).mean() < _WITHIN_CLASSES:
+        return False
     # A fast vibration may be unrelated at one lag, or opposite.
     down = np.abs([_autocorrelation(Z, lag) for lag in (1, 2)]).max(axis=0).mean()
     across = np.mean(Z[:, 1:] * Z[:, :-1]) if wide else 0
@@ -61,11 +66,12 @@ def _sorted_classes(table: Table) -> Host | None:
 
 
 def _are_samples(Z: Host) -> bool:
-    """Whether the steps from row to row are white, yet go together in most columns."""
+    """Whether the steps from row to row are white, yet spiky or related in most columns."""
     steps = np.diff(Z[:, evenly(Z.shape[1], _MOST_COMPARED)], axis=0)
     steps /= np.maximum(steps.std(axis=0), 1e-12)
     first, second = (np.median(_autocorrelation(steps, lag)) for lag in (1, 2))
     links = np.abs(steps.T @ steps) / len(steps)
     closest = np.max(links, axis=0, where=links < _SAME, initial=0)
     together = np.median(closest) > _TOGETHER + 3 / len(steps) ** 0.5
-    return bool(together and first < _WHITE[0] and abs(second) < _WHITE[1])
+    spiky = Z.shape[1] > 2 and np.median(np.abs(steps).mean(axis=0)) < _SPIKY
+    return bool((together or spiky) and first < _WHITE[0] and abs(second) < _WHITE[1])

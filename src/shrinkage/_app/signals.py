@@ -26,12 +26,14 @@ from shrinkage._core.base.arrays import Host
 from shrinkage._core.data.missing_codes import MissingCodes
 from shrinkage._errors import InputError
 from shrinkage._estimators.intake import Measure
+from shrinkage._estimators.missing_values import cell_notes
 from shrinkage._io.table_reader import Table
 
 _SHORTEST, _FEWEST_TO_SCREEN = 8, 10
 _FAMILY_SHARE, _STEADY, _MOST_GAPS = 0.6, 0.8, 0.25
 _FEWEST_CELLS, _FEWEST_UNORDERED_ROWS = 3, 20
 _VERB = "Copied unchanged"
+_KEPT = "is far beyond the other values, and was left out of the fit and copied"
 
 
 def choose_signals(
@@ -45,7 +47,8 @@ def choose_signals(
     if not names:
         raise InputError(" ".join(["There is no column of measurements to denoise.", *notes]))
     given = as_floats(table.frame[names], names)
-    inputs, _ = readings(given, codes := missing_codes_of(given, table))
+    # A wild cell may be a sharp line. The denoiser sets such cells aside, and keeps them.
+    inputs, _ = readings(given, (codes := missing_codes_of(given, table)).codes_only)
     commonest, size = Counter(map(stem, names)).most_common(1)[0]
     family = size >= max(_SHORTEST, _FAMILY_SHARE * len(names))
     wide = family or (len(names) >= _SHORTEST and 4 * len(names) > count)
@@ -69,7 +72,7 @@ def choose_signals(
             "tell noise from signal. If each column is a signal in time, give --along columns."
         )
     codes = codes.take(given.columns.get_indexer(inputs.columns))
-    return inputs, codes, layout, notes + readings(given[inputs.columns], codes)[1]
+    return inputs, codes, layout, notes + readings(given[inputs.columns], codes.codes_only)[1]
 
 
 def _unfit(column: pd.Series) -> str | None:
@@ -118,9 +121,12 @@ class DenoisedTable:
     def measures(self) -> tuple[Measure, ...]:
         return measures_of(self.inputs, self.table.spellings)
 
-    def notes(self) -> list[str]:
+    def notes(self, codes: MissingCodes) -> list[str]:
+        X, after = self.inputs.to_numpy(), self.after.reindex(self.inputs.index).to_numpy()
+        kept = codes.wild(X) & np.isclose(X, after)
+        notes = cell_notes(X, kept, self.inputs.columns, self.inputs.index, _KEPT)
         gaps, skipped = int(self.inputs.isna().to_numpy().sum()), len(self.inputs) - len(self.after)
-        notes = [f"Left {counted(gaps, 'gap')} unfilled: shrinkage clean fills them."] * bool(gaps)
+        notes += [f"Left {counted(gaps, 'gap')} unfilled: shrinkage clean fills them."] * bool(gaps)
         return notes + [f"{_VERB} {counted(skipped, 'row')} with gaps."] * bool(skipped)
 
     def cells(self) -> pd.DataFrame:

@@ -86,8 +86,8 @@ def page(
 ) -> Page:
     bad, gaps, sections = repairs.bad.sum(axis=0), repairs.gaps.sum(axis=0), []
     if (changes := bad + gaps).any() or repairs.flagged.any():
-        sections.append(map_section(model, repairs.inputs))
-    if repairs.flagged.any():
+        sections.append(map_section(model, repairs.with_wild_cells))
+    if (repairs.flagged | repairs.bad).any():
         sections.append(_worst_cells(model, repairs, flags))
     if repairs.unusual.any():
         sections.append(_unusual_rows(repairs))
@@ -103,14 +103,16 @@ def page(
 
 
 def _worst_cells(model: RobustPCA, repairs: Repairs, flags: pd.DataFrame) -> Section:
-    worst = flags.dropna(subset="score").nlargest(_MOST_ROWS, "score")
+    spikes = flags[flags["kind"] == "spike"]
+    worst = spikes.sort_values("score", ascending=False, na_position="first")[:_MOST_ROWS]
     cases = [
-        (str(row), str(column), value[:60], f"{expected:.12g}", figure(score), _DONE[replaced])
+        (str(row), str(column), value[:60], f"{expected:.12g}", _score(score), _DONE[replaced])
         for row, column, value, expected, score, _, replaced in worst.itertuples(index=False)
     ]
-    peaks = np.where(repairs.flagged, repairs.scores, 0).max(axis=0)
+    peaks = np.where(repairs.wild, np.inf, repairs.scores * repairs.flagged).max(axis=0)
     columns = np.argsort(-peaks, kind="stable")[: min(_MOST_COLUMNS, np.count_nonzero(peaks))]
-    figures = [Figure("", partial(plot.repairs, model, repairs.inputs, j), THIRD) for j in columns]
+    shown = repairs.with_wild_cells
+    figures = [Figure("", partial(plot.repairs, model, shown, j), THIRD) for j in columns]
     text = (
         "A cell's expected value is predicted from the rest of its row, so a bad cell need not be "
         "extreme. Its score is how far off it is, where about 1 is usual and above 4 is flagged. "
@@ -119,6 +121,10 @@ def _worst_cells(model: RobustPCA, repairs: Repairs, flags: pd.DataFrame) -> Sec
     )
     header = ("Row", "Column", "Value", "Expected", "Score", "Action")
     return Section("The worst cells", text, figures, [header, *cases])
+
+
+def _score(score: float) -> str:
+    return "Far out of range" if np.isnan(score) else figure(score)
 
 
 def _unusual_rows(repairs: Repairs) -> Section:

@@ -1,6 +1,6 @@
 """Cells that hold no reading: missing-value codes such as −9999, and wild values."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -51,6 +51,10 @@ class MissingCodes:
     def blanked(self, X: Host) -> Host:
         """With NaN in those cells. It is X itself if there are none."""
         return np.where(found, np.nan, X) if (found := self.mask(X)).any() else X
+
+    @property
+    def codes_only(self) -> "MissingCodes":
+        return replace(self, valid_range=np.full_like(self.valid_range, np.inf) * [-1, 1])
 
     def take(self, columns: Any) -> "MissingCodes":
         if not len(self.codes):

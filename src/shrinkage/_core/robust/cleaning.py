@@ -84,13 +84,12 @@ class CellJudge:
         expected, errors, deviations = self.errors(Z, observed, trusted)
         usual = roughness(errors / deviations, observed)
         usual *= deviations
-        errors /= np.maximum(usual * self.limits, self.floors) / FLAG
-        misses = (Z - expected) * observed
-        return (
-            expected,
-            errors,
-            Residuals(Z, misses, np.divide(misses, usual, out=usual), errors > FLAG),
-        )
+        allowed = usual * (self.limits / FLAG)
+        errors /= np.maximum(allowed, self.floors / FLAG, out=allowed)
+        misses = np.subtract(Z, expected, out=allowed)
+        misses *= observed
+        sizes = np.divide(misses, usual, out=usual)
+        return expected, errors, Residuals(Z, misses, sizes, errors > FLAG)
 
     def _excess(self, Z: Host, known: Host, trusted: Host) -> Host:
         """Errors as multiples of what is allowed in a row of the usual roughness."""

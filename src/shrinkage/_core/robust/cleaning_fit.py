@@ -2,7 +2,7 @@
 
 import math
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -200,7 +200,7 @@ def _recall(cleaner: Cleaner, X: Host, deviations: Host, rng: np.random.Generato
     rows = np.repeat(np.arange(len(X)), 1 + width // 100)
     columns = rng.choice(columns, len(rows))
     X[rows, columns] += rng.choice([-2, 2], len(rows)) * deviations[columns]
-    found = cleaner.judge(X).cell_flags[rows, columns]
+    found = replace(cleaner, replacement=None).judge(X).cell_flags[rows, columns]
     return float(found.sum() / max(np.isfinite(X[rows, columns]).sum(), 1))
 
 

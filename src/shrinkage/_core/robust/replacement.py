@@ -103,8 +103,9 @@ def fit_replacement(residuals: Residuals, telling: Host, totals: Host) -> Replac
         tails = _Tails.of(evidence, telling)
     level, heavy = level_by(tails), tails.heavier_than(_HEAVY)
     probable = tails.limits(max(level, _SMALL_P))
-    certain = tails.limits(min(_TINY_P, _FALSE_DISCOVERY_RATE / count))
-    certain = _beyond_gap(evidence, np.where(related & ~heavy, certain, np.inf))
+    tiny = _SMALL_P if contaminated else min(_TINY_P, _FALSE_DISCOVERY_RATE / count)
+    certain = np.where(related & ~heavy, tails.limits(tiny), np.inf)
+    certain = certain if contaminated else _beyond_gap(evidence, certain)
 
     def far(cells: Host) -> Host:
         return np.max(errors, axis=0, where=cells, initial=0) > _FAR * reach

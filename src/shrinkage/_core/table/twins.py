@@ -11,6 +11,9 @@ import numpy as np
 from shrinkage._core.base.arrays import Host
 from shrinkage._core.data.copies import row_hashes
 
+# With fewer repeated rows, how well twins agree is known to no better than a third.
+_FEWEST = 20
+
 
 @dataclass(frozen=True)
 class Twins:
@@ -25,6 +28,8 @@ class Twins:
         """Each row came `counts` times. `noise` is the model's own squared error on a row."""
         hashes, labels = np.unique(_hashes(X), return_inverse=True)
         sizes = np.bincount(labels, counts)
+        if np.count_nonzero(sizes > 1) < _FEWEST:
+            return None
         means = np.column_stack([np.bincount(labels, counts * y) / sizes for y in Y.T])
         # One imagined pair of twins is no more alike than any two rows.
         within = counts @ np.sum((Y - means[labels]) ** 2, axis=1) + noise
@@ -34,9 +39,8 @@ class Twins:
     def adjusted(self, X: Host, scores: Host) -> Host:
         own = _hashes(X)
         at = np.minimum(np.searchsorted(self.hashes, own), len(self.hashes) - 1)
-        return scores + self.weight * (self.hashes[at] == own)[:, None] * (
-            self.targets[at] - scores
-        )
+        shares = self.weight * (self.hashes[at] == own)
+        return scores + shares[:, None] * (self.targets[at] - scores)
 
 
 def _hashes(X: Host) -> Host:
