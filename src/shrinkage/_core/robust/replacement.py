@@ -20,8 +20,9 @@ from shrinkage._core.robust.tails import column_quantiles, quantiles_of
 _FALSE_DISCOVERY_RATE = 0.3
 # A p-value that passes however few the errors: a tenth of the 0.05% of cells that may change.
 _SMALL_P = 5e-5
-# A residual is beyond doubt if it has this p-value, and is so many times any that has not.
-_TINY_P, _GAP = 1e-5, 2.0
+# A residual is beyond doubt if it has this p-value, passes Bonferroni's test at this level, and
+# is so many times any residual that does not.
+_TINY_P, _FAMILY_WISE, _GAP = 1e-5, 0.05, 2.0
 # Degrees of freedom. No tail is taken to be lighter than the first, or with few rows the second.
 _LIGHTEST, _LIGHTEST_IF_SHORT, _ROWS_PER_DEGREE = 5.0, 3.0, 15
 _LIGHT, _HEAVY = 3.5, 2.5
@@ -87,9 +88,8 @@ def fit_replacement(residuals: Residuals, telling: Host, totals: Host) -> Replac
     usual_errors = column_quantiles(np.where(unflagged, errors, np.nan), 0.95)
     related = ~sparse & (usual_errors < _RELATED * reach)
 
-    def level_by(tails: _Tails) -> float:
-        p_values = tails.p_values(evidence[suspects], np.nonzero(suspects)[1])
-        return _benjamini_hochberg(p_values, count)
+    def level_by(tails: _Tails, cells: Host = suspects) -> float:
+        return _benjamini_hochberg(tails.p_values(evidence[cells], np.nonzero(cells)[1]), count)
 
     # Many errors would fatten the tails that they are judged by. Few rows hide a tail's length.
     tails = _Tails.of(evidence, unflagged)
@@ -101,9 +101,8 @@ def fit_replacement(residuals: Residuals, telling: Host, totals: Host) -> Replac
             tails = _Tails.of(evidence, unflagged | (telling & ~_past(evidence, limits)))
     else:
         tails = _Tails.of(evidence, telling)
-    level, heavy = level_by(tails), tails.heavier_than(_HEAVY)
-    probable = tails.limits(max(level, _SMALL_P))
-    tiny = _SMALL_P if contaminated else min(_TINY_P, _FALSE_DISCOVERY_RATE / count)
+    probable, heavy = tails.limits(max(level_by(tails), _SMALL_P)), tails.heavier_than(_HEAVY)
+    tiny = _SMALL_P if contaminated else min(_TINY_P, _FAMILY_WISE / count)
     certain = np.where(related & ~heavy, tails.limits(tiny), np.inf)
     certain = certain if contaminated else _beyond_gap(evidence, certain)
 
@@ -120,7 +119,7 @@ def fit_replacement(residuals: Residuals, telling: Host, totals: Host) -> Replac
     if contaminated:
         genuine &= sparse | (heavy & ~related)
     else:
-        genuine &= ~related | far(wrong) | (level == 0)
+        genuine &= ~related | far(wrong) | (level_by(tails, suspects & related) == 0)
         genuine |= wrong[_crowded(residuals.flags)].any(axis=0)
     beyond = np.maximum(probable, _GAP * _ends(evidence, wrong))
     return Replacement(np.where(genuine, beyond, probable), certain, reach)

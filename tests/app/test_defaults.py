@@ -1,0 +1,139 @@
+"""Ordinary files get the right result from every command, with no flag to ask for it."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from pandas.testing import assert_frame_equal
+
+import shrinkage as sh
+from shrinkage._app.signals import choose_signals
+from shrinkage._io.tables import load_table
+
+NAMES = ["flow", "level", "load", "speed", "torque", "wind"]
+
+
+def facts(cli, line):
+    return json.loads(cli(f"{line} --json").stdout)
+
+
+@pytest.fixture
+def log(rng):
+    causes = np.sin(np.arange(400)[:, None] / [9, 23])
+    values = 12 + causes @ rng.uniform(0.5, 2, (2, 6)) + 0.05 * rng.standard_normal((400, 6))
+    return pd.DataFrame(values.round(2), columns=NAMES)
+
+
+@pytest.fixture(params=[(-9999, 0.01), (99.0, 0.1), (-200, 0.6)], ids=str)
+def coded(request, cli, log, rng):
+    """The same log twice: with a code for no reading, and with those cells empty."""
+    code, share = request.param
+    cells = (rng.random(log.shape) < share) & np.isin(NAMES, ["flow", "wind"])
+    log.mask(cells, code).to_csv("coded.csv", index=False)
+    log.mask(cells).to_csv("blank.csv", index=False)
+    return code, cells
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["fit {} --target flow --model ridge", "clean {}", "reduce {}", "denoise {} --effort quick"],
+)
+def test_a_code_is_a_missing_value_in_every_command(cli, coded, line):
+    results = {}
+    for name in ("coded", "blank"):
+        said = facts(cli, f"{line.format(name + '.csv')} --out {name}")
+        cli(f"predict {name}/model.npz {name}.csv --out {name}_again.csv")
+        results[name] = pd.read_csv(f"{name}_again.csv").replace(coded[0], np.nan), said["notes"]
+    assert_frame_equal(results["coded"][0], results["blank"][0], check_dtype=False)
+    if not (line.startswith("denoise") and coded[1].mean() > 0.1):  # Those columns are copied.
+        assert f"Column 'wind': {coded[0]:g} (row" in " ".join(results["coded"][1])
+
+
+def test_clean_lists_codes_and_rare_cells_apart_from_spikes(cli, log, rng):
+    log["claims"] = rng.lognormal(0, 1.5, len(log)).round(2)
+    dirty = log.copy()
+    dirty.loc[5, "flow"], dirty.loc[9, "load"], dirty.loc[20, "wind"] = -9999, 18, 1200
+    dirty.to_csv("log.csv", index=False)
+    said = facts(cli, "clean log.csv --out run")
+    flags = pd.read_csv("run/flags.csv")
+    replaced = flags[flags["replaced"]][["row", "column", "kind"]].to_numpy().tolist()
+    assert replaced == [[7, "flow", "code"], [11, "load", "spike"], [22, "wind", "spike"]]
+    assert said["rare_cells"] == (~flags["replaced"]).sum() > 0
+    assert_allclose(pd.read_csv("run/cleaned.csv"), log, atol=0.3)
+
+
+@pytest.mark.parametrize("command", ["clean", "denoise --effort quick"])
+@pytest.mark.parametrize("form", ["csv", "xlsx"])
+def test_a_title_units_and_a_total_survive(cli, log, command, form):
+    title, units = ["Pump 4, March", "Night shift", ""], "day,l/s,m,kN,rpm,Nm,m/s"
+    footer = ["Total," + ",".join(f"{total:.0f}" for total in log.sum()), "", "Checked by the lab"]
+    lines = log.rename_axis("n").to_csv().splitlines()
+    lines = [f'"{title[0]}"', *title[1:], lines[0], units, *lines[1:], *footer]
+    Path("log.csv").write_text("\n".join(lines) + "\n")
+    if form == "xlsx":
+        cells = pd.read_csv("log.csv", names=range(7), dtype=str, skip_blank_lines=False)
+        cells.to_excel("log.xlsx", header=False, index=False)
+    cli(f"{command} log.{form} --out run")
+    copy = next(Path("run").glob("[cd]*ed.csv")).read_text()
+    found = [line.rstrip(",") for line in copy.splitlines()]
+    assert (found[:5], found[-3:], len(found)) == (lines[:5], lines[-3:], len(lines))
+    assert cli(f"predict run/model.npz log.{form}").stdout == copy
+
+
+def test_a_kept_column_stays_out_of_the_codes(cli, log, rng):
+    log.to_csv("plain.csv", index=False)
+    log.assign(fat=50 * rng.random(len(log))).to_csv("log.csv", index=False)
+    cli("reduce plain.csv --out plain")
+    cli("reduce log.csv --keep fat --out kept")
+    assert_frame_equal(
+        pd.read_csv("kept/codes.csv").drop(columns="fat"), pd.read_csv("plain/codes.csv")
+    )
+
+
+def layout(frame):
+    frame.to_csv("table.csv", index=False)
+    return choose_signals(load_table("table.csv"), [], None)[2]
+
+
+def test_sorted_samples_are_no_log(cli, rng, log):
+    kinds = np.repeat([0, 1, 2], 120)
+    size = rng.standard_normal((360, 1)) + np.arange(360)[:, None] % 2
+    values = 4 * rng.standard_normal((3, 6))[kinds] + size + 0.5 * rng.standard_normal((360, 6))
+    samples = pd.DataFrame(values, columns=NAMES)
+    assert layout(samples.assign(kind=np.array(["a", "b", "c"])[kinds])) == "cells"
+    assert (
+        layout(
+            samples.sample(frac=1, random_state=0)
+            .set_index(kinds[::-1])
+            .sort_values("flow")[NAMES[1:]]
+        )
+        == "cells"
+    )
+    assert layout(log) == layout(log.assign(state=np.repeat(["off", "on"], 200))) == "columns"
+
+
+@pytest.mark.parametrize("file", ["penguins.csv", "concrete.csv", "wine_red.csv"])
+def test_real_samples_are_no_log(data_dir, file):
+    assert choose_signals(load_table(data_dir / "tables" / file), [], None)[2] == "cells"
+
+
+def test_a_report_on_other_rows_is_about_those_rows(tmp_path, rng):
+    X = rng.standard_normal((300, 3))
+    y = X[:, 0] + 0.1 * rng.standard_normal(300) + 7 * (np.arange(300) >= 150)
+    model = sh.TableRegressor("quick").fit(X[:150], y[:150])
+    sh.report(model, tmp_path / "report.html", X[150:], y[150:])
+    error = np.sqrt(np.mean((model.predict(X[150:]) - y[150:]) ** 2))
+    assert f"{error:.3g} (RMSE)" in (tmp_path / "report.html").read_text()
+
+
+def test_a_class_cannot_steer_the_terminal(cli, log):
+    log.assign(
+        state=np.where(log["flow"] > log["flow"].quantile(0.93), "\x1b[2Jhigh", "low")
+    ).to_csv("log.csv", index=False)
+    result = cli("fit log.csv --target state --model ridge")
+    assert "high" in result.output
+    assert "\x1b" not in result.output
+    assert "\x1b" not in cli("fit log.csv --target '\x1b[2J'", 2).output
