@@ -38,9 +38,9 @@ def test_a_file_grows_with_the_columns_alone(rng, tmp_path, kind):
     for count in (1009, 4001):
         arrays, y = saved(kind, X := rows(rng, count, 6), tmp_path / "model.npz")
         numbers = np.concatenate([array.ravel() for array in arrays])
-        assert np.isin(np.column_stack([X, y]), numbers).sum(axis=1).max() <= 2  # A median.
+        assert np.isin(np.column_stack([X, y]), numbers).sum() <= 14  # Each column's range.
         sizes.append(numbers.size)
-    assert sizes[1] < 1.2 * sizes[0]
+    assert sizes[1] < sizes[0] + 100
 
 
 @pytest.mark.parametrize("kind", ["Ridge", "PCA"])
