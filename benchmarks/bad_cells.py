@@ -1,8 +1,10 @@
 """How well RobustPCA, with nothing tuned, finds bad cells and odd rows."""
 
+import json
 import warnings
 
 import numpy as np
+import pandas as pd
 from sklearn.ensemble import IsolationForest
 from sklearn.metrics import average_precision_score, roc_auc_score
 
@@ -39,6 +41,7 @@ def _cell_figures(X: np.ndarray, seed: int) -> list[float]:
     return [
         *(average_precision_score(bad[seen], scores[seen]) for scores in rankings),
         model.outliers_[bad].mean(),
+        np.mean(model.cleaned_[bad] != X[bad]),
         bad[model.outliers_].mean(),
         fit.seconds,
     ]
@@ -48,12 +51,28 @@ def planted_cells() -> None:
     heading(
         "Bad cells: 2% shifted by 1.5 to 3 deviations, mean of three draws",
         *("Table", "Target", "Average precision", "From X − L alone"),
-        *("Share found", "Share of flags right", "Seconds"),
+        *("Share found", "Share repaired", "Share of flags right", "Seconds"),
     )
     targets = {"hangzhou_metro": 0.92, "satellite": 0.98, "birmingham_parking": "", "concrete": ""}
     for name, target in targets.items():
         figures = np.mean([_cell_figures(matrix(name), seed) for seed in range(3)], axis=0)
         row(name, target, *(f"{figure:.3f}" for figure in figures))
+
+
+def sound_tables() -> None:
+    columns = "Cells flagged", "Cells changed (target: 0.05%)", "Largest move of a total (0.5%)"
+    heading("Tables with no planted errors", "Table", *columns)
+    for folder in "tables", "arena":
+        for entry in json.loads(data_file(f"{folder}/index.json").read_text()):
+            frame = pd.read_csv(data_file(f"{folder}/{entry['file']}")).select_dtypes("number")
+            X = frame.drop(columns=entry["drop"], errors="ignore").to_numpy(float)
+            if X.shape[1] < 2:
+                continue
+            model, seen = RobustPCA(scale=True).fit(X), ~np.isnan(X)
+            changes = np.where(seen, model.cleaned_ - X, 0)
+            moves = np.abs(changes.sum(axis=0) / np.nansum(X, axis=0))
+            shares = model.outliers_[seen].mean(), np.mean(changes[seen] != 0), moves.max()
+            row(entry["file"].split(".")[0], *(f"{share:.3%}" for share in shares))
 
 
 def odd_rows() -> None:
@@ -72,4 +91,5 @@ def run() -> None:
     warnings.simplefilter("ignore", DataWarning)
     false_alarms()
     planted_cells()
+    sound_tables()
     odd_rows()

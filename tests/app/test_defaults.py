@@ -137,3 +137,13 @@ def test_a_class_cannot_steer_the_terminal(cli, log):
     assert "high" in result.output
     assert "\x1b" not in result.output
     assert "\x1b" not in cli("fit log.csv --target '\x1b[2J'", 2).output
+
+
+def test_replicates_that_share_a_label_are_held_out_together(cli, rng):
+    names = [f"S{n}" for n in range(30)]
+    spectra = np.repeat(rng.standard_normal((30, 50)), 3, axis=0) + rng.normal(0, 0.01, (90, 50))
+    pd.DataFrame(spectra.T, columns=np.repeat(names, 3)).rename_axis("gene").to_csv("genes.csv")
+    pd.DataFrame({"sample": names, "y": rng.standard_normal(30)}).to_csv("y.csv", index=False)
+    said = facts(cli, "fit genes.csv --transpose --labels y.csv --model ridge")
+    assert said["held_out"] == "groups"
+    assert said["errors"][0]["r2"] < 0.2

@@ -150,9 +150,8 @@ def test_what_did_not_match_is_reported(match):
 
 
 def test_replicates_share_their_label(match):
-    values, note = match("id,y\nB,2\nA,1\n", "nm,A,A,B\n900,1,2,3\n902,4,5,6\n")
+    values, _ = match("id,y\nB,2\nA,1\n", "nm,A,A,B\n900,1,2,3\n902,4,5,6\n")
     assert values == ["1", "1", "2"]
-    assert "--group 'sample'" in note
 
 
 @pytest.mark.parametrize(

@@ -38,6 +38,8 @@ class Columns:
         with source.blamed(table):
             group = None if roles.group is None else headers.find(roles.group, "--group")
             time = None if roles.time is None else headers.find(roles.time, "--time")
+            if labels and labels.replicates and group is None:
+                group = labels.key
             others = [
                 name for name in (labels.names if labels else ()) if name not in (group, time)
             ]

@@ -25,12 +25,16 @@ _FILE_ENDING = re.compile(r"\.(bam|cel|csv|txt|spa|spc|jdx|dx|mzml|raw)(\.gz)?$"
 
 @dataclass(frozen=True)
 class Labels:
-    """`body` has a row for each of the table's. `key` is the table's column that matched them."""
+    """`body` has a row for each of the table's. `key` is the table's column that matched them.
+
+    Several of the table's rows are `replicates` if they share a name, and so their labels.
+    """
 
     path: Path
     body: Body
     key: str | None
     notes: list[str]
+    replicates: bool = False
 
     @property
     def names(self) -> list[str]:
@@ -72,7 +76,9 @@ def match_labels(path: Path, grid: Grid, table: Table, name: str) -> Labels:
     _refuse_contradictions(body, texts, match)
     notes = _unmatched(path, match, keys[match.key], texts[match.column])
     labels = {j: label for j, label in body.labels.items() if j != match.column}
-    return Labels(path, _aligned(replace(body, labels=labels), match.positions), match.key, notes)
+    body, found = replace(body, labels=labels), match.positions[match.positions >= 0]
+    replicates = 1 < len({texts[match.column][i] for i in found}) < len(found)
+    return Labels(path, _aligned(body, match.positions), match.key, notes, replicates)
 
 
 def _loose(name: str) -> str:
@@ -210,11 +216,6 @@ def _unmatched(path: Path, match: _Match, names: list[str], in_sheet: list[str])
     if spare := [name for name in in_sheet if name and name not in used]:
         notes.append(
             f"{path.name} has {counted(len(spare), 'sample')} that the data lack: {listed(spare)}."
-        )
-    if len(used) < len(found):
-        notes.append(
-            f"Some samples share a name, and so their labels. For an honest error, fit with "
-            f"--group {match.key!r}."
         )
     return notes
 
