@@ -174,7 +174,7 @@ def predict(
         float, Option(metavar="SHARE", help="The share of true values between lower and upper.")
     ] = 0.9,
     flags: Annotated[
-        Path | None, Option(metavar="FILE", help="Where a cleaner lists the cells it replaced.")
+        Path | None, Option(metavar="FILE", help="Where a cleaner lists the cells it flagged.")
     ] = None,
     scheduler: Scheduler = None,
     transpose: Transpose = False,
