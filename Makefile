@@ -5,13 +5,16 @@ PYTHON ?= python3
 PYTEST = OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 \
 	PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX="$(CURDIR)/.venv-dev/pycache" .venv-dev/bin/pytest
 
-.PHONY: demo test collect lint docs bench
+.PHONY: demo test test-lowest collect lint docs bench
 
 demo: .venv-demo/ready
 	.venv-demo/bin/shrinkage demo
 
 test: .venv-dev/ready
 	$(PYTEST) --numprocesses 2 --dist loadfile
+
+test-lowest: .venv-lowest/ready
+	$(subst .venv-dev,.venv-lowest,$(PYTEST)) --numprocesses 2 --dist loadfile
 
 # Compiles what the tests import, which both of their workers would otherwise do at once.
 collect: .venv-dev/ready
@@ -41,4 +44,14 @@ PIP = $(@D)/bin/pip install --quiet --no-compile --disable-pip-version-check
 	$(PYTHON) -m venv $(@D)
 	$(PIP) --no-deps uv torch==2.13.0
 	$(@D)/bin/uv pip install --quiet --python $(@D) --editable ".[$*]"
+	touch $@
+
+# The lowest declared version of each dependency, and then the test tools that go with those.
+.venv-lowest/ready: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(PIP) --no-deps uv torch==2.13.0
+	$(@D)/bin/uv pip install --quiet --python $(@D) --resolution lowest-direct \
+		--editable ".[dask,parquet,video]"
+	$(@D)/bin/uv pip freeze --quiet --python $(@D) --exclude-editable --exclude setuptools >$(@D)/lowest.txt
+	$(@D)/bin/uv pip install --quiet --python $(@D) --constraints $(@D)/lowest.txt --editable ".[dev]"
 	touch $@

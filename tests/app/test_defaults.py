@@ -147,3 +147,29 @@ def test_replicates_that_share_a_label_are_held_out_together(cli, rng):
     said = facts(cli, "fit genes.csv --transpose --labels y.csv --model ridge")
     assert said["held_out"] == "groups"
     assert said["errors"][0]["r2"] < 0.2
+
+
+def test_a_model_remembers_how_its_file_was_written(cli, log):
+    frame = log.assign(
+        at=pd.date_range("2024-03-25", periods=400, freq="h", tz="Europe/Berlin"),
+        share=[f"{value:.1f}%" for value in 3 * log["flow"]],
+        wind=log["wind"].mask(log.index % 9 == 0, 12.5),
+        city="Москва",
+    )
+    frame.to_csv("log.csv", index=False, encoding="cp1251")
+    assert "--encoding" in cli("fit log.csv --target load --model ridge", 2).stderr
+    for line in ("fit log.csv --target load --model ridge", "clean log.csv"):
+        cli(f"{line} --encoding cp1251 --missing 12.5 --out {line[:3]}")
+        again = f"predict {line[:3]}/model.npz log.csv --encoding cp1251"
+        assert cli(again).stdout == cli(f"{again} --missing 12.5").stdout
+    cleaned = pd.read_csv("cle/cleaned.csv")
+    assert_allclose(cleaned["wind"], log["wind"], atol=0.3)
+    assert cleaned[["at", "share", "city"]].equals(frame[["at", "share", "city"]].astype(str))
+
+
+def test_a_filled_percentage_is_written_as_one(cli, log):
+    shares = (3 * log["flow"]).map("{:.1f}%".format)
+    log.assign(share=shares.mask(log.index == 5)).to_csv("log.csv", index=False)
+    cli("clean log.csv --out run")
+    filled = pd.read_csv("run/cleaned.csv")["share"][5]
+    assert (len(filled), float(filled[:-1])) == (5, pytest.approx(3 * log["flow"][5], abs=0.3))

@@ -1,7 +1,5 @@
-import dataclasses
 import datetime
 import decimal
-import json
 
 import numpy as np
 import pandas as pd
@@ -35,7 +33,8 @@ def texts(column):
         ["1'234.5", "-42.", "+0.25"],
         ["$1,234.50", "-$42", "$0.25"],
         ["1.234,50 €", "-42 €", "0,25€"],
-        ["1234.5%", "-42 %", "0.25"],
+        ["123450%", "-4200 %", "25"],
+        ["$1.2345k", "-$42", "$0.25"],
         ["1.2345E+03", "-4.2e1", "25e-2"],
         ["１２３４.５", "-42", "0.25"],
         [1234.5, "-42", decimal.Decimal("0.25")],
@@ -66,11 +65,74 @@ def test_unit_is_dropped_and_named():
     assert "'kg'" in column.notes[0]
 
 
-def test_another_unit_is_never_taken_at_face_value():
-    column = read(["12 kg", "7 kg", "9 kg", "20 lb"])
-    assert_array_equal(column.values, [12, 7, 9, np.nan])
-    assert "row 5 ('20 lb')" in column.notes[0]
-    assert "not converted" in read(["15%"], known=NUMBER).notes[0]
+def test_units_are_brought_to_one_scale_or_refused():
+    column = read(["12 kg", "500 g", "9 kg", "20 lb", "3 km"])
+    assert_array_equal(column.values, [12, 0.5, 9, 9.0718474, np.nan])
+    assert "row 6 ('3 km')" in " ".join(column.notes)
+    assert read(["250 g"], known=column.spelling).values.tolist() == [0.25]
+    assert read(["$800", "$1.2k", "$3 million"]).values.tolist() == [800, 1200, 3e6]
+    with pytest.raises(InputError, match="in 'km', but were in 'kg'"):
+        read(["3 km"], known=column.spelling)
+
+
+def test_a_percentage_is_a_fraction_except_for_a_model_that_learned_otherwise():
+    column = read(["15.3%", "7%"])
+    assert column.values.tolist() == [0.153, 0.07]
+    assert read([0.153], known=column.spelling).values.tolist() == [0.153]
+    assert "1500%" in read([15], known=column.spelling).notes[0]
+    assert read(["15%"], known=Spelling("number", unit="%")).values.tolist() == [15]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["08:30", "17:05:30"],
+        ["8:30 AM", "5:05:30 pm"],
+        [datetime.time(8, 30), datetime.time(17, 5, 30)],
+    ],
+)
+def test_a_time_of_day_is_seconds_since_midnight(cells):
+    assert read(cells).values.tolist() == [30_600, 61_530]
+
+
+def test_padded_hours_are_numbers():
+    assert read([f"{hour:02}" for hour in range(24)]).values.tolist() == list(range(24))
+
+
+@pytest.mark.parametrize("first", [10**18, 9 * 10**18, 10**19 - 9, 10**24])
+@pytest.mark.parametrize("kind", [int, str])
+def test_long_codes_that_differ_in_the_last_digit_are_distinct(first, kind):
+    codes = [first + n for n in (1, 2, 3, 1)]
+    assert texts(read(list(map(kind, codes)))) == list(map(str, codes))
+    assert texts(read([*map(kind, codes), None], object))[:4] == list(map(str, codes))
+
+
+@pytest.mark.parametrize(
+    "cells", [["AA", "Aa", "aa"], ["AA", "aa"], ["mW", "MW"], ["aB3x", "Ab3x", "ab3X"]]
+)
+def test_case_is_kept_where_it_matters(cells):
+    assert texts(read(cells)) == cells
+
+
+def test_a_word_for_no_reading_may_fill_most_rows():
+    column = read(["MM"] * 90 + [f"{n / 4}" for n in range(10)])
+    assert_array_equal(column.values[-11:], [np.nan, *np.arange(10) / 4])
+    assert "'MM'" in column.notes[0]
+
+
+def test_zoned_times_keep_their_zone_and_take_that_of_the_fit():
+    local = pd.date_range("2024-03-30", periods=9, freq="7h", tz="Europe/Berlin")
+    for cells in (local, local.strftime("%Y-%m-%dT%H:%M%z"), local.strftime("%d/%m/%Y %H:%M %z")):
+        column = read(cells)
+        assert column.values.tolist() == local.tolist()
+        later = read(["2024-07-01T10:00Z"], known=column.spelling)
+        assert later.values.dt.hour.tolist() == [12]
+    with pytest.raises(InputError, match="no time zone, and those of the fit had one"):
+        read(["2024-07-01 10:00"], known=column.spelling)
+    with pytest.raises(InputError, match="a time zone, and those of the fit had none"):
+        read(local, known=read(["2024-07-01"]).spelling)
+    with pytest.raises(InputError, match="row 3 has no time zone"):
+        read(["2024-07-01 10:00+02:00", "2024-07-01 11:00"])
 
 
 @pytest.mark.parametrize(
@@ -143,10 +205,10 @@ def test_mixture_stays_text_with_a_note(cells):
         ["2024/1/31", "2024/02/03"],
         ["31-Jan-24", "3rd February 2024"],
         ["Wed, Jan 31, 2024", "February 3, 2024"],
-        ["2024-01-31T01:00:00+01:00", "2024-02-03T00:00:00Z"],
+        ["31 Jan. 2024", "03FEB2024"],
         ["1/31/2024 12:00 AM", "2/3/2024 0:00:00"],
         [datetime.date(2024, 1, 31), "2024-02-03"],
-        pd.to_datetime(["2024-01-31 01:00", "2024-02-03 01:00"]).tz_localize("Etc/GMT-1"),
+        pd.to_datetime(["2024-01-31", "2024-02-03"]),
     ],
 )
 def test_spellings_of_a_date_agree(cells):
@@ -220,11 +282,6 @@ def test_typed_columns():
     assert read([1, 2], "float32").values.dtype == np.float64
     assert_array_equal(read(pd.to_timedelta(["90s", None])).values, [90, np.nan])
     assert len(read([], object).values) == 0
-
-
-def test_spelling_survives_json():
-    spelling = read(["1,5 €"]).spelling
-    assert Spelling(**json.loads(json.dumps(dataclasses.asdict(spelling)))) == spelling
 
 
 def test_bad_flags_are_named():

@@ -24,7 +24,7 @@ def test_the_short_cuts_change_nothing(monkeypatch, form, odd, storage):
     assert_series_equal(quick.values, careful.values, check_dtype=False)
     assert (quick.spelling, quick.notes) == (careful.spelling, careful.notes)
     if odd in ("NA", ""):
-        assert long_text.read_long_text(cells, cells.index, Hints()) is not None
+        assert long_text.read_long_text(cells, Hints()) is not None
 
 
 @pytest.mark.parametrize("odd", ["south", "North ", "NA", None])

@@ -77,15 +77,19 @@ def test_odd_sizes_and_rates_are_kept(plant, film, tmp_path, rate):
     assert open_clip(copy).rate == rate
 
 
-def test_a_phones_rotation_is_applied(plant, watch, tmp_path):
-    path = tmp_path / "clip.mp4"
-    with av.open(str(path), "w") as container:
-        stream = container.add_stream("libx264", 25, width=64, height=48)
-        stream.set_display_rotation(90)  # Anticlockwise.
-        for frame in plant(3, colour=True).frames:
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame)))
-        container.mux(stream.encode())
-    assert np.array_equal(read(path), np.rot90(watch(path), axes=(1, 2)))
+def test_a_truncated_mp4_whose_index_comes_first_is_refused(plant, film, tmp_path):
+    source = film(tmp_path / "whole.mp4", plant(40, colour=True).frames)
+    with (
+        av.open(str(source)) as given,
+        av.open(str(path := tmp_path / "clip.mp4"), "w", options={"movflags": "faststart"}) as copy,
+    ):
+        stream = copy.add_stream_from_template(given.streams.video[0])
+        for packet in (packet for packet in given.demux() if packet.size):
+            packet.stream, last = stream, packet.size
+            copy.mux(packet)
+    path.write_bytes(path.read_bytes()[:-last])
+    with pytest.raises(InputError, match="cut short"):
+        read(path)
 
 
 @pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".avi", ".webm"])
@@ -203,3 +207,78 @@ def test_too_large_a_video_is_refused_from_its_header(tmp_path):
     (tmp_path / "huge.y4m").write_bytes(b"YUV4MPEG2 W13000 H13000 F25:1 Cmono\nFRAME\n")
     with pytest.raises(InputError, match=r"huge\.y4m: .*limit of 150,000,000 pixels"):
         open_clip(tmp_path / "huge.y4m")
+
+
+def remuxed(source, path, change):
+    with av.open(str(source)) as given, av.open(str(path), "w") as copy:
+        stream = copy.add_stream_from_template(given.streams.video[0])
+        for packet in given.demux():
+            if packet.dts is not None:
+                packet.pts, packet.dts = (
+                    change(t * packet.time_base) // packet.time_base
+                    for t in (packet.pts, packet.dts)
+                )
+                packet.stream = stream
+                copy.mux(packet)
+    return path
+
+
+@pytest.mark.parametrize("trimmed", [3, 17])
+def test_a_clip_that_an_edit_list_trims_is_whole(plant, film, watch, tmp_path, trimmed):
+    source = film(tmp_path / "whole.mp4", plant(40, colour=True).frames, g="5")
+    path = remuxed(source, tmp_path / "clip.mp4", lambda time: time - Fraction(trimmed, 25))
+    assert np.array_equal(read(path), watch(source)[trimmed:])
+
+
+@pytest.mark.parametrize("suffix", [".mkv", ".webm"])
+def test_a_variable_rate_becomes_its_mean(plant, tmp_path, suffix):
+    with av.open(str(path := tmp_path / f"clip{suffix}"), "w") as container:
+        stream = container.add_stream(CODECS[suffix][0], 25, width=64, height=48)
+        for number, pixels in enumerate(plant(11, colour=True).frames):
+            frame = av.VideoFrame.from_ndarray(pixels)
+            frame.pts, frame.time_base = 15 * number // 2, Fraction(1, 25)
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    assert open_clip(path).rate == pytest.approx(10 / 3)
+
+
+@pytest.mark.parametrize("quarters", range(4))
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_the_display_matrix_turns_pictures_and_their_pixels(
+    plant, watch, tmp_path, quarters, mirrored
+):
+    with av.open(str(path := tmp_path / "clip.mp4"), "w") as container:
+        stream = container.add_stream("libx264", 25, width=64, height=48)
+        stream.codec_context.sample_aspect_ratio = Fraction(2)
+        for frame in plant(3, colour=True).frames:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(frame)))
+        container.mux(stream.encode())
+    # The track's matrix takes (x, y) to (ax + cy, bx + dy), with y downwards.
+    matrix = np.linalg.matrix_power([[0, -1], [1, 0]], quarters) * [-1 if mirrored else 1, 1]
+    data = bytearray(path.read_bytes())
+    start = data.index(b"tkhd") + 44
+    data[start : start + 24] = (np.c_[matrix, [0, 0]] * 2**16).astype(">i4").tobytes()
+    path.write_bytes(data)
+    upright = np.rot90(watch(path), quarters, axes=(1, 2))
+    assert np.array_equal(read(path), upright[:, :, ::-1] if mirrored else upright)
+    assert open_clip(path).aspect == (Fraction(1, 2) if quarters % 2 else 2)
+
+
+@pytest.mark.parametrize(
+    ("space", "span"), [("ITU709", "MPEG"), ("ITU601", "JPEG"), ("ITU709", "JPEG")]
+)
+def test_colours_are_read_in_their_own_standard(tmp_path, space, span):
+    colour = np.full((48, 64, 3), [200, 40, 90], np.uint8)
+    with av.open(str(path := tmp_path / "clip.mp4"), "w") as container:
+        stream = container.add_stream("libx264", 25, width=64, height=48)
+        stream.codec_context.colorspace = {"ITU709": 1, "ITU601": 6}[space]
+        stream.codec_context.color_range = {"MPEG": 1, "JPEG": 2}[span]
+        wanted = {"dst_colorspace": space, "src_color_range": "JPEG", "dst_color_range": span}
+        for _ in range(3):
+            container.mux(
+                stream.encode(
+                    av.VideoFrame.from_ndarray(colour).reformat(format="yuv420p", **wanted)
+                )
+            )
+        container.mux(stream.encode())
+    assert np.abs(read(path) - 1.0 * colour).max() <= 4

@@ -12,6 +12,7 @@ from numpy.testing import assert_array_equal
 from pandas.testing import assert_frame_equal
 
 from shrinkage._cells.columns import Spelling
+from shrinkage._cells.spelling import Hints
 from shrinkage._errors import DataWarning, InputError
 from shrinkage._io import limits, table_bytes, table_delimited, table_regular
 from shrinkage._io.tables import load_table, read_table
@@ -33,7 +34,10 @@ def load(tmp_path):
     def load(content, **options):
         path = tmp_path / "t.csv"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return load_table(path, **options)
+        flags = {
+            name: options.pop(name) for name in vars(Hints()).keys() & options.keys() - {"known"}
+        }
+        return load_table(path, Hints(**flags), **options)
 
     return load
 
@@ -196,8 +200,8 @@ def test_headers_and_separators(load, content, columns):
         ("", "is empty"),
         (" \n,,\n", "is empty"),
         ("a,b\n", "no rows below the header"),
-        ("5.1,3.5,1.4,setosa\n4.9,3.0,1.4,setosa\n", "Row 1 holds values"),
-        ("1,2,3\n4,5,6\n", "Row 1 holds values"),
+        ("a,b\n1,5,2,5\n3,5,4,5\n", "has 4 cells, but the table has 2"),
+        ("Weight, kg,b\n1,2.5\n3,4.5\n", "has 2 cells, but the table has 3"),
         (b"\x89PNG\r\n\x1a\n" + bytes(range(256)), "not a table"),
         ("<html><table></table></html>\n<p>\n", "HTML"),
         (gzip.compress(ROWS.encode(), mtime=0)[:-12], "cut short"),

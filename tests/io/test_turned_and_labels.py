@@ -102,7 +102,7 @@ def match(path, tmp_path):
         path.write_text(data)
         (sheet := tmp_path / "sheet.csv").write_text(labels)
         table = load_table(path, transpose=transpose)
-        found = match_labels(sheet, read_grid(sheet, None, None), table, "y")
+        found = match_labels(sheet, read_grid(sheet, None, Hints()), table, "y")
         return found.table(Hints()).text["y"].tolist(), " ".join(found.notes)
 
     return match

@@ -31,6 +31,12 @@ Decimal = Annotated[
 Dates = Annotated[
     Literal["dmy", "mdy"] | None, Option(help="Day or month first, if 01/02/2024 is ambiguous.")
 ]
+Encoding = Annotated[
+    str | None, Option(metavar="NAME", help="Of text that is not Unicode or Western, as cp1251.")
+]
+Missing = Annotated[
+    list[str] | None, Option(metavar="VALUE", help="A cell that stands for a missing value.")
+]
 Transpose = Annotated[
     bool, Option("--transpose", help="Each column is a sample, and each row a variable.")
 ]
@@ -143,6 +149,8 @@ def fit(
     sheet: Sheet = None,
     decimal: Decimal = None,
     dates: Dates = None,
+    encoding: Encoding = None,
+    missing: Missing = None,
     json: Json = False,
 ) -> None:
     """Learn to predict one or more columns of a table.
@@ -154,7 +162,7 @@ def fit(
     from shrinkage._app.fit_choice import Choice
     from shrinkage._app.roles import Roles
 
-    source = Source(data, sheet, decimal, dates, scheduler, transpose, labels)
+    source = Source(data, sheet, decimal, dates, scheduler, transpose, labels, encoding, missing)
     roles = Roles(target or [], ignore or [], group, time)
     flags = {"loss": loss, "kernel": kernel, "max_features": max_features, "device": device}
     run(lambda: fit_file(source, roles, Choice.of(model, task, effort, flags), out), json)
@@ -181,12 +189,14 @@ def predict(
     sheet: Sheet = None,
     decimal: Decimal = None,
     dates: Dates = None,
+    encoding: Encoding = None,
+    missing: Missing = None,
     json: Json = False,
 ) -> None:
     """Apply a saved model to new data."""
     from shrinkage._app.predict import predict_file
 
-    source = Source(data, sheet, decimal, dates, scheduler, transpose, labels)
+    source = Source(data, sheet, decimal, dates, scheduler, transpose, labels, encoding, missing)
     run(lambda: predict_file(model, source, out, keep or [], coverage, flags, json), json)
 
 
@@ -202,6 +212,8 @@ def clean(
     sheet: Sheet = None,
     decimal: Decimal = None,
     dates: Dates = None,
+    encoding: Encoding = None,
+    missing: Missing = None,
     json: Json = False,
 ) -> None:
     """Mend a table, or split a video into background and foreground.
@@ -214,7 +226,7 @@ def clean(
     from shrinkage._app.clean_table import clean_table
     from shrinkage._io.clips import is_clip
 
-    source = Source(data, sheet, decimal, dates, transpose=transpose)
+    source = Source(data, sheet, decimal, dates, None, transpose, None, encoding, missing)
 
     def job() -> Outcome:
         source.check_device(device or "cpu")
@@ -251,6 +263,8 @@ def reduce(
     sheet: Sheet = None,
     decimal: Decimal = None,
     dates: Dates = None,
+    encoding: Encoding = None,
+    missing: Missing = None,
     json: Json = False,
 ) -> None:
     """Compress each row or picture to a few numbers.
@@ -259,7 +273,7 @@ def reduce(
     """
     from shrinkage._app.reduce import Method, reduce_file
 
-    source = Source(data, sheet, decimal, dates, scheduler, transpose, labels)
+    source = Source(data, sheet, decimal, dates, scheduler, transpose, labels, encoding, missing)
     method = Method(model, components, scale, device)
     run(lambda: reduce_file(source, method, ignore or [], keep or [], out), json)
 
@@ -290,6 +304,8 @@ def denoise(
     sheet: Sheet = None,
     decimal: Decimal = None,
     dates: Dates = None,
+    encoding: Encoding = None,
+    missing: Missing = None,
     json: Json = False,
 ) -> None:
     """Remove noise from signals or pictures.
@@ -298,7 +314,7 @@ def denoise(
     """
     from shrinkage._app.denoise import Wishes, denoise_file
 
-    source = Source(data, sheet, decimal, dates, transpose=transpose)
+    source = Source(data, sheet, decimal, dates, None, transpose, None, encoding, missing)
     wishes = Wishes(train, noise, along, effort, device)
     run(lambda: denoise_file(source, wishes, ignore or [], out), json)
 
@@ -318,4 +334,5 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # A column's name must not crash an ASCII console.
             stream.reconfigure(errors="backslashreplace")
-    app(prog_name="shrinkage")
+    # On Windows, a pattern for columns would otherwise be matched against files.
+    app(prog_name="shrinkage", windows_expand_args=False)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from shrinkage._cells.headers import Headers, counted, listed, stem
+from shrinkage._cells.numbers import CLOCK_UNIT
 from shrinkage._cells.spelling import Spelling
 from shrinkage._core.base.arrays import Host
 from shrinkage._core.data.missing_codes import MissingCodes, find_missing_codes
@@ -31,6 +32,9 @@ def measured(
         reason = screening.not_a_measurement(
             name, values, table.spellings[name].kind, table.stands_for
         )
+        if table.spellings[name].unit == CLOCK_UNIT:
+            reasons[name] = "holds times"
+            continue
         channel = table.spellings[name].kind == "number" and stem(name) != name.casefold()
         if channel and not screen and values.notna().any():
             reason = None
@@ -87,6 +91,8 @@ def measures_of(frame: pd.DataFrame, spellings: Mapping[str, Spelling]) -> tuple
 
 def model_inputs(model: Any, frame: pd.DataFrame) -> pd.DataFrame:
     """The columns that a model was fitted on, in its order, under the file's own names."""
+    if (labels := list(getattr(model, "_column_labels", ()))) and set(labels) <= set(frame):
+        return named_inputs(labels, frame)
     if not (names := list(getattr(model, "feature_names_in_", []))):
         require_width(model, frame)
     return named_inputs(names, frame)

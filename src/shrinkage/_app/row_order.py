@@ -7,6 +7,7 @@ subtracted, is still a sample, whose columns go together. A log leaves each sens
 import numpy as np
 import pandas as pd
 
+from shrinkage._cells.numbers import CLOCK_UNIT
 from shrinkage._core.base.arrays import Host, evenly
 from shrinkage._estimators import screening
 from shrinkage._io.table_reader import Table
@@ -45,7 +46,11 @@ def _autocorrelation(Z: Host, lag: int) -> Host:
 
 def _has_clock(table: Table) -> bool:
     for name, spelling in table.spellings.items():
-        if spelling.kind == "date" or (spelling.kind == "number" and screening.is_axis(name)):
+        if (
+            spelling.kind == "date"
+            or spelling.unit == CLOCK_UNIT
+            or (spelling.kind == "number" and screening.is_axis(name))
+        ):
             values = table.frame[name].dropna()
             ordered = values.is_monotonic_increasing or values.is_monotonic_decreasing
             if ordered and values.nunique() > 0.9 * len(table.frame):

@@ -1,7 +1,7 @@
 """The file that a command reads, and the folder for its results."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,6 +33,8 @@ class Source:
     scheduler: str | None = None
     transpose: bool = False
     labels: Path | None = None
+    encoding: str | None = None
+    missing: Sequence[str] | None = None
 
     @property
     def name(self) -> str:
@@ -47,7 +49,9 @@ class Source:
     def hints(self) -> "Hints":
         from shrinkage._cells.spelling import Hints
 
-        return Hints(self.decimal, self.dates)
+        return Hints(
+            self.decimal, self.dates, encoding=self.encoding, missing=tuple(self.missing or ())
+        )
 
     def refuse_table_flags(self, **others: object) -> None:
         if given := [flag for flag, on in (vars(self) | others).items() if on and flag != "path"]:
@@ -66,8 +70,8 @@ class Source:
         from shrinkage._io.tables import load_table
 
         announcer()(f"Reading {self.path.name}")
-        options |= {"sheet": self.sheet, "decimal": self.decimal, "dates": self.dates}
-        return numbered(load_table(self.path, transpose=self.transpose, **options))
+        options |= {"sheet": self.sheet, "transpose": self.transpose}
+        return numbered(load_table(self.path, self.hints, **options))
 
     def labels_of(self, table: "Table", name: str = "label") -> "Labels | None":
         """The second file, if there is one. It may be another sheet of the same workbook.
@@ -84,7 +88,7 @@ class Source:
         if same and not self.sheet:
             raise InputError(f"--labels names {self.path} itself. Give the file of the targets.")
         with blaming(self.labels):
-            grid = read_grid(path, None, self.decimal, besides=self.sheet if same else "")
+            grid = read_grid(path, None, self.hints, besides=self.sheet if same else "")
             return match_labels(self.labels, grid, table, name)
 
     @contextmanager

@@ -1,14 +1,15 @@
 """Turn a column of cells of any type into numbers, dates or categories."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from shrinkage._cells.dates import DATE_TYPE
 from shrinkage._cells.distinct import Distinct
-from shrinkage._cells.inference import Reading, as_bare_numbers, as_text, infer
+from shrinkage._cells.inference import LARGEST_EXACT, Reading, as_bare_numbers, as_text, infer
 from shrinkage._cells.long_text import read_long_text
 from shrinkage._cells.spelling import Hints, Spelling
 from shrinkage._cells.text import fold
@@ -51,17 +52,43 @@ def read_cells(
     name: str, cells: pd.Series | np.ndarray, rows: np.ndarray | pd.Index, hints: Hints
 ) -> Reading:
     """`interpret` without the cost of a Series, which counts over thousands of columns."""
+    known = hints.known
+    if missing := hints.missing or (known.missing if known else ()):
+        cells = _without(missing, pd.Series(cells))
     try:
         values, spelling, remarks = _read(cells, rows, hints)
+        spelling = replace(spelling, missing=missing) if missing else spelling
+        if spelling.kind == "date":
+            values, spelling = _on_one_clock(values, spelling, known)
+        elif spelling.kind == "number":
+            remarks += _unit_remarks(spelling.unit, values, known)
     except InputError as error:
         raise InputError(f"Column {name!r}: {error}") from None
-    if spelling.kind == "number":
-        remarks += _unit_remarks(spelling.unit, hints.known)
-        if not hints.known and _may_be_day_counts(name, values):
-            remarks.append(
-                "read as numbers. If they are dates, format them as dates and save again."
-            )
+    if spelling.kind == "number" and not known and _may_be_day_counts(name, values):
+        remarks.append("read as numbers. If they are dates, format them as dates and save again.")
     return Reading(values, spelling, [f"Column {name!r}: {remark}" for remark in remarks])
+
+
+def _without(missing: tuple[str, ...], cells: pd.Series) -> pd.Series:
+    """A number is missing however it is spelt: −9 as well as −9.00."""
+    numbers = pd.to_numeric(pd.Series(missing), errors="coerce").dropna()
+    if cells.dtype.kind in "iuf":
+        return cells.mask(cells.isin(numbers))
+    texts = cells.astype("str").str.strip()
+    pointed = pd.to_numeric(texts.str.replace(",", "."), errors="coerce")
+    return cells.mask(texts.isin(missing) | pointed.isin(numbers))
+
+
+def _on_one_clock(instants: Any, own: Spelling, known: Spelling | None) -> tuple[Any, Spelling]:
+    """Dates with a zone come as UTC, and go in the zone of the fit, or else in their own."""
+    zone = own.zone if known is None or known.zone is None else known.zone
+    if bool(zone) != bool(own.zone) and not np.isnat(instants).all():
+        now, then = ("a", "none") if own.zone else ("no", "one")
+        raise InputError(
+            f"its times have {now} time zone, and those of the fit had {then}. Write both one way."
+        )
+    zoned = pd.DatetimeIndex(instants, tz="UTC").tz_convert(zone).array if zone else instants
+    return zoned, replace(own, zone=zone)
 
 
 def _read(cells: pd.Series | np.ndarray, rows: np.ndarray | pd.Index, hints: Hints) -> Reading:
@@ -71,20 +98,22 @@ def _read(cells: pd.Series | np.ndarray, rows: np.ndarray | pd.Index, hints: Hin
         return as_text(Distinct.of(cells, rows), hints)
     if kind == "m":
         return _read(pd.Series(cells).dt.total_seconds(), rows, hints)
-    if kind == "b" and known == "number":
-        return _read(pd.Series(cells).astype("Float64"), rows, hints)
     if kind in "iuf" and known in (None, "number"):
         values = _plain_numbers(cells)
-        if not np.isinf(values).any():
+        size = max(
+            float(np.fmax.reduce(values, initial=0)), -float(np.fmin.reduce(values, initial=0))
+        )
+        if size < (np.inf if kind == "f" else LARGEST_EXACT):
             return Reading(values, _NUMBER, [])
     if kind == "M" and known in (None, "date"):
         moments = pd.DatetimeIndex(cells)
         naive = moments.tz_convert(None) if moments.tz else moments
-        return Reading(naive.to_numpy().astype(DATE_TYPE), Spelling("date"), [])
+        zone = getattr(moments.tz, "key", "UTC") if moments.tz else ""
+        return Reading(naive.to_numpy().astype(DATE_TYPE), Spelling("date", zone=zone), [])
     may_be_bare = isinstance(cells, np.ndarray) and kind == "O" and known in (None, "number")
     if may_be_bare and (bare := as_bare_numbers(cells, hints.decimal)):
         return bare
-    if isinstance(cells.dtype, pd.StringDtype) and (long := read_long_text(cells, rows, hints)):
+    if isinstance(cells.dtype, pd.StringDtype) and (long := read_long_text(cells, hints)):
         return long
     return infer(Distinct.of(cells, rows), hints)
 
@@ -104,10 +133,13 @@ def _may_be_day_counts(name: str, values: np.ndarray) -> bool:
     return bool(np.fmin.reduce(values) > 20_000 and np.fmax.reduce(values) < 60_000)
 
 
-def _unit_remarks(unit: str | None, known: Spelling | None) -> list[str]:
+def _unit_remarks(unit: str | None, values: Any, known: Spelling | None) -> list[str]:
     if known is None:
-        return [f"the unit {unit!r} was dropped."] if unit and unit[0].islower() else []
-    if unit == known.unit or unit is None:
-        return []
-    before = f"were in {known.unit!r}" if known.unit else "had no unit"
-    return [f"its numbers are in {unit!r}, but {before} in the fit. They were not converted."]
+        return [f"its numbers are in {unit!r}."] if unit and unit.isalpha() else []
+    if unit and known.unit and unit != known.unit:
+        raise InputError(f"its numbers are in {unit!r}, but were in {known.unit!r} in the fit.")
+    if not unit and known.scale < 1 and (values > 1.5).any():
+        return ["it has no % sign, as it had in the fit, so 15 is 1500%."]
+    return [f"its numbers are in {unit!r}, but had no unit in the fit."] * bool(
+        unit and not known.unit
+    )

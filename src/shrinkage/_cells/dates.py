@@ -1,98 +1,131 @@
 """Dates as people write them: 2024-01-31, 31/01/2024, 1/31/24 5:30 PM, 31 Jan 2024."""
 
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
+import zoneinfo
 
 import numpy as np
 import pandas as pd
 
+from shrinkage._cells.numbers import CLOCK, seconds_of
 from shrinkage._cells.spelling import Hints, Parsed, Question, Spelling
-from shrinkage._cells.text import plain
+from shrinkage._core.base.arrays import evenly
 
 DATE_TYPE = "datetime64[us]"
 
-_MONTH_NAMES = (
-    "january february march april may june july august september october november december"
-)
-_MONTHS = {
-    name[:length]: number
-    for number, name in enumerate(_MONTH_NAMES.split(), start=1)
-    for length in (3, 4, None)
-}
-ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?(?:Z|[-+]\d\d:\d\d)?)?")
-_TIME = (
-    r"(?:(?:t|,? )(?P<hour>\d\d?):(?P<minute>\d\d)(?P<second>:\d\d(?:\.\d{1,6})?)?\d{0,3}"
-    r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?(?P<offset>[-+]\d\d(?::?\d\d)?)?)?"
-)
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-_DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
-_NAMED_MONTH = r"(?P<month>[a-z]{3,9})\.?"
-_YEAR = r"(?P<year>\d{4}|\d\d)"
-# In the forms that have a `mark`, day and month may be the other way round.
-_FORMS = [
-    re.compile(_WEEKDAY + form + _TIME)
-    for form in (
-        r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
-        r"(?P<day>\d\d?)(?P<mark>[-/.])(?P<month>\d\d?)(?P=mark)(?P<year>\d{4})",
-        r"(?P<day>\d\d?)(?P<mark>/)(?P<month>\d\d?)/(?P<year>\d\d)",
-        # Two digits each, or version numbers such as 1.2.10 would be dates.
-        r"(?P<day>\d\d)(?P<mark>[-.])(?P<month>\d\d)(?P=mark)(?P<year>\d\d)",
-        rf"{_DAY}[-/ ]?{_NAMED_MONTH},?[-/ ]?{_YEAR}",
-        rf"{_NAMED_MONTH}[- ]{_DAY},?[- ]{_YEAR}",
-        rf"{_NAMED_MONTH}[- ](?P<year>\d{{4}})",
-        r"(?P<year>(?:19|20)\d\d)-(?P<month>0[1-9]|1[0-2])",
+_DAY, _YEAR = r"\d\d?(?:st|nd|rd|th|\.)?", r"(?:\d\d){1,2}"
+# Day and month in either order. With dots and a short year they need two digits each, or version
+# numbers such as 1.2.10 would be dates.
+EITHER_ORDER = rf"\d\d?/\d\d?/{_YEAR}|\d\d?[-.]\d\d?[-.]\d{{4}}|\d\d[-.]\d\d[-.]\d\d\b"
+# pandas' own guess would also take 1-5, May and 3 k for dates.
+_DATE = re.compile(
+    rf"{_WEEKDAY}(?:\d{{4}}[-/.]\d\d?[-/.]\d\d?|{EITHER_ORDER}|(?:19|20)\d\d-(?:0[1-9]|1[0-2])"
+    rf"|{_DAY}[-/ ]?{_MONTH},?[-/ ]?{_YEAR}|{_MONTH}[- ](?:{_DAY},?[- ]{_YEAR}|\d{{4}}))",
+    re.IGNORECASE,
+)
+_FORMATS = "%Y %m %d", "%Y %m", "%d %b %Y", "%d %b %y", "%b %d %Y", "%b %d %y", "%b %Y"
+_ORDERS = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y")}
+_TIME = r",?[Tt ](\d\d?:\d\d.*)"
+_ZONED = re.compile(rf"({CLOCK}) ?(z|utc|gmt)? ?(?:([-+]\d\d):?(\d\d)?)?", re.IGNORECASE)
+
+
+def is_date(text: str) -> bool:
+    return len(text) > 5 and bool(_DATE.fullmatch(re.sub(_TIME, "", text)))
+
+
+def parse_dates(texts: pd.Series, hints: Hints) -> Parsed:
+    """Tidy texts as dates, with NaT for the rest. Taken apart, days repeat, and so do times."""
+    day_codes, days = pd.factorize(texts.str.replace(_TIME, "", regex=True))
+    midnights, order, question = _days(days.tolist(), hints)
+    values = midnights[day_codes]
+    if question:
+        question = question._replace(text=texts[days[day_codes] == question.text].iloc[0])
+    if not (dated := ~np.isnat(values)).any():
+        return Parsed(values, Spelling("date"))
+    codes, clocks = pd.factorize(texts.str.replace(f"^.*?(?:{_TIME})?$", r"\1", regex=True))
+    seconds, offsets = np.array([_clock(clock) for clock in clocks]).T[:, codes]
+    values += pd.to_timedelta(np.round(1e6 * (seconds - np.nan_to_num(offsets))), "us").to_numpy()
+    zoned, dated = dated & ~np.isnan(offsets), ~np.isnat(values)
+    if zoned.any() and (bare := dated & ~zoned).any():
+        readings = "has no time zone, but other rows have one. Write them all one way."
+        question = Question(texts[bare].iloc[0], readings)
+    zone = _zone(values[zoned], offsets[zoned]) if zoned.any() else ""
+    return Parsed(values, Spelling("date", dates=order, zone=zone), None, question)
+
+
+def _clock(text: str) -> tuple[float, float]:
+    """Seconds since midnight, and ahead of UTC: NaN for a time with no zone."""
+    if not (match := _ZONED.fullmatch(text or "0:00")):
+        return np.nan, np.nan
+    clock, utc, hours, minutes = match.groups()
+    offset = 3600 * int(hours) + 60 * int(hours[0] + (minutes or "0")) if hours else 0
+    return seconds_of(clock), offset if utc or hours else np.nan
+
+
+def _zone(instants: np.ndarray, offsets: np.ndarray) -> str:
+    """A zone whose clocks change as the offsets do, so that local time is known for later rows."""
+    some = evenly(len(instants), 200)
+    utc, ahead = pd.DatetimeIndex(instants[some], tz="UTC"), offsets[some].astype("m8[s]")
+    for name in sorted(zoneinfo.available_timezones()) if len(set(offsets[some])) == 2 else ():
+        if (utc.tz_convert(name).tz_localize(None) == instants[some] + ahead).all():
+            return name
+    return "UTC"
+
+
+def _days(texts: list[str], hints: Hints) -> tuple[np.ndarray, str | None, Question | None]:
+    """Their midnights, and the order of day and month if they show it."""
+    words = pd.Series(
+        [_words(text) if _DATE.fullmatch(text) else None for text in texts], dtype="str"
     )
-]
+    either = np.array([bool(re.search(rf"(?<!\S)(?:{EITHER_ORDER})$", text)) for text in texts])
+
+    def read(formats: tuple[str, ...], chosen: np.ndarray) -> np.ndarray:
+        days = np.full(len(texts), "NaT", DATE_TYPE)
+        for form in formats:
+            if (left := chosen & np.isnat(days) & words.notna().to_numpy()).any():
+                days[left] = pd.to_datetime(words[left], format=form, errors="coerce")
+        return days
+
+    days = {order: read(formats, either) for order, formats in _ORDERS.items()}
+    order, question = _day_order(np.array(texts, object), days["dmy"], days["mdy"], hints)
+    unsure = np.where(np.isnat(days["dmy"]), days["mdy"], days["dmy"])
+    return (
+        np.where(either, days[order] if order else unsure, read(_FORMATS, ~either)),
+        order,
+        question,
+    )
 
 
-class Moment(NamedTuple):
-    """A date taken apart. If it has a `mark`, its day and month may need swapping."""
-
-    year: int
-    month: int
-    day: int
-    time: str
-    mark: str | None
-
-    def iso(self, order: str | None) -> str:
-        swap = self.mark and order == "mdy"
-        month, day = (self.day, self.month) if swap else (self.month, self.day)
-        return f"{self.year:04}-{month:02}-{day:02}{self.time}"
+def _words(text: str) -> str:
+    """Its numbers and the first letters of its month, between spaces."""
+    found = re.findall(r"\d+|[a-z]{3,}", re.sub(f"^{_WEEKDAY}", "", text.lower()))
+    return " ".join(word if word.isdigit() else word[:3] for word in found)
 
 
-def split_moment(text: str) -> Moment | None:
-    """Take tidy text apart as a date, or return None if it is not one."""
-    if len(text) < 6 or not re.search(r"\d\d", text):
-        return None
-    text = plain(text).lower()
-    match = next(filter(None, (form.fullmatch(text) for form in _FORMS)), None)
-    if match is None:
-        return None
-    parts = match.groupdict("")
-    month = int(parts["month"]) if parts["month"].isdigit() else _MONTHS.get(parts["month"])
-    if month is None:
-        return None
-    year = int(parts["year"])
-    if len(parts["year"]) == 2:
-        year += 2000 if year < 69 else 1900  # the POSIX pivot
-    return Moment(year, month, int(parts.get("day", 1)), _iso_time(parts), parts.get("mark"))
-
-
-def parse_dates(texts: Sequence[str], hints: Hints) -> Parsed:
-    """Distinct tidy texts as dates, in UTC if they have a zone, with NaT for the rest."""
-    iso = [text if ISO.fullmatch(text) else None for text in texts]
-    moments = {
-        i: moment for i, text in enumerate(texts) if not iso[i] and (moment := split_moment(text))
-    }
-    order, question = _day_order({texts[i]: m for i, m in moments.items() if m.mark}, hints)
-    for i, moment in moments.items():
-        iso[i] = moment.iso(("mdy" if moment.month > 12 else "dmy") if question else order)
-    spelling = Spelling("date", dates=order)
-    if not any(iso):
-        return Parsed(np.full(len(texts), "NaT", dtype=DATE_TYPE), spelling)
-    parsed = pd.to_datetime(iso, format="ISO8601", errors="coerce", utc=True)
-    return Parsed(parsed.tz_localize(None).to_numpy().astype(DATE_TYPE), spelling, None, question)
+def _day_order(
+    texts: np.ndarray, dmy: np.ndarray, mdy: np.ndarray, hints: Hints
+) -> tuple[str | None, Question | None]:
+    day_first, month_first = (
+        texts[~np.isnat(a) & np.isnat(b)] for a, b in ((dmy, mdy), (mdy, dmy))
+    )
+    if len(day_first) and len(month_first):
+        readings = (
+            "has its day and month the other way round from other rows. Write the dates one "
+            "way, or pass --dates dmy or --dates mdy to leave those that do not fit as gaps."
+        )
+        odd_one = min(day_first, month_first, key=len)[0]
+        return hints.dates, None if hints.dates else Question(odd_one, readings)
+    if len(day_first) or len(month_first):
+        return "dmy" if len(day_first) else "mdy", None
+    if not len(either := texts[~np.isnat(dmy) & (dmy != mdy)]):
+        return None, None
+    if order := hints.dates or (hints.known and hints.known.dates):
+        return order, None
+    if "." in either[0]:  # no country writes month.day.year
+        return "dmy", None
+    readings = "could have the day or the month first. Pass --dates dmy or --dates mdy."
+    return None, Question(either[0], readings)
 
 
 def date_from_number(text: str) -> str:
@@ -102,35 +135,3 @@ def date_from_number(text: str) -> str:
     if re.fullmatch(r"[1-7]\d{4}(\.\d+)?", text):
         return str(np.datetime64("1899-12-30") + np.timedelta64(round(float(text) * 86_400), "s"))
     return text
-
-
-def _iso_time(parts: dict[str, str]) -> str:
-    if not parts["hour"]:
-        return ""
-    hour = int(parts["hour"])
-    if parts["half"]:
-        hour = hour % 12 + (12 if parts["half"] == "pm" else 0)
-    return f"T{hour:02}:{parts['minute']}{parts['second']}{parts['offset']}"
-
-
-def _day_order(moments: dict[str, Moment], hints: Hints) -> tuple[str | None, Question | None]:
-    day_first = [text for text, m in moments.items() if m.month <= 12 < m.day <= 31]
-    month_first = [text for text, m in moments.items() if m.day <= 12 < m.month <= 31]
-    if day_first and month_first:
-        readings = (
-            "has its day and month the other way round from other rows. Write the dates one "
-            "way, or pass --dates dmy or --dates mdy to leave those that do not fit as gaps."
-        )
-        odd_one = min(day_first, month_first, key=len)[0]
-        return hints.dates, None if hints.dates else Question(odd_one, readings)
-    if day_first or month_first:
-        return "dmy" if day_first else "mdy", None
-    either = next((text for text, m in moments.items() if m.month != m.day <= 12), None)
-    if either is None:
-        return None, None
-    if order := hints.dates or (hints.known and hints.known.dates):
-        return order, None
-    if moments[either].mark == ".":  # no country writes month.day.year
-        return "dmy", None
-    readings = "could have the day or the month first. Pass --dates dmy or --dates mdy."
-    return None, Question(either, readings)

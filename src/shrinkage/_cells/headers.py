@@ -12,7 +12,7 @@ _NUMBER = re.compile(r"-?\d+([.,]\d*)?(e[-+]?\d+)?")
 
 def _squeezed(name: str) -> str:
     """A wavelength is the same whether it is written 900.5, 900.50 or 900,5."""
-    key = fold(name).replace(" ", "").replace("_", "")
+    key = fold(name).replace(" ", "").replace("_", "").removeprefix("#") or "#"
     return repr(float(key.replace(",", "."))) if _NUMBER.fullmatch(fold(name)) else key
 
 

@@ -1,24 +1,35 @@
 """Decide from all of a column's cells whether it holds numbers, dates or text."""
 
 import re
+from contextlib import suppress
 from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from shrinkage._cells.dates import date_from_number, parse_dates
+from shrinkage._cells.dates import DATE_TYPE, date_from_number, is_date, parse_dates
 from shrinkage._cells.distinct import Distinct
 from shrinkage._cells.numbers import parse_bare, parse_numbers
 from shrinkage._cells.spelling import Hints, Parsed, Spelling
-from shrinkage._cells.text import GAPS, commonest_spellings, is_placeholder, na_is_a_code
+from shrinkage._cells.text import (
+    GAPS,
+    case_matters,
+    commonest_spellings,
+    is_placeholder,
+    na_is_a_code,
+    plain,
+)
 from shrinkage._errors import InputError
 
 _STRAY_SHARE = 0.1
 _MIXTURE_SHARE = 0.2
 _FEW_LEVELS = 10
-_LARGEST_EXACT = 2.0**53
+_TRUTHS = {"true": 1, "false": 0}
+LARGEST_EXACT = 2.0**53
 _LEADING_ZERO = re.compile(r"(?m)^0[0-9]+$")
+# Hours, minutes, days and months.
+_PADDED = re.compile(r"[0-5]?[0-9]")
 
 
 class Reading(NamedTuple):
@@ -39,8 +50,8 @@ def infer(cells: Distinct, hints: Hints) -> Reading:
     for kind in [known] if known else ["number", "date"]:
         parsed = (_parse_numbers if kind == "number" else _parse_dates)(cells, filled, hints)
         strays = filled & pd.isna(parsed.values)
-        if known or _are_few(strays, filled & ~strays, cells.counts):
-            return _by_row(parsed, filled, cells)
+        if known or _are_gaps(strays, parsed.values, cells):
+            return _by_row(parsed, filled, cells, hints)
         if cells.counts[filled & ~strays].sum() >= _MIXTURE_SHARE * cells.counts[filled].sum():
             mixture = [f"read as text, since not every cell is a {kind}: {cells.quote(strays)}."]
     text = as_text(cells, hints)
@@ -76,19 +87,20 @@ def as_text(cells: Distinct, hints: Hints) -> Reading:
     filled = np.array([text not in GAPS or (keeps_na and text == "NA") for text in cells.texts])
     written = np.array(cells.texts, dtype=object)
     categories = np.full(len(written), np.nan, dtype=object)
-    categories[filled] = commonest_spellings(written[filled].tolist(), cells.counts[filled])
+    cased = hints.known.cased if hints.known else case_matters(written[filled].tolist())
+    categories[filled] = commonest_spellings(written[filled].tolist(), cells.counts[filled], cased)
     merged = filled & (categories != written)
     if merged.any() and len(set(categories[filled])) < len(set(written[filled])):
         remarks.append(f"merged with a commoner spelling of the same text: {cells.quote(merged)}.")
     values = pd.array(categories, dtype="str").take(cells.codes)
-    return Reading(values, Spelling("text", keeps_na=keeps_na), remarks)
+    return Reading(values, Spelling("text", keeps_na=keeps_na, cased=cased), remarks)
 
 
 def whole_as_integers(values: np.ndarray) -> np.ndarray:
     """int64 if that loses nothing, so that 12 and 12.0 give the same column."""
     if values.dtype.kind != "f" or not len(values) or not values[0].is_integer():
         return values
-    exact = (np.abs(values) < _LARGEST_EXACT).all() and (values == np.rint(values)).all()
+    exact = (np.abs(values) < LARGEST_EXACT).all() and (values == np.rint(values)).all()
     return values.astype(np.int64) if exact else values
 
 
@@ -96,12 +108,19 @@ def _holds_labels(texts: list[str], filled: np.ndarray) -> bool:
     """Whether the cells are codes such as 007, or nothing but words such as "None"."""
     if not filled.any():
         return any(text.isalpha() and text not in GAPS for text in texts)
-    joined = "\n".join(texts)
-    return bool(_LEADING_ZERO.search(joined)) and not re.search(r"[0-9][.,][0-9]", joined)
+    joined, numbers = "\n".join(texts), (text for text in texts if text.isdigit())
+    return (
+        not all(map(_PADDED.fullmatch, numbers))
+        and bool(_LEADING_ZERO.search(joined))
+        and not re.search(r"[0-9][.,][0-9]", joined)
+    )
 
 
 def _parse_numbers(cells: Distinct, filled: np.ndarray, hints: Hints) -> Parsed:
     values = cells.numbers.copy()
+    if hints.known:
+        truths = np.array([_TRUTHS.get(text.lower(), np.nan) for text in cells.texts])
+        values = np.fmin(values, truths)
     written = filled & np.isnan(values)
     parsed = parse_numbers(list(compress(cells.texts, written)), cells.counts[written], hints)
     values[written] = parsed.values
@@ -110,25 +129,37 @@ def _parse_numbers(cells: Distinct, filled: np.ndarray, hints: Hints) -> Parsed:
 
 def _parse_dates(cells: Distinct, filled: np.ndarray, hints: Hints) -> Parsed:
     texts = [date_from_number(text) for text in cells.texts] if hints.known else cells.texts
-    parsed = parse_dates(texts, hints)
+    if not any(map(is_date, texts)):
+        return Parsed(np.full(len(texts), "NaT", DATE_TYPE), Spelling("date"))
+    parsed = parse_dates(pd.Series(list(map(plain, texts)), dtype="str"), hints)
     if hints.known and texts != cells.texts:
         return parsed._replace(remark="its numbers were read as dates.")
     return parsed
 
 
-def _are_few(strays: np.ndarray, parsed: np.ndarray, counts: np.ndarray) -> bool:
+def _are_gaps(strays: np.ndarray, values: np.ndarray, cells: Distinct) -> bool:
+    """Whether the cells that did not parse are few, or are one or two words for no reading."""
+    parsed, counts = ~pd.isna(values), cells.counts
     n_stray, n_parsed = counts[strays].sum(), counts[parsed].sum()
+    words = list(compress(cells.texts, strays))
+    measured = values.dtype.kind == "f" and parsed.sum() > 4 and (values[parsed] % 1).any()
+    if (
+        len(words) <= 2
+        and not re.search(r"\d", "".join(words))
+        and (measured or parsed.sum() > _FEW_LEVELS)
+    ):
+        return True
     # A word that recurs among a few levels is one of them, as in 0, 1, 2, 3+.
     if parsed.sum() <= _FEW_LEVELS and (counts[strays] > 2).any():
         return False
     return n_stray <= max(_STRAY_SHARE * (n_stray + n_parsed), min(3, n_parsed / 2))
 
 
-def _by_row(parsed: Parsed, filled: np.ndarray, cells: Distinct) -> Reading:
+def _by_row(parsed: Parsed, filled: np.ndarray, cells: Distinct, hints: Hints) -> Reading:
     """Spread the parsed cells over their rows, with gaps for those that did not parse."""
     if parsed.question:
         text, readings = parsed.question
-        row = cells.rows[np.argmax(cells.codes == cells.texts.index(text))]
+        row = cells.rows[np.argmax(cells.codes == list(map(plain, cells.texts)).index(plain(text)))]
         raise InputError(f"{text!r} in row {row} {readings}")
     remarks = [parsed.remark] if parsed.remark else []
     strays = filled & ~np.isfinite(parsed.values)
@@ -137,17 +168,18 @@ def _by_row(parsed: Parsed, filled: np.ndarray, cells: Distinct) -> Reading:
     values = parsed.values[cells.codes]
     if parsed.spelling.kind == "number":
         values[np.isinf(values)] = np.nan
-        values = _long_integers(cells, values) if _lost_digits(values) else values
+        if _lost_digits(values) and all(
+            re.fullmatch(r"-?\d*", t) for t in compress(cells.texts, filled)
+        ):
+            # Codes that a float cannot tell apart are categories.
+            if not hints.known and len(set(parsed.values[filled])) < len(
+                set(compress(cells.texts, filled))
+            ):
+                return as_text(cells, hints)
+            with suppress(ValueError, OverflowError):
+                values = np.array([int(cells.texts[code]) for code in cells.codes], np.int64)
     return Reading(whole_as_integers(values), parsed.spelling, remarks)
 
 
 def _lost_digits(values: np.ndarray) -> bool:
-    return bool((np.abs(values) >= _LARGEST_EXACT).any())
-
-
-def _long_integers(cells: Distinct, rounded: np.ndarray) -> np.ndarray:
-    """Read identifiers that have more digits than a float holds, if that is what they are."""
-    try:
-        return np.array([int(cells.texts[code]) for code in cells.codes], dtype=np.int64)
-    except (ValueError, OverflowError):
-        return rounded
+    return bool((np.abs(values) >= LARGEST_EXACT).any())

@@ -8,21 +8,19 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 
-from shrinkage._cells.dates import DATE_TYPE, ISO, split_moment
+from shrinkage._cells.dates import DATE_TYPE, is_date, parse_dates
 from shrinkage._cells.distinct import Distinct
-from shrinkage._cells.inference import Reading, as_text, infer
+from shrinkage._cells.inference import Reading, as_text
 from shrinkage._cells.numbers import split_amount
 from shrinkage._cells.spelling import Hints, Spelling
 from shrinkage._cells.text import GAPS, is_placeholder, tidy
-from shrinkage._errors import InputError
 
 FEWEST_ROWS = 20_000
 _RUNS, _RUN_ROWS = 100, 10
 _TEXT = Spelling("text")
-_DAY_AND_CLOCK = r"\S+ (?:[01]?\d|2[0-3]):[0-5]\d(?::[0-5]\d(?:\.\d{1,6})?)?"
 
 
-def read_long_text(cells: pd.Series, rows: np.ndarray | pd.Index, hints: Hints) -> Reading | None:
+def read_long_text(cells: pd.Series, hints: Hints) -> Reading | None:
     """None if the column is short, or has a cell that needs a closer look."""
     if len(cells) < FEWEST_ROWS:
         return None
@@ -31,9 +29,9 @@ def read_long_text(cells: pd.Series, rows: np.ndarray | pd.Index, hints: Hints) 
     if not (sample := [text for text in map(tidy, drawn) if text not in GAPS]):
         return None
     known, repeats = hints.known and hints.known.kind, len(set(sample)) < 0.95 * len(sample)
-    if known in (None, "date") and all(map(split_moment, sample)):
-        return _iso_times(cells) or _days_and_clocks(_with_gaps(cells), rows, hints)
-    wordy = not any(split_amount(t) or split_moment(t) or is_placeholder(t) for t in sample)
+    if known in (None, "date") and all(map(is_date, sample)):
+        return _times(cells, hints)
+    wordy = not any(split_amount(t) or is_date(t) or is_placeholder(t) for t in sample)
     if hints.known != _TEXT and (known or not wordy):
         return None
     if repeats:
@@ -55,28 +53,11 @@ def _categories(cells: pd.Series, hints: Hints) -> Reading | None:
     return read._replace(values=cells.array) if untouched else None
 
 
-def _iso_times(cells: pd.Series) -> Reading | None:
+def _times(cells: pd.Series, hints: Hints) -> Reading | None:
     if cells.dtype.storage == "pyarrow":
-        with suppress(ValueError):  # Arrow is six times quicker, but takes no zones.
+        with suppress(ValueError):  # Arrow is six times quicker, but takes only ISO and no zones.
             times = cells.astype("timestamp[us][pyarrow]").astype(DATE_TYPE).to_numpy()
-            return Reading(times, Spelling("date"), [])
-    if (cells := _with_gaps(cells)).dropna().str.fullmatch(ISO.pattern).all():
-        with suppress(ValueError):
-            zoned = pd.to_datetime(cells, format="ISO8601", utc=True)
-            return Reading(zoned.dt.tz_localize(None).to_numpy(DATE_TYPE), Spelling("date"), [])
-    return None
-
-
-def _days_and_clocks(cells: pd.Series, rows: np.ndarray | pd.Index, hints: Hints) -> Reading | None:
-    """Taken apart, the days repeat, and so do the times of day."""
-    if not cells.dropna().str.fullmatch(_DAY_AND_CLOCK).all():
-        return None
-    try:
-        days = infer(Distinct.of(cells.str.replace(" .*", "", regex=True), rows), hints)
-    except InputError:
-        return None  # The question should quote a whole cell.
-    if days.spelling.kind != "date" or days.remarks:
-        return None
-    codes, clocks = pd.factorize(cells.str.replace(".* ", "", regex=True).fillna("0:00"))
-    spans = pd.to_timedelta([clock + ":00" * (clock.count(":") == 1) for clock in clocks])
-    return days._replace(values=days.values + spans.to_numpy("timedelta64[us]")[codes])
+            return Reading(times, Spelling("date", zone=""), [])
+    parsed = parse_dates((cells := _with_gaps(cells)).fillna(""), hints)
+    sound = not parsed.question and np.isnat(parsed.values).sum() == cells.isna().sum()
+    return Reading(parsed.values, parsed.spelling, []) if sound else None

@@ -3,6 +3,7 @@
 import datetime
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,26 +16,12 @@ GAPS = frozenset(
 )
 # Among numbers or dates these cannot be categories, so they are gaps too.
 _PLACEHOLDERS = frozenset(
-    {
-        "none",
-        "nil",
-        "missing",
-        "unknown",
-        "na",
-        "n.a.",
-        "n.a",
-        "nd",
-        "n.d.",
-        "n.d",
-        "-",
-        "--",
-        "?",
-        ".",
-    }
-    | {gap.casefold() for gap in GAPS}
+    {"none", "nil", "missing", "unknown", "na", "n.a.", "n.a", "nd", "n.d.", "n.d"}
+    | {"-", "--", "?", ".", *(gap.casefold() for gap in GAPS)}
 )
 _INVISIBLE = re.compile("[\x00\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 _PLAIN_PUNCTUATION = str.maketrans("‘’“”‐‑–—−", "''\"\"-----")
+_GENOTYPE = re.compile(r"(?i)(?:([a-z])[/|]?\1 ?)+")
 _REGIONS = frozenset({"EU", "EMEA", "APAC", "LATAM"})
 
 
@@ -52,12 +39,12 @@ def plain(text: str) -> str:
     return unicodedata.normalize("NFKC", text).translate(_PLAIN_PUNCTUATION)
 
 
-def fold(text: str) -> str:
+def fold(text: str, cased: bool = False) -> str:
     """The key under which headers and categories match.
 
     Case, spaces, Unicode form and a full stop after the last word make no difference.
     """
-    key = tidy(plain(text)).casefold()
+    key = tidy(plain(text)) if cased else tidy(plain(text)).casefold()
     return key[:-1] if key.endswith(".") and key[-2:-1].isalpha() else key
 
 
@@ -92,17 +79,23 @@ def na_is_a_code(texts: Sequence[str]) -> bool:
     return codes or not others.isdisjoint(_REGIONS)
 
 
-def commonest_spellings(texts: Sequence[str], counts: np.ndarray) -> list[str]:
+def case_matters(texts: Sequence[str]) -> bool:
+    """It does among genotypes such as Aa, and where it is no style, as in mW beside MW."""
+    odd = [t for t in texts if t not in (t.lower(), t.upper(), t.title(), t.capitalize())]
+    keys, odd_keys = (Counter(map(str.lower, set(some))) for some in (texts, odd))
+    if any(keys[key] > 1 and (count > 1 or len(key) < 3) for key, count in odd_keys.items()):
+        return True
+    return len(keys) < len(set(texts)) and all(map(_GENOTYPE.fullmatch, texts))
+
+
+def commonest_spellings(texts: Sequence[str], counts: np.ndarray, cased: bool) -> list[str]:
     """Replace each text with the most frequent one that shares its key."""
-    keys = [fold(text) for text in texts]
-    if set(keys) - _PLACEHOLDERS <= {"true", "false"}:
-        chosen = {"true": "True", "false": "False"}
-    else:
-        chosen = {}
-    totals: dict[tuple[str, str], int] = {}
-    for pair, count in zip(zip(keys, texts, strict=True), counts.tolist(), strict=True):
-        totals[pair] = totals.get(pair, 0) + count
+    keys = [fold(text, cased) for text in texts]
+    boolean = set(keys) - _PLACEHOLDERS <= {"true", "false"}
+    chosen, totals = {"true": "True", "false": "False"} if boolean else {}, Counter[str]()
+    for text, count in zip(texts, counts.tolist(), strict=True):
+        totals[text] += count
     # Ties go by the alphabet, so that the order of the rows does not matter.
-    for key, text in sorted(totals, key=lambda pair: (-totals[pair], pair[1])):
+    for key, text in sorted(zip(keys, texts, strict=True), key=lambda p: (-totals[p[1]], p[1])):
         chosen.setdefault(key, text)
     return [chosen[key] for key in keys]

@@ -11,6 +11,7 @@ from shrinkage._core.base.arrays import Host, row_blocks
 from shrinkage._errors import DataWarning, InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.fitting import forget
+from shrinkage._estimators.matching import by_labels, matching_rows
 from shrinkage._estimators.placement import FLOATS
 from shrinkage._estimators.reducer import Reducer
 from shrinkage._estimators.trained import ERRORS, NetworkModel
@@ -58,6 +59,7 @@ class NetworkReducer(NetworkModel, Reducer):
         tags.input_tags.sparse, tags.input_tags.three_d_array = False, True
         return tags
 
+    @matching_rows
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Train on X: n × length, n × height × width, or n × height × width × channels."""
         forget(self)
@@ -91,6 +93,7 @@ class NetworkReducer(NetworkModel, Reducer):
         """Pictures keep their shape. Once fitted on them, it takes them flattened too."""
         if not reset:
             check_is_fitted(self)
+        X = by_labels(self, X, reset)
         rows = check_array(X, dtype=FLOATS, allow_nd=True, estimator=self, input_name="X")
         if rows.ndim > 4 or rows.size == 0:
             raise InputError(f"X must hold rows, or pictures with channels last, not {rows.shape}.")

@@ -31,7 +31,7 @@ def beside(X: Array, name: str, values: Any) -> Array:
     if isinstance(values, Real):
         import dask.array as da
 
-        return da.full(X.shape[0], values, chunks=X.chunks[:1])
+        return as_dask_array(da.full(X.shape[0], values, chunks=X.chunks[:1]))
     values = by_rows(as_dask_array(values)) if on_cluster(values) else np.asarray(fetched(values))
     if values.shape[:1] != X.shape[:1] or values.ndim > (2 if name == "y" else 1):
         raise InputError(f"{name} has shape {values.shape}, but there are {X.shape[0]} rows.")
@@ -42,7 +42,7 @@ def no_columns(X: Array) -> Array:
     """Targets for rows that have none, which can be visited without reading X."""
     import dask.array as da
 
-    return da.zeros((X.shape[0], 0), chunks=(X.chunks[0], (0,)))
+    return as_dask_array(da.zeros((X.shape[0], 0), chunks=(X.chunks[0], (0,))))
 
 
 def _numbers(y: Host, weights: Host | None) -> tuple[Host, Host | None]:

@@ -10,6 +10,7 @@ from shrinkage._core.relu.fit import fit_network
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.fitting import warn_if_short
+from shrinkage._estimators.matching import matching_rows
 from shrinkage._estimators.quantities import Quantities
 from shrinkage._estimators.strengths import iterative_strength
 from shrinkage._estimators.validation_folds import search_folds
@@ -86,6 +87,7 @@ class ConvexNetworkRegressor(Quantities):
         self.max_iter = max_iter
         self.random_state = random_state
 
+    @matching_rows
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """A search holds out `cv`'s folds, else whole `groups`, else five random folds."""
         _, rows, y, kept = self._training_rows(X, y, sample_weight)

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from shrinkage._cells.headers import counted
 from shrinkage._core.base.arrays import Host
@@ -16,6 +16,7 @@ from shrinkage._errors import DataWarning, InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.fitting import forget
 from shrinkage._estimators.intake import pictures_like
+from shrinkage._estimators.matching import unmasked, validated
 from shrinkage._estimators.placement import FLOATS
 from shrinkage._estimators.trained import device_named, interruption
 from shrinkage._networks.autoencoding import saturation
@@ -136,8 +137,8 @@ class Denoiser(BaseEstimator):
 
     def _read(self, X: Any, reset: bool) -> Host:
         if self.layout != "pictures":
-            return validate_data(self, X, reset=reset, dtype=FLOATS)
-        X = check_array(X, dtype=FLOATS, allow_nd=True)
+            return validated(self, X, reset=reset, dtype=FLOATS)
+        X = check_array(unmasked(X), dtype=FLOATS, allow_nd=True)
         if X.ndim not in (3, 4):
             raise InputError(f"X must hold pictures, with any channels last, not {X.shape}.")
         if reset:

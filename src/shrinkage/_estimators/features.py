@@ -3,13 +3,13 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from shrinkage._cells.text import cell_text, fold
+from shrinkage._cells.text import case_matters, cell_text, fold
 from shrinkage._core.base.arrays import Host
 from shrinkage._core.table.level_effects import History
 
@@ -19,13 +19,17 @@ MANY_CATEGORIES = 20
 # Beside such a description, only this many need an indicator of their own.
 _MOST_INDICATORS = 60
 _MOST_WORDS = 60
+_YES, _NO = ("1", "true", "yes"), ("0", "false", "no")
 # Each cycle's period, and the span of data, in days, from which it can be told from a trend.
 _CYCLES = {"day": (1.0, 2.0), "week": (7.0, 21.0), "year": (365.2425, 540.0)}
+# People keep to a clock that changes in summer, and the sun does not.
+_LOCAL_DAY = "local day"
 
 
 def numeric(values: pd.Series) -> Host:
     """Numbers as they are, and dates as days since 1970."""
-    array = values.to_numpy()
+    zoned = isinstance(values.dtype, pd.DatetimeTZDtype)
+    array = (values.dt.tz_convert(None) if zoned else values).to_numpy()
     if array.dtype.kind == "M":
         return (array - np.datetime64("1970-01-01")) / np.timedelta64(1, "D")
     return array.astype(np.float64, copy=False)
@@ -45,7 +49,9 @@ class Quantity:
         present = np.sort(numbers[~np.isnan(numbers)])
         fill, marks_gaps = float(present[len(present) // 2]), len(present) < len(numbers)
         if values.dtype.kind == "M":
-            return cls(fill, marks_gaps, cycles=_cycles(present))
+            cycles, ahead = _cycles(present), _local(values) - numbers
+            changes = "day" in cycles and np.nanmax(ahead) - np.nanmin(ahead) > 0.01
+            return cls(fill, marks_gaps, cycles + (_LOCAL_DAY,) * bool(changes))
         return cls(fill, marks_gaps)
 
     def parts(self) -> list[list[str]]:
@@ -62,9 +68,18 @@ class Quantity:
         numbers = np.where(gaps, self.fill, numbers)
         features = [numbers]
         for cycle in self.cycles:
-            angle = 2 * np.pi * (numbers / _CYCLES[cycle][0] % 1)
+            turns = (
+                np.nan_to_num(_local(values))
+                if cycle == _LOCAL_DAY
+                else numbers / _CYCLES[cycle][0]
+            )
+            angle = 2 * np.pi * (turns % 1)
             features += [np.sin(angle) * ~gaps, np.cos(angle) * ~gaps]
         return np.column_stack(features + [gaps] * self.marks_gaps)
+
+
+def _local(dates: pd.Series) -> Host:
+    return numeric(dates.dt.tz_localize(None))
 
 
 def _cycles(days: Host) -> tuple[str, ...]:
@@ -81,20 +96,47 @@ def as_text(values: pd.Series) -> pd.Series:
     return pd.Series(np.array([*map(cell_text, distinct), ""], object)[codes], dtype=object)
 
 
-def digest(text: str) -> str:
+def digest(text: str, cased: bool = False) -> str:
     """What a model file holds in place of a category or a word: enough to recognise it again."""
-    key = fold(text).encode(errors="surrogatepass")
+    key = fold(text, cased).encode(errors="surrogatepass")
     return hashlib.blake2b(key, digest_size=8).hexdigest() if key else ""
 
 
-def _keys(values: pd.Series, hashed: bool = False) -> tuple[Host, list[str]]:
+def _keys(values: pd.Series, cased: bool = False) -> tuple[Host, list[str]]:
     """Each row's position in a list of matching keys, in which a gap is the last, empty one."""
     codes, distinct = pd.factorize(values)
-    return codes, [*map(digest if hashed else fold, map(cell_text, distinct)), ""]
+    return codes, [*(fold(cell_text(value), cased) for value in distinct), ""]
 
 
-def _recognised(digests: Iterable[str], texts: Iterable[str]) -> tuple[str, ...]:
-    known = {digest(text): text for text in texts}
+def _other_spellings(key: str) -> list[str]:
+    """What a program may have made of a category on its way: True is 1, and 01 is 1."""
+    for same in _YES, _NO:
+        if key in same:
+            return [*same, *_other_spellings(same[0].zfill(2))]
+    whole = re.fullmatch(r"0*(\d+)(\.0*)?", key)
+    return [whole[1].zfill(width) for width in range(1, 13)] if whole else []
+
+
+def _matches(values: pd.Series, levels: Sequence[str], hashed: bool, cased: bool) -> Host:
+    """Each row's position among the `levels`, which are keys or their digests, or −1."""
+    (codes, keys), known = _keys(values, cased), {level: j for j, level in enumerate(levels)}
+
+    def position(key: str) -> int:
+        return known.get(digest(key, cased) if hashed else key, -1)
+
+    found = np.array(list(map(position, keys)))
+    # Where both spellings occur, as 01 and 1 may, they are two categories.
+    taken = set(found.tolist())
+    for j in np.flatnonzero(found < 0):
+        others = (at for at in map(position, _other_spellings(keys[j])) if at not in taken)
+        found[j] = next(others, -1)
+    return found[codes]
+
+
+def _recognised(
+    digests: Iterable[str], texts: Iterable[str], cased: bool = False
+) -> tuple[str, ...]:
+    known = {digest(text, cased): text for text in texts}
     return tuple(known.get(own, own and f"#{own[:6]}") for own in digests)
 
 
@@ -102,12 +144,13 @@ def _recognised(digests: Iterable[str], texts: Iterable[str]) -> tuple[str, ...]
 class Categories:
     """One feature for each common category. A rare or unseen one sets none of them.
 
-    The `levels` of a loaded model are `hashed`.
+    The `levels` of a loaded model are `hashed`. They are `cased` if some differ in case alone.
     """
 
     levels: tuple[str, ...]
     complete: bool
     hashed: bool = False
+    cased: bool = False
 
     @classmethod
     def of(cls, values: pd.Series, most: int = MOST_CATEGORIES) -> "Categories":
@@ -115,7 +158,10 @@ class Categories:
         # In a handful of rows even a single example is worth having.
         fewest = 1 if len(counts) <= 10 else 2
         levels = [level for level, count in counts[:most] if count >= fewest]
-        return cls(tuple(sorted(levels, key=fold)), len(levels) == len(counts))
+        cased = case_matters([level for level, _ in counts if level])
+        return cls(
+            tuple(sorted(sorted(levels), key=fold)), len(levels) == len(counts), False, cased
+        )
 
     def parts(self) -> list[list[str]]:
         return [[f" = {level}" if level else " (missing)" for level in self.levels]]
@@ -124,12 +170,12 @@ class Categories:
         """With the names of the levels that occur among the values."""
         if not self.hashed:
             return self
-        return Categories(_recognised(self.levels, as_text(values).unique()), self.complete)
+        levels = _recognised(self.levels, as_text(values).unique(), self.cased)
+        return replace(self, levels=levels, hashed=False)
 
     def _positions(self, values: pd.Series) -> Host:
-        codes, keys = _keys(values, self.hashed)
-        levels = {fold(level): position for position, level in enumerate(self.levels)}
-        return np.array([levels.get(key, -1) for key in keys])[codes]
+        keys = [fold(level, self.cased) for level in self.levels]
+        return _matches(values, keys, self.hashed, self.cased)
 
     def features(self, values: pd.Series) -> Host:
         return self._positions(values)[:, None] == np.arange(len(self.levels))
@@ -157,10 +203,10 @@ class ManyCategories:
     @classmethod
     def of(cls, values: pd.Series, history: History) -> tuple["ManyCategories", Host]:
         """Also the training rows' features, in which no row sees its own target."""
-        codes, keys = _keys(values)
+        commonest = Categories.of(values, _MOST_INDICATORS)
+        codes, keys = _keys(values, commonest.cased)
         distinct, positions = np.unique(np.array(keys, object), return_inverse=True)
         effects, own = history.effects(positions[codes], len(distinct))
-        commonest = Categories.of(values, _MOST_INDICATORS)
         features = np.hstack([commonest.features(values), own])
         return cls(commonest, tuple(distinct), effects), features
 
@@ -172,8 +218,7 @@ class ManyCategories:
         return replace(self, commonest=self.commonest.named(values))
 
     def _positions(self, values: pd.Series) -> Host:
-        codes, keys = _keys(values, self.hashed)
-        return pd.Index(self.keys, object).get_indexer(pd.Index(keys, object))[codes]
+        return _matches(values, self.keys, self.hashed, self.commonest.cased)
 
     def features(self, values: pd.Series) -> Host:
         return np.hstack([self.commonest.features(values), self.effects[self._positions(values)]])

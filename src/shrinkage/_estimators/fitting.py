@@ -15,7 +15,7 @@ from shrinkage._core.base.certificate import Certificate
 def forget(model: BaseEstimator) -> None:
     """A fit must not leave results of an earlier one behind, even if it fails."""
     for name in list(vars(model)):
-        if name in ("_intake", "_place", "_target_fingerprint") or (
+        if name in ("_intake", "_place", "_column_labels", "_target_fingerprint") or (
             name.endswith("_") and name[0] != "_"
         ):
             delattr(model, name)

@@ -11,6 +11,7 @@ from shrinkage._cells.columns import Column, interpret
 from shrinkage._cells.headers import counted, listed
 from shrinkage._core.base.arrays import Host
 from shrinkage._errors import InputError
+from shrinkage._estimators.matching import unmasked
 from shrinkage._estimators.validation_folds import per_row
 from shrinkage._estimators.weighted import counted_positions
 
@@ -27,7 +28,9 @@ def as_frame(X: Any) -> pd.DataFrame:
         if hasattr(X, "columns"):
             X = pd.DataFrame({name: X[name].to_numpy() for name in X.columns})
         else:
-            X = pd.DataFrame(check_array(X, dtype=None, ensure_all_finite=False, input_name="X"))
+            X = pd.DataFrame(
+                check_array(unmasked(X), dtype=None, ensure_all_finite=False, input_name="X")
+            )
     if 0 in X.shape:
         raise InputError(f"The table has {X.shape[0]} rows and {X.shape[1]} columns.")
     names = list(X.columns) if has_names(X) else [f"x{j}" for j in range(X.shape[1])]

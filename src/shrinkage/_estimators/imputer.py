@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from shrinkage._core.base.arrays import Host, spans
 from shrinkage._core.base.resources import require_memory
@@ -17,6 +17,7 @@ from shrinkage._errors import DataWarning, InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.fitting import forget, warn_if_short
 from shrinkage._estimators.gaps import WITH_GAPS, empty_columns_note
+from shrinkage._estimators.matching import validated
 from shrinkage._estimators.strengths import grid
 
 
@@ -116,7 +117,7 @@ class LowRankImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     def _rows(self, X: Any, reset: bool) -> Any:
         if sparse.issparse(X) and X.format not in ("csr", "csc", "coo"):
             X = X.tocsr()  # Other formats cannot be checked for infinities.
-        return validate_data(self, X, reset=reset, accept_sparse=True, **WITH_GAPS)
+        return validated(self, X, reset=reset, accept_sparse=True, **WITH_GAPS)
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn from the observed cells of X. y is ignored."""

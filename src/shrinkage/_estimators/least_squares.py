@@ -15,6 +15,7 @@ from shrinkage._core.linear.selection import Choice, Request
 from shrinkage._estimators import settings
 from shrinkage._estimators.cluster_rows import ClusterRows
 from shrinkage._estimators.fitting import warn_if_unproved
+from shrinkage._estimators.matching import matching_rows
 from shrinkage._estimators.placement import at_home, placed_fit
 from shrinkage._estimators.strengths import strengths
 from shrinkage._estimators.supervised import Supervised
@@ -33,6 +34,7 @@ class LeastSquares(Supervised):
     cv: Any
 
     @placed_fit
+    @matching_rows
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit, holding out `cv`'s folds, else whole `groups`, else one row at a time."""
         if self._stays_on_cluster(X):

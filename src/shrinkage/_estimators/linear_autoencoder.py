@@ -12,6 +12,7 @@ from shrinkage._core.pca.subspace import codes_of, squared_misses
 from shrinkage._core.penalised.linear_autoencoder import fit_autoencoder
 from shrinkage._estimators import settings
 from shrinkage._estimators.fitting import forget
+from shrinkage._estimators.matching import matching_rows
 from shrinkage._estimators.reducer import Reducer
 from shrinkage._estimators.strengths import rank_cap, strength
 from shrinkage._estimators.validation_folds import search_folds
@@ -59,6 +60,7 @@ class LinearAutoencoder(Reducer):
         self.scale = scale
         self.random_state = random_state
 
+    @matching_rows
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None) -> Self:
         """A search holds out `cv`'s folds, else whole `groups`, else five random folds."""
         forget(self)

@@ -25,6 +25,7 @@ from shrinkage._estimators.fitting import warn_if_short
 from shrinkage._estimators.kernel_ridge import SOLVERS
 from shrinkage._estimators.labels import Probabilities, held_out_link
 from shrinkage._estimators.machine import SLOW_RULE, MachineModel, warn_if_unseparated
+from shrinkage._estimators.matching import matching_rows
 from shrinkage._estimators.strengths import strengths
 from shrinkage._estimators.validation_folds import folds_for
 
@@ -125,6 +126,7 @@ class MarginClassifier(Probabilities, MachineModel):
         self.max_iter = max_iter
         self.random_state = random_state
 
+    @matching_rows
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit, holding out `cv`'s folds, else whole `groups`, else single rows or random folds."""
         everything, rows, y, kept = self._training_rows(X, y, sample_weight)

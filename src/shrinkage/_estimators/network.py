@@ -12,6 +12,7 @@ from shrinkage._core.data.rows import Rows
 from shrinkage._core.linear.calibration import calibrate_any_scale
 from shrinkage._core.margin.losses import LOSSES
 from shrinkage._estimators.labels import Probabilities, held_out_link
+from shrinkage._estimators.matching import matching_rows
 from shrinkage._estimators.quantities import Quantities
 from shrinkage._estimators.supervised import Supervised
 from shrinkage._estimators.trained import ERRORS, NetworkModel
@@ -24,6 +25,7 @@ class NetworkPredictor(NetworkModel, Supervised):
     _sparse_format = False
     _losses: Collection[str]
 
+    @matching_rows
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Train, holding out the last of `cv`'s folds, else some whole `groups`, else a sample."""
         _, rows, y, kept = self._training_rows(X, y, sample_weight)

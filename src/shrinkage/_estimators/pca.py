@@ -28,6 +28,7 @@ from shrinkage._errors import DataWarning, InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.cluster_rows import ClusterRows, beside, no_columns
 from shrinkage._estimators.fitting import forget
+from shrinkage._estimators.matching import matching_rows
 from shrinkage._estimators.placement import (
     floats_on_cluster,
     placed_fit,
@@ -79,6 +80,7 @@ class PCA(Reducer):
         self.random_state = random_state
 
     @placed_fit
+    @matching_rows
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the components of X. A whole-number weight repeats a row, and y is ignored."""
         forget(self)
@@ -103,6 +105,7 @@ class PCA(Reducer):
         return self._adopt(fit_pca(rows, keep, scale, seed), dtype)
 
     @placed_fit
+    @matching_rows
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Add rows to those seen so far. The result is that of one `fit` on them all."""
         first = not self.__sklearn_is_fitted__()

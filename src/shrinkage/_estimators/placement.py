@@ -6,6 +6,7 @@ from functools import partial, wraps
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 from array_api_compat import is_torch_array
 from scipy import sparse
 from sklearn.base import BaseEstimator
@@ -24,8 +25,9 @@ from shrinkage._core.base.arrays import (
     to_host,
 )
 from shrinkage._core.base.devices import HOST, brought_home, with_arrays, working_on
-from shrinkage._core.data.cluster import by_rows, each_chunk
+from shrinkage._core.data.cluster import by_rows, each_chunk, with_graph
 from shrinkage._errors import InputError
+from shrinkage._estimators.matching import by_labels, unmasked, validated
 
 FLOATS = [np.float64, np.float32]
 
@@ -51,7 +53,7 @@ class Placed(BaseEstimator):
             if reset and self._portable:
                 self._place = namespace(X).asarray(X[:0, 0], copy=True)
         else:
-            X = validate_data(self, X, reset=reset, **{"dtype": FLOATS, **rules})
+            X = validated(self, X, reset=reset, **{"dtype": FLOATS, **rules})
         if on_device(self._place) and sparse.issparse(X):
             X = X.toarray()
         return moved(X, self._place)
@@ -82,7 +84,7 @@ def fitted_on(device: Any, model: Any, rows: Any) -> Any:
 
 
 def place_of(X: Any) -> Array:
-    return X if on_device(X) else HOST
+    return devices.usable(X) if on_device(X) else HOST
 
 
 def fetched(values: Any) -> Any:
@@ -95,7 +97,7 @@ def floats_on_device(X: Array, gaps: bool = False) -> Array:
     _require_matrix(X)
     if xp.isdtype(X.dtype, "complex floating"):
         raise InputError("Complex data is not supported.")
-    X = X.detach().to_dense() if is_torch_array(X) else X
+    X = devices.usable(X.detach().to_dense() if is_torch_array(X) else X)
     X = X if X.dtype == xp.float32 else cast(X, xp.float64)
     if bool(xp.any(xp.isinf(X))) or (not gaps and bool(xp.any(xp.isnan(X)))):
         raise InputError(f"X contains {'infinity' if gaps else 'NaN or infinity'}.")
@@ -110,16 +112,19 @@ def _require_matrix(X: Array) -> None:
 
 
 def as_dask_array(values: Any) -> Array:
-    if not hasattr(values, "to_dask_array"):
-        return values
-    nullable = (
-        hasattr(getattr(values, "dtype", None), "numpy_dtype") and values.dtype.kind in "biuf"
-    )
-    return (values.astype(np.float64) if nullable else values).to_dask_array()
+    if hasattr(values, "to_dask_array"):
+        dtype: Any = getattr(values, "dtype", None)
+        nullable = hasattr(dtype, "numpy_dtype") and dtype.kind in "biuf"
+        values = (values.astype(np.float64) if nullable else values).to_dask_array()
+    return with_graph(values) if on_cluster(values) else values
 
 
 def floats_on_cluster(model: BaseEstimator | None, X: Any, reset: bool) -> Array:
     """A Dask matrix of floats. Its values are checked later, where they are."""
+    if model is not None and hasattr(X, "columns"):
+        positions = pd.DataFrame([range(len(X.columns))], columns=X.columns)
+        order = by_labels(model, positions, reset).iloc[0].tolist()
+        X = X if order == list(range(len(X.columns))) else X.iloc[:, order]
     columns, X = getattr(X, "_meta", X), as_dask_array(X)
     if X.ndim == 2 and (reset or np.isnan(X.shape[1])):
         X = by_rows(X)
@@ -133,7 +138,9 @@ def floats_on_cluster(model: BaseEstimator | None, X: Any, reset: bool) -> Array
 
 
 def checked_codes(codes: Any, place: Array) -> Array:
-    codes = floats_on_device(codes) if on_device(codes) else check_array(codes, dtype=FLOATS)
+    codes = (
+        floats_on_device(codes) if on_device(codes) else check_array(unmasked(codes), dtype=FLOATS)
+    )
     return moved(codes, place)
 
 

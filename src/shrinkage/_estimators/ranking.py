@@ -13,6 +13,7 @@ from shrinkage._core.data.rows import Rows
 from shrinkage._core.linear.ranking import best_first, correlations
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
+from shrinkage._estimators.matching import matching_rows
 from shrinkage._estimators.placement import FLOATS
 from shrinkage._estimators.weighted import counted
 
@@ -32,6 +33,7 @@ def counts_up(distinct: Host) -> bool:
     return distinct[0] in (0, 1) and np.array_equal(distinct, codes)
 
 
+@matching_rows
 def rank_features(X: Any, y: Any, *, task: str = "auto", sample_weight: Any = None) -> Ranking:
     """Rank the columns by how much each, taken alone, says of the target.
 

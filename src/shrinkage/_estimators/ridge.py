@@ -20,6 +20,7 @@ from shrinkage._errors import DataWarning, InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.cluster_rows import ClusterRows
 from shrinkage._estimators.least_squares import LeastSquares
+from shrinkage._estimators.matching import matching_rows
 from shrinkage._estimators.outputs import Classification, Regression
 from shrinkage._estimators.placement import placed_fit
 from shrinkage._estimators.weighted import counted, rows_beside, with_batch
@@ -181,6 +182,7 @@ class Ridge(Regression, LinearModel):
         self.degrees_of_freedom = degrees_of_freedom
 
     @placed_fit
+    @matching_rows
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows to those seen so far. None are kept, so GCV stands in for held-out rows."""
         self._add_rows(*self._numeric_batch(X, y, sample_weight))
@@ -238,6 +240,7 @@ class RidgeClassifier(Classification, LinearModel):
         self.class_weight = class_weight
 
     @placed_fit
+    @matching_rows
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Add rows to those seen so far. The first call needs all the `classes`."""
         self._add_rows(*self._batch(X, y, classes, sample_weight))

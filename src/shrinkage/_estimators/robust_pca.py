@@ -21,7 +21,7 @@ from shrinkage._core.base.arrays import (
     on_device,
     to_host,
 )
-from shrinkage._core.data.cluster import each_chunk
+from shrinkage._core.data.cluster import each_chunk, require_whole_array_api
 from shrinkage._core.robust.cleaning import Verdict
 from shrinkage._core.robust.cleaning_fit import fit_cleaning
 from shrinkage._core.robust.directions import exact_directions, orthonormal_rows, with_origin
@@ -128,6 +128,7 @@ class RobustPCA(Reducer):
     def _training_cells(self, X: Any) -> Array:
         if not self._stays_on_cluster(X):
             return self._validated(X, True, order="C", **WITH_GAPS)
+        require_whole_array_api("RobustPCA")
         X, check = floats_on_cluster(self, X, reset=True), partial(check_array, **WITH_GAPS)
         return each_chunk(check, X, np.zeros((1, X.shape[1]), X.dtype)).persist()
 

@@ -21,6 +21,7 @@ from shrinkage._estimators import settings
 from shrinkage._estimators.fitting import warn_if_short
 from shrinkage._estimators.labels import Labels
 from shrinkage._estimators.machine import SLOW_RULE, warn_if_unseparated
+from shrinkage._estimators.matching import matching_rows
 from shrinkage._estimators.quantities import Quantities
 from shrinkage._estimators.rule import Rule
 
@@ -116,6 +117,7 @@ class Perceptron(Separator):
         self.max_iter = max_iter
         self.random_state = random_state
 
+    @matching_rows
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Pass over the rows until none is misclassified. A weight multiplies a row's updates."""
         everything, rows, _, kept = self._training_rows(X, y, sample_weight)
@@ -127,6 +129,7 @@ class Perceptron(Separator):
         warn_if_unseparated(runs)
         return self
 
+    @matching_rows
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """One pass over more rows, in order. The first call needs all the `classes`."""
         batch = Rows(*self._batch(X, y, classes, sample_weight), self._has_intercept())
@@ -185,6 +188,7 @@ class Minover(Separator):
         self.max_iter = max_iter
         self.random_state = random_state
 
+    @matching_rows
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Find the widest margin. Every row must lie beyond it, so a weight matters only if 0."""
         everything, rows, _, kept = self._training_rows(X, y, sample_weight)
@@ -269,6 +273,7 @@ class LMS(Quantities, Rule):
         self.max_iter = max_iter
         self.random_state = random_state
 
+    @matching_rows
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Pass over the rows until the duality gap is within `tol`."""
         everything, rows, _, kept = self._training_rows(X, y, sample_weight)
@@ -283,6 +288,7 @@ class LMS(Quantities, Rule):
         warn_if_short(self.certificate_, f"{SLOW_RULE} Ridge and KernelRidge solve it directly.")
         return self
 
+    @matching_rows
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """One pass over more rows, in order."""
         batch = Rows(*self._numeric_batch(X, y, sample_weight), self._has_intercept())

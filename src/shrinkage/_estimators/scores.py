@@ -11,6 +11,7 @@ from shrinkage._core.data.cluster import by_rows
 from shrinkage._core.data.summaries import Totals, merge_totals, totals_of
 from shrinkage._errors import InputError
 from shrinkage._estimators.cluster_rows import ClusterRows, beside
+from shrinkage._estimators.matching import matching_rows
 from shrinkage._estimators.placement import fetched
 
 
@@ -28,6 +29,7 @@ def _columns(values: Any) -> Any:
 
 
 class Regressor(MultiOutputMixin, RegressorMixin):
+    @matching_rows
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R², averaged over the targets."""
         if not on_cluster(X):
@@ -43,6 +45,7 @@ class Regressor(MultiOutputMixin, RegressorMixin):
 
 
 class Classifier(ClassifierMixin):
+    @matching_rows
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows whose class is predicted correctly."""
         if not on_cluster(X):

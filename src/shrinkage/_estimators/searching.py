@@ -6,6 +6,7 @@ from shrinkage._core.base.arrays import Array, Host
 from shrinkage._core.data.folds import Fold
 from shrinkage._core.data.rows import Rows
 from shrinkage._core.linear import ridge
+from shrinkage._estimators.matching import matching_rows
 from shrinkage._estimators.placement import placed_fit
 from shrinkage._estimators.quantities import Quantities
 from shrinkage._estimators.validation_folds import search_folds
@@ -20,6 +21,7 @@ class SearchingRegressor(Quantities):
     path_: Any
 
     @placed_fit
+    @matching_rows
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """A search holds out `cv`'s folds, else whole `groups`, else five random folds."""
         if self._stays_on_cluster(X):

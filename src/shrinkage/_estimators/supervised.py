@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_X_y, validate_data
+from sklearn.utils.validation import check_X_y
 
 from shrinkage._core.base.arrays import Array, Host, cast, on_device, on_host
 from shrinkage._core.data.rows import Rows
@@ -14,6 +14,7 @@ from shrinkage._errors import InputError
 from shrinkage._estimators import settings
 from shrinkage._estimators.cluster_rows import ClusterRows, beside
 from shrinkage._estimators.fitting import forget, target_fingerprint
+from shrinkage._estimators.matching import validated
 from shrinkage._estimators.placement import FLOATS, Placed, fetched, floats_on_cluster
 from shrinkage._estimators.weighted import counted_positions, rows_beside
 
@@ -68,7 +69,7 @@ class Supervised(Placed):
         if on_device(X) or on_device(self._place):
             X = self._validated(X, reset, accept_sparse=self._sparse_format)
             return X, check_X_y(np.zeros((X.shape[0], 1)), y, estimator=self, **rules)[1]
-        return validate_data(
+        return validated(
             self, X, y, reset=reset, accept_sparse=self._sparse_format, dtype=FLOATS, **rules
         )
 

@@ -33,6 +33,7 @@ from shrinkage._estimators.frames import (
     time_order,
     usable_rows,
 )
+from shrinkage._estimators.matching import by_labels, matching_rows
 from shrinkage._estimators.missing_values import MissingValues
 from shrinkage._estimators.record import Predictions
 from shrinkage._estimators.screening import named_as_identifier, names_groups
@@ -65,6 +66,7 @@ class TableModel(Ensemble, BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "members_")
 
+    @matching_rows
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, time: Any = None
     ) -> Self:
@@ -87,7 +89,7 @@ class TableModel(Ensemble, BaseEstimator):
         """With `pieces`, the other arguments are a sample of them."""
         settings.one_of("effort", self.effort, EFFORTS)
         devices.place_named(self.device)
-        frame, notes = as_frame(X), list[str]()
+        frame, notes = as_frame(X := by_labels(self, X, True)), list[str]()
         if y is None:
             raise InputError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
@@ -244,7 +246,7 @@ class TableModel(Ensemble, BaseEstimator):
 
     def _as_fitted(self, X: Any) -> pd.DataFrame:
         check_is_fitted(self)
-        frame = as_frame(X)
+        frame = as_frame(X := by_labels(self, X, False))
         if not (has_names(X) and hasattr(self, "feature_names_in_")):
             if frame.shape[1] != self.n_features_in_:
                 raise InputError(

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import column_or_1d
 
 from shrinkage._core.base.arrays import Host
@@ -18,11 +17,12 @@ from shrinkage._estimators.frames import output_dtype, target_frame
 from shrinkage._estimators.labels import classes_of
 from shrinkage._estimators.missing_values import MissingValues
 from shrinkage._estimators.record import Predictions
+from shrinkage._estimators.scores import Classifier
 from shrinkage._estimators.table import TableModel
 from shrinkage._estimators.table_pieces import Targets, class_indicators
 
 
-class TableClassifier(ClassifierMixin, TableModel):
+class TableClassifier(Classifier, TableModel):
     """Predicts a class from a raw table, with probabilities calibrated on held-out rows.
 
     `effort`, `cv`, `device` and `random_state` are as in `TableRegressor`.

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from shrinkage._cells.remarks import Remarks
-from shrinkage._cells.text import cell_text, fold
+from shrinkage._cells.text import case_matters, cell_text, fold
 from shrinkage._core.base.arrays import Host
 from shrinkage._core.base.draws import FOLDS
 from shrinkage._core.data.cluster import OnCluster
@@ -40,8 +40,9 @@ def standardised(means: Host, scales: Host, targets: pd.DataFrame) -> Host:
 
 
 def class_indicators(classes: Host, targets: pd.DataFrame) -> Host:
-    codes, keys = keys_of(targets.iloc[:, 0])
-    matches = (keys[:, None] == keys_of(pd.Series(classes))[1])[codes]
+    cased = case_matters(list(map(cell_text, classes)))
+    codes, keys = keys_of(targets.iloc[:, 0], cased)
+    matches = (keys[:, None] == keys_of(pd.Series(classes), cased)[1])[codes]
     if not (known := matches.any(axis=1)).all():
         raise InputError(
             f"The class in row {targets.index[known.argmin()]} is one of too many. If the target "
@@ -59,10 +60,10 @@ def _complete(values: pd.Series) -> pd.Series:
     return values
 
 
-def keys_of(values: pd.Series) -> tuple[Host, Host]:
+def keys_of(values: pd.Series, cased: bool = False) -> tuple[Host, Host]:
     """Each row's position among keys that match however a part of the file typed or spelt them."""
     codes, distinct = pd.factorize(_complete(values))
-    return codes, np.array([fold(cell_text(value)) for value in distinct], object)
+    return codes, np.array([fold(cell_text(value), cased) for value in distinct], object)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri, stdtrit
-from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from shrinkage._cells.columns import interpret
 from shrinkage._core.base.arrays import Host
@@ -22,6 +21,7 @@ from shrinkage._estimators.encoder import Encoded
 from shrinkage._estimators.frames import output_dtype, target_frame
 from shrinkage._estimators.missing_values import MissingValues, cell_notes
 from shrinkage._estimators.record import Predictions
+from shrinkage._estimators.scores import Regressor
 from shrinkage._estimators.table import TableModel
 from shrinkage._estimators.table_pieces import Targets, standardised
 from shrinkage._estimators.training_table import TrainingTable
@@ -33,7 +33,7 @@ _GROWTH_FACTOR = 1.5
 _FEWEST_TO_SCALE = 300
 
 
-class TableRegressor(MultiOutputMixin, RegressorMixin, TableModel):
+class TableRegressor(Regressor, TableModel):
     """Predicts one or more numbers from a raw table, with text, dates and gaps. Nothing to tune.
 
     It blends ridge regression with kernel machines that learn how each column matters.

@@ -12,7 +12,7 @@ import pandas as pd
 
 from shrinkage._core.base.arrays import spans
 from shrinkage._errors import InputError
-from shrinkage._io.table_binary import parquet_body, parquet_file
+from shrinkage._io.table_binary import arrow_frame, parquet_body, parquet_file
 from shrinkage._io.table_body import Body
 from shrinkage._io.table_bytes import parquet_parts
 
@@ -89,7 +89,9 @@ def runs_of(path: Path, part_bytes: int) -> tuple[list[Run], int]:
 
 
 def body_of(batch: Any, run: Run) -> Body:
-    frame = (batch if batch.schema.names == run.names else batch.select(run.names)).to_pandas()
+    frame, notes = arrow_frame(
+        batch if batch.schema.names == run.names else batch.select(run.names)
+    )
     # The file only describes an index that counts, and a batch does not know where it stands.
     for index in (batch.schema.pandas_metadata or {}).get("index_columns", []):
         if isinstance(index, dict):
@@ -100,4 +102,4 @@ def body_of(batch: Any, run: Run) -> Body:
     for name, value in run.keys.items():
         if name not in frame:
             frame[name] = "" if value == "__HIVE_DEFAULT_PARTITION__" else value
-    return parquet_body(frame, run.row + run.skip)
+    return parquet_body(frame, notes, run.row + run.skip)

@@ -36,7 +36,11 @@ def workbook_grid(data: bytes, sheet: str | None, besides: str | None = None) ->
         cells = book.get_sheet_by_name(name)
         check_cells(*(last + 1 for last in cells.end or (0, 0)))
         grid = cells.to_python(skip_empty_area=False)
-    except (CalamineError, zipfile.BadZipFile) as error:
+    except BaseException as error:
+        if isinstance(error, OverflowError) or type(error).__name__ == "PanicException":
+            raise InputError("A date or a duration is far out of range. Correct it.") from None
+        if not isinstance(error, CalamineError | zipfile.BadZipFile):
+            raise
         if "Cell limit" in str(error):
             raise too_many_cells() from None
         raise InputError(
@@ -58,7 +62,9 @@ def parquet_file(source: Path | bytes) -> Iterator[Any]:
         ) from None
     try:
         stream = pyarrow.BufferReader(source) if isinstance(source, bytes) else source
-        with pyarrow.parquet.ParquetFile(stream, buffer_size=2**16, pre_buffer=False) as file:
+        # In nanoseconds, Spark's timestamps wrap round after the year 2262.
+        options = {"pre_buffer": False, "coerce_int96_timestamp_unit": "us"}
+        with pyarrow.parquet.ParquetFile(stream, buffer_size=2**16, **options) as file:
             yield file
     except (pyarrow.ArrowException, OSError):
         raise InputError("The Parquet file is cut short or damaged. Copy it again.") from None
@@ -71,7 +77,7 @@ def read_parquet(data: bytes) -> Body:
         # Runs of equal values take next to no room until they are read.
         cells = file.metadata.num_rows * file.metadata.num_columns
         check_size(max(sum(group.total_byte_size for group in groups), 4 * cells))
-        return parquet_body(file.read().to_pandas(), 1)
+        return parquet_body(*arrow_frame(file.read()), 1)
 
 
 def parquet_grid(data: bytes) -> Grid:
@@ -82,7 +88,19 @@ def parquet_grid(data: bytes) -> Grid:
     return Grid([Record(n, list(cells)) for n, cells in enumerate(rows)])
 
 
-def parquet_body(frame: pd.DataFrame, first_row: int) -> Body:
+def arrow_frame(table: Any) -> tuple[pd.DataFrame, list[str]]:
+    """Of a table or a batch, with a note on each column that is no number, date or text."""
+    import pyarrow as pa
+
+    fields = [
+        f.with_type(pa.time64("us")) if pa.types.is_time64(f.type) else f for f in table.schema
+    ]
+    odd = [f for f in fields if pa.types.is_nested(f.type) or "binary" in str(f.type)]
+    frame = table.cast(pa.schema(fields, table.schema.metadata), safe=False).to_pandas()
+    return frame, [f"Column {f.name!r}: its cells are {f.type}, so were read as text." for f in odd]
+
+
+def parquet_body(frame: pd.DataFrame, notes: list[str], first_row: int) -> Body:
     """A named pandas index becomes a column."""
     named = any(name and name != "__null_dask_index__" for name in frame.index.names)
     frame = frame.reset_index(drop=not named, allow_duplicates=True)
@@ -90,7 +108,7 @@ def parquet_body(frame: pd.DataFrame, first_row: int) -> Body:
         raise InputError("The table has no rows. Export it again.")
     labels = {j: tidy(str(label)) for j, label in enumerate(frame.columns)}
     columns: dict[int, np.ndarray | pd.Series] = {j: frame.iloc[:, j] for j in labels}
-    return Body(labels, columns, np.arange(first_row, first_row + len(frame)), [])
+    return Body(labels, columns, np.arange(first_row, first_row + len(frame)), notes)
 
 
 def _named_sheet(book: CalamineWorkbook, sheet: str) -> str:

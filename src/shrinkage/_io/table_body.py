@@ -10,7 +10,16 @@ import pandas as pd
 
 from shrinkage._cells.text import cell_text, fold
 from shrinkage._errors import InputError
-from shrinkage._io.table_header import HEAD_ROWS, Header, Record, cell_kind, find_header, is_blank
+from shrinkage._io.table_header import (
+    COMMENT_MARKS,
+    HEAD_ROWS,
+    OPTIONAL,
+    Header,
+    Record,
+    cell_kind,
+    find_header,
+    is_blank,
+)
 
 _TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|totale|totaal)( \(.*\))? ?:?")
 _FOOTNOTE_ROWS = 10
@@ -122,14 +131,15 @@ def _drop_total(data: list[Record]) -> list[str]:
 
 
 def _drop_footnotes(data: list[Record], header: Header) -> list[str]:
-    """Drop lone texts at the end, if an empty row or a comment sign sets them apart."""
-    if sum(map(bool, header.labels)) < 2:
+    """Drop lone texts at the end, if an empty row, a sign or their kind sets them apart."""
+    if (sum(map(bool, header.labels)) or len(header.labels)) < 2:
         return []
     start = None
     for i in range(len(data) - 1, max(0, len(data) - _FOOTNOTE_ROWS), -1):
         if data[i].filled > 1 or cell_kind(data[i].cells[0]) != "word":
             break
-        if data[i].row > data[i - 1].row + 1 or data[i].texts[0].startswith(("#", "```")):
+        apart = data[i].row > data[i - 1].row + 1 or not data[i].texts[0][0].isalnum()
+        if apart or cell_kind(data[i - 1].cells[0]) in ("number", "date"):
             start = i
     if start is None:
         return []
@@ -139,26 +149,34 @@ def _drop_footnotes(data: list[Record], header: Header) -> list[str]:
 
 
 def _drop_repeats(data: list[Record], header: Header) -> list[str]:
-    """Drop the headers that joining files end to end leaves behind."""
+    """Drop comments, and the headers that joining files end to end leaves behind."""
     first, *others = header.labels
-    repeats = [r.row for r in data if others and r.cells[0] == first and r.texts == header.labels]
-    if not repeats:
-        return []
-    dropped = set(repeats)
+    marks, repeated = (
+        tuple(COMMENT_MARKS),
+        lambda r: r.cells[0] == first and r.texts == header.labels,
+    )
+    dropped = {
+        r.row
+        for r in data
+        if others and (str(r.cells[0]).startswith(marks) if len(r.cells) == 1 else repeated(r))
+    }
     data[:] = [record for record in data if record.row not in dropped]
-    return [f"The header is repeated in row {repeats[0]}; such rows were left out."]
+    said = "is a comment or the header repeated. Such rows were left out."
+    return [f"Row {min(dropped)} {said}"] if dropped else []
 
 
 def _fit(record: Record, header: Header) -> list[object]:
     """Pad or trim a record to the header's width, if only empty cells are at stake."""
     cells, width = record.cells, len(header.labels)
-    if any(header.labels[len(cells) :]):
-        remedy = "Complete or delete the row; if it is the last, the file may be cut short."
+    if not all(not label or OPTIONAL.fullmatch(label) for label in header.labels[len(cells) :]) or (
+        len(cells) < width and not any(header.labels)
+    ):
+        remedy = "Complete the row, or correct the header. A last row may have been cut short."
     elif not all(map(is_blank, cells[width:])):
         remedy = "Put quotes around cells that contain the separator, or name the extra column."
     else:
         return [*cells[:width], *[""] * (width - len(cells))]
     raise InputError(
         f"Row {record.row} ({cell_text(cells[0])[:30]!r}, ...) has {len(cells)} cells, "
-        f"but the header in row {header.row} has {width}. {remedy}"
+        f"but the table has {width} columns. {remedy}"
     )

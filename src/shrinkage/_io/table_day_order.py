@@ -1,5 +1,6 @@
 """Whether the day or the month comes first, in a table whose first parts may not show it."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -8,7 +9,7 @@ from functools import partial
 import pandas as pd
 
 from shrinkage._cells.columns import read_cells
-from shrinkage._cells.dates import split_moment
+from shrinkage._cells.dates import EITHER_ORDER, is_date
 from shrinkage._cells.spelling import Hints, Spelling
 from shrinkage._cells.text import tidy
 from shrinkage._errors import InputError
@@ -42,8 +43,8 @@ def _orders(dates: Mapping[int, Spelling], body: Body) -> dict[int, str | None]:
     found: dict[int, str | None] = {}
     for j in dates:
         cells = pd.Series(body.columns[j]).dropna()
-        moments = (split_moment(tidy(str(cell))) for cell in cells)
-        if (first := next(filter(None, moments), None)) and not first.mark:
+        first = next(filter(is_date, (tidy(str(cell)) for cell in cells)), None)
+        if first and not re.search(rf"(?<!\S)(?:{EITHER_ORDER})", first):
             found[j] = None
         elif first:
             with suppress(InputError):

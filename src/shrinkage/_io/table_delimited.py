@@ -2,22 +2,24 @@
 
 import csv
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 
-import psutil
+import numpy as np
 
 from shrinkage._cells.numbers import shown_decimal_mark
+from shrinkage._cells.spelling import Hints
+from shrinkage._core.base.resources import require_memory
 from shrinkage._errors import InputError
 from shrinkage._io.limits import check_width
 from shrinkage._io.table_body import Body, Grid, body_below, total_label_position, whole_body
 from shrinkage._io.table_bytes import Content
 from shrinkage._io.table_encoding import as_lines, with_line_feeds
 from shrinkage._io.table_header import (
-    HEAD_ROWS,
+    COMMENT_MARKS,
     Record,
+    Shape,
     cell_kind,
     find_header,
     wordy_columns,
@@ -31,7 +33,11 @@ _LINE_END = re.compile(rb"\r\n?|\n")
 _LINE = re.compile(r"[^\n]*\n")
 _CELLS_SAMPLED = 5_000
 _BYTES_PER_CELL = 100
-_HEAD_BYTES, _TAIL_BYTES = 2**20, 2**12
+_COMMENTS = re.compile(
+    rb"(?:\xef\xbb\xbf)?(?:[%s][^\n]*\n|\r?\n)*" % re.escape(COMMENT_MARKS).encode()
+)
+# The head is this many bytes and lines beyond any comments.
+_HEAD_BYTES, _HEAD_LINES, _TAIL_BYTES = 2**18, 60, 2**12
 _WIDE = 1000
 
 
@@ -41,27 +47,30 @@ class _Text:
     separator: str
     padded: bool = False  # a space follows each separator
     first_row: int = 1
+    quote: str = '"'
 
     def records(self, *, strict: bool = True) -> Iterator[Record]:
         lines = (match[0] for match in _LINE.finditer(self.content))
-        reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=self.padded)
+        if self.separator == " ":  # Tabs part cells too, but a name keeps its unit in brackets.
+            lines = (
+                re.sub(r"(?<=\w) (?=[(\[])", "\xa0", line.replace("\t", " ").strip(" \n"))
+                for line in lines
+            )
+        csv.field_size_limit(2**31 - 1)
+        reader = csv.reader(
+            lines, delimiter=self.separator, skipinitialspace=self.padded, quotechar=self.quote
+        )
         row = self.first_row
-        try:
-            for cells in reader:
-                if any(map(str.strip, cells)):
-                    if strict and cells[-1].endswith("\n") and self._is_open(cells[-1]):
-                        raise csv.Error
-                    yield Record(row, cells)
-                row = reader.line_num + self.first_row
-        except csv.Error:
-            if strict:
-                raise InputError(
-                    f"Row {row} opens a quote that is never closed. "
-                    "Close or remove the quote; if this is the last row, the file may be cut short."
-                ) from None
-
-    def _is_open(self, cell: str) -> bool:
-        return self.content.endswith(cell.replace('"', '""'))
+        for cells in reader:
+            if any(map(str.strip, cells)):
+                last = cells[-1].replace('"', '""')
+                if strict and last.endswith("\n") and self.content.endswith(last):
+                    raise InputError(
+                        f"Row {row} opens a quote that is never closed. Close or remove the "
+                        "quote; if this is the last row, the file may be cut short."
+                    )
+                yield Record(row, cells)
+            row = reader.line_num + self.first_row
 
 
 @dataclass(frozen=True)
@@ -76,23 +85,29 @@ class Layout:
     tall: bool
 
     @classmethod
-    def of(cls, raw: Content, decimal: str | None) -> "Layout":
-        content = as_lines(raw[: _after_lines(raw, 2 * HEAD_ROWS, _HEAD_BYTES)])
+    def of(cls, raw: Content, flags: Hints) -> "Layout":
+        comments = len(match[0]) if (match := _COMMENTS.match(raw)) else 0
+        content = as_lines(
+            raw[: _after_lines(raw, _HEAD_LINES, comments + _HEAD_BYTES)], flags.encoding
+        )
         text = _with_separator(content)
-        head = list(islice(text.records(), HEAD_ROWS))
-        header = find_header(head)
+        header = find_header(head := list(text.records(strict=False)), text.separator == " ")
         check_width(width := len(header.labels))
-        data = head[header.data_start :]
+        data = head[header.data_start :][:_HEAD_LINES]
+        line = content.split("\n")[header.row - 1] if any(header.labels) else "\0"
+        decimal = flags.decimal or _decimal_mark(data)
         dialect = Dialect(
             text.separator,
             text.padded,
+            text.quote,
+            flags.encoding,
             header,
-            next(islice(_LINE.finditer(content), header.row - 1, None))[0],
-            decimal or _decimal_mark(data),
+            line,
+            decimal,
             wordy_columns(data),
         )
         # pandas has a cost for each column, which only many rows repay.
-        tall = len(head) == HEAD_ROWS and (width < _WIDE or len(raw) > _WIDE * width * 4)
+        tall = len(data) == _HEAD_LINES and (width < _WIDE or len(raw) > _WIDE * width * 4)
         return cls(dialect, data[0].row if data else content.count("\n") + 1, tall)
 
     def read(
@@ -105,9 +120,8 @@ class Layout:
         stop = len(raw) - len(tail) + len(tail.rstrip(b"\r\n\x1a"))
 
         def text_from(offset: int) -> _Text:
-            return _Text(
-                as_lines(raw[offset:stop], start=False), dialect.separator, dialect.padded, row
-            )
+            content = as_lines(raw[offset:stop], dialect.encoding, start=False)
+            return _Text(content, dialect.separator, dialect.padded, row, dialect.quote)
 
         def by_record() -> Body | None:
             return body_below(dialect.header, _all_records(text_from(start)), last)
@@ -122,16 +136,20 @@ class Layout:
         return body and replace(body, separator=dialect.separator, decimal=dialect.decimal)
 
 
-def read_delimited(data: Content, decimal: str | None, keeps_text: Callable[[str], bool]) -> Body:
+def read_delimited(data: Content, flags: Hints, keeps_text: Callable[[str], bool]) -> Body:
     """Read delimited text. `keeps_text` tells by its label if a column must not be parsed yet."""
-    layout = Layout.of(raw := with_line_feeds(data), decimal)
+    layout = Layout.of(raw := with_line_feeds(data, flags.encoding), flags)
     return whole_body(layout.dialect.header, layout.read(raw, 1, keeps_text))
 
 
-def delimited_grid(data: Content, decimal: str | None) -> Grid:
-    text = _with_separator(as_lines(data[:]))
+def delimited_grid(data: Content, flags: Hints) -> Grid:
+    content = as_lines(data[:], flags.encoding)
+    head = content[: content.find("\n", 4 * _HEAD_BYTES) + 1 or None]
+    text = replace(
+        _with_separator(head), content=_SEPARATOR_LINE.sub("", content[:20]) + content[20:]
+    )
     records = _all_records(text)
-    return Grid(records, text.separator, decimal or _decimal_mark(records[1:] or records))
+    return Grid(records, text.separator, flags.decimal or _decimal_mark(records[1:] or records))
 
 
 def _after_lines(raw: Content, count: int, offset: int = 0) -> int:
@@ -148,47 +166,50 @@ def _decimal_mark(records: list[Record]) -> str | None:
 
 
 def _all_records(text: _Text) -> list[Record]:
-    needed = _BYTES_PER_CELL * (text.content.count(text.separator) + 2 * text.content.count("\n"))
-    if needed > psutil.virtual_memory().available:
-        raise InputError(
-            f"Reading it needs about {needed / 2**30:.1f} GiB of memory, which is not free. "
-            "Split the table, or save it as Parquet."
-        )
+    cells = text.content.count(text.separator) + 2 * text.content.count("\n")
+    require_memory(
+        _BYTES_PER_CELL / 8 * cells, "Reading it", "Split the table, or save it as Parquet."
+    )
     return list(text.records())
 
 
 def _with_separator(content: str) -> _Text:
+    """The one that makes the most values of the last rows."""
     if stated := _SEPARATOR_LINE.match(content):
         return _Text(content[stated.end() :], stated[1])
+    quote = "'" if re.search(r"(?im)^@data\s*$", content) and "'" in content else '"'
     # A one-column file is read with a separator that text never holds.
-    whole_lines = _Text(content, "\x1f")
-    lines = [match[0].strip() for match in islice(_LINE.finditer(content), HEAD_ROWS)]
-    parted = [line for line in lines if re.search(f"[{_SEPARATORS}]", line)]
-    if parted and all(cell_kind(line) != "word" for line in parted):
-        return whole_lines  # the commas are inside numbers or dates
-    present = [_Text(content, mark) for mark in _SEPARATORS if any(mark in line for line in lines)]
-    best = max(present, key=_regularity, default=None)
-    if best is None or not _regularity(best):
-        spaced = _Text(content, " ", padded=True)
-        return spaced if _holds_spaced_numbers(spaced) else whole_lines
-    joined = "\n".join(lines)
-    padded = 2 * joined.count(best.separator + " ") > joined.count(best.separator)
-    return replace(best, padded=padded)
+    best, weight = _Text(content, "\x1f"), 0
+    lines = [line for line in content.split("\n") if line.strip()]
+    start = next((i for i, line in enumerate(lines) if line[0] not in COMMENT_MARKS), 0)
+    start -= start > 0 and cell_kind(lines[start]) != "word"  # The header may be a comment.
+    parted = (line for line in lines[start:] if re.search(f"[{_SEPARATORS}]", line))
+    # Otherwise any commas are inside numbers or dates.
+    marks = (
+        _SEPARATORS
+        if any(cell_kind(line) == "word" for line in islice(parted, _HEAD_LINES))
+        else ""
+    )
+    for mark in filter(content.__contains__, marks + " "):
+        padded = mark == " " or 2 * content.count(mark + " ") > content.count(mark)
+        head = list((text := _Text(content, mark, padded, quote=quote)).records(strict=False))
+        if head and (shape := Shape.of(head)).width > 1 and shape.weight > weight:
+            widths = [len(record.cells) == shape.width for record in head]
+            regular = np.mean(widths[widths.index(True) :]) > 1 / 3
+            if regular and (
+                mark != " " or _joins_values(best, head[-1 - widths[::-1].index(True)].row)
+            ):
+                best, weight = text, shape.weight
+    return best
 
 
-def _holds_spaced_numbers(text: _Text) -> bool:
-    """Whether spaces part the cells, as instruments write them, rather than words."""
-    head = list(islice(text.records(strict=False), HEAD_ROWS))
-    lines = (" ".join(record.texts) for record in head[1:] if record.kinds.count("number") > 1)
-    regular = len({len(record.cells) for record in head[1:]}) == 1 and len(head[0].cells) > 1
-    # Taken whole, "31 Jan 2024" and "1 234" are single values.
-    return regular and any(cell_kind(line) == "word" for line in lines)
-
-
-def _regularity(text: _Text) -> int:
-    """How many of the first rows share the commonest width, if it is more than one cell."""
-    widths = [len(record.cells) for record in islice(text.records(strict=False), HEAD_ROWS)]
-    split = Counter(width for width in widths if width > 1)
-    if split.total() < len(widths) / 3:
-        return 0
-    return max(split.values(), default=0)
+def _joins_values(text: _Text, row: int) -> bool:
+    """Whether a cell in that row is several values, as instruments write them, and not one."""
+    cells = next((r.texts for r in text.records(strict=False) if r.row == row), [])
+    if text.separator != "\t" and {"number", "date"} & set(map(cell_kind, cells)):
+        return False
+    parts = (list(map(cell_kind, cell.split())) for cell in cells if cell_kind(cell) == "word")
+    return any(
+        3 * kinds.count("word") <= 2 * len(kinds) and len(kinds) - kinds.count("word") > 1
+        for kinds in parts
+    )

@@ -90,7 +90,7 @@ def _text(
 ) -> tuple[Body, Pieces, Read, int | None]:
     with closing(streamed_cuts(path, size, ANY_SEPARATOR)) as cuts:
         cut = next(cuts)
-    layout = Layout.of(cut.data, flags.decimal)
+    layout = Layout.of(cut.data, flags)
     first = whole_body(
         layout.dialect.header, layout.read(cut.data, 1, lambda label: False, cut.last)
     )

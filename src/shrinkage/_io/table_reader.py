@@ -123,6 +123,13 @@ class Reader:
             frame, spellings, notes = _interpret(body, hints, self)
         except InputError as error:
             raise InputError(as_it_lies(str(error))) from None
+        if (
+            body.separator
+            and len(body.labels) == 1
+            and frame.dtypes.tolist() == ["str"]
+            and self.wanted is None
+        ):
+            notes.append("The file was read as one column of text: no separator parts its rows.")
         return Table(frame, body.rows, spellings, (*body.notes, *map(as_it_lies, notes)), body)
 
 

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
+from shrinkage._cells.inference import LARGEST_EXACT
 from shrinkage._core.base.resources import parallel_map
 from shrinkage._io.table_body import Body
 from shrinkage._io.table_bytes import Content
@@ -49,6 +50,8 @@ class Dialect:
 
     separator: str
     padded: bool
+    quote: str
+    encoding: str | None
     header: Header
     header_line: str
     decimal: str | None
@@ -57,7 +60,8 @@ class Dialect:
     def parse(self, lines: bytes, **options: Any) -> pd.DataFrame:
         return pd.read_csv(
             io.BytesIO(lines),
-            sep=self.separator,
+            sep=r"\s+" if self.separator == " " else self.separator,
+            quotechar=self.quote,
             header=None,
             skipinitialspace=self.padded,
             skip_blank_lines=False,
@@ -105,7 +109,7 @@ def _count_lines(data: Content, span: slice) -> int:
 
 
 def _read_chunk(dialect: Dialect, data: Content, span: slice, numbers: np.ndarray) -> _Chunk | None:
-    lines, (width, count) = as_utf8(data[span], start=False), numbers.shape
+    lines, (width, count) = as_utf8(data[span], dialect.encoding, start=False), numbers.shape
     if b"\x00" in lines:
         return None
     gaps = {j: [""] if j in dialect.wordy else _COMMON_GAPS for j in range(width)}
@@ -199,7 +203,9 @@ def _is_lossy(dialect: Dialect, position: int, cells: Cells) -> bool:
         return not _is_text(cells) or (position not in dialect.wordy and cells.hasnans)
     if cells.dtype.kind == "i":
         return False
-    return dialect.decimal is None or bool(np.isinf(cells).any())
+    return dialect.decimal is None or bool(
+        np.fmax.reduce(cells) >= LARGEST_EXACT or np.fmin.reduce(cells) <= -LARGEST_EXACT
+    )
 
 
 def _is_whole(cells: Cells) -> bool:
@@ -222,7 +228,7 @@ def _text_columns(
 
 def _restore_text(dialect: Dialect, data: Content, texts: set[int], chunk: _Chunk) -> None:
     if again := [j for j in sorted(texts) if j in chunk.lossy or not _is_text(chunk.columns[j])]:
-        lines = as_utf8(data[chunk.span], start=False)
+        lines = as_utf8(data[chunk.span], dialect.encoding, start=False)
         for j, cells in dialect.parse(lines, usecols=again, dtype=object, na_filter=False).items():
             chunk.columns[j] = cells.to_numpy()
 

@@ -5,9 +5,11 @@ import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from shrinkage._cells.spelling import Hints, Spelling
+from shrinkage._cells.text import cell_text
 from shrinkage._errors import DataWarning, InputError
 from shrinkage._io.table_binary import (
     PARQUET_START,
@@ -16,7 +18,7 @@ from shrinkage._io.table_binary import (
     read_parquet,
     workbook_grid,
 )
-from shrinkage._io.table_body import Body, Grid, body_from_records
+from shrinkage._io.table_body import Grid, body_from_records
 from shrinkage._io.table_bytes import Content, blaming, read_bytes
 from shrinkage._io.table_delimited import delimited_grid, read_delimited
 from shrinkage._io.table_reader import Reader, Table
@@ -30,6 +32,8 @@ def read_table(
     decimal: str | None = None,
     dates: str | None = None,
     transpose: bool = False,
+    encoding: str | None = None,
+    missing: object = (),
 ) -> pd.DataFrame:
     """Read a CSV, TSV, workbook or Parquet file into the frame that the commands see.
 
@@ -46,6 +50,10 @@ def read_table(
     transpose : bool, default=False
         Whether the file has a sample in each column, and the variables' names down the first.
         The frame still has a row for each sample. Their names, if any, are its index.
+    encoding : str, optional
+        That of a text file which is not in Unicode or Windows-1252, such as "cp1251".
+    missing : value or list of values, optional
+        Cells that stand for a missing value, besides the usual ones.
 
     Returns
     -------
@@ -53,7 +61,13 @@ def read_table(
         Columns of numbers, dates and text. Whatever was skipped or repaired on the way is
         reported as a `DataWarning`; a file that cannot be read raises `InputError`.
     """
-    table = load_table(path, sheet=sheet, decimal=decimal, dates=dates, transpose=transpose)
+    flags = Hints(
+        decimal,
+        dates,
+        encoding=encoding,
+        missing=tuple(map(cell_text, np.ravel(np.array(missing, object)))),
+    )
+    table = load_table(path, flags, sheet=sheet, transpose=transpose)
     for note in table.notes:
         warnings.warn(note, DataWarning, stacklevel=2)
     return table.frame.set_index(table.key) if table.key else table.frame
@@ -61,39 +75,33 @@ def read_table(
 
 def load_table(
     path: str | os.PathLike[str],
+    flags: Hints | None = None,
     *,
     sheet: str | None = None,
-    decimal: str | None = None,
-    dates: str | None = None,
     transpose: bool = False,
     known: Mapping[str, Spelling] | None = None,
     wanted: Callable[[str], bool] | None = None,
 ) -> Table:
     """Read a table file. `known` holds the spellings from a fit; columns not `wanted` stay text."""
-    reader, file = Reader(Hints(decimal, dates), known or {}, wanted), Path(path).expanduser()
+    reader, file = Reader(flags := flags or Hints(), known or {}, wanted), Path(path).expanduser()
     with blaming(path):
         if transpose:
-            return reader.table(turned_body(read_grid(file, sheet, decimal)))
-        return reader.table(_read_body(file, sheet, decimal, reader.keeps_text))
+            return reader.table(turned_body(read_grid(file, sheet, flags)))
+        if _is_workbook(data := _content(file, sheet)):
+            return reader.table(body_from_records(workbook_grid(data[:], sheet).records))
+        return reader.table(
+            read_parquet(data[:])
+            if _is_parquet(data)
+            else read_delimited(data, flags, reader.keeps_text)
+        )
 
 
-def read_grid(
-    path: Path, sheet: str | None, decimal: str | None, besides: str | None = None
-) -> Grid:
+def read_grid(path: Path, sheet: str | None, flags: Hints, besides: str | None = None) -> Grid:
     """Every cell of a file, before its header is sought. `besides` is as for `workbook_grid`."""
     data = _content(path, sheet)
     if _is_workbook(data):
         return workbook_grid(data[:], sheet, besides)
-    return parquet_grid(data[:]) if _is_parquet(data) else delimited_grid(data, decimal)
-
-
-def _read_body(
-    path: Path, sheet: str | None, decimal: str | None, keeps_text: Callable[[str], bool]
-) -> Body:
-    data = _content(path, sheet)
-    if _is_workbook(data):
-        return body_from_records(workbook_grid(data[:], sheet).records)
-    return read_parquet(data[:]) if _is_parquet(data) else read_delimited(data, decimal, keeps_text)
+    return parquet_grid(data[:]) if _is_parquet(data) else delimited_grid(data, flags)
 
 
 def _content(path: Path, sheet: str | None) -> Content:

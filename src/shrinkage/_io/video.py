@@ -58,10 +58,12 @@ def _av(path: Path) -> Any:
 def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
     """The container and its first video stream. FFmpeg gets an open file, never a name."""
     av = _av(path)
+    # Releases that have this option fail without it on tags that are not UTF-8.
+    lenient = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
     try:
         with (
             path.open("rb") as file,
-            av.open(file, options=_SELF_CONTAINED, metadata_errors="replace") as container,
+            av.open(file, container_options=_SELF_CONTAINED, **lenient) as container,
         ):
             if not container.streams.video:
                 raise InputError(f"{path} holds no video, only sound or other data.")
@@ -117,7 +119,7 @@ class Video:
                         raise self._broken(f"is damaged at frame {count + 1:,}")
                     count += 1
                     picture = convert(frame, format=self.pixels).to_ndarray()
-                    yield np.rot90(picture, round(frame.rotation / 90))
+                    yield _upright(picture, frame)
             if not count or _ends_early(container, stream, packets, end, self.rate):
                 raise self._broken(f"is cut short after {count:,} frames")
 
@@ -171,6 +173,43 @@ class Video:
             stream.codec_context.sample_aspect_ratio = self.aspect
 
 
+def _display(frame: Any) -> Host:
+    """The 2 × 2 matrix of 0 and ±1 that turns or mirrors a frame for display."""
+    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return np.eye(2)
+    return np.round(np.frombuffer(bytes(matrix), np.int32).reshape(3, 3)[:2, :2] / 2**16)
+
+
+def _upright(picture: Host, frame: Any) -> Host:
+    """The pixel at (x, y) is shown at (x, y) times the matrix."""
+    (a, b), (c, d) = _display(frame)
+    if b and c and not a:
+        picture, a, d = picture.swapaxes(0, 1), c, b
+    return picture[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
+
+
+def _rate_and_turn(path: Path) -> tuple[Fraction, bool]:
+    """The mean rate, and whether frames are shown on their side. Matroska's own rate is nominal."""
+    with _opened(path) as (container, stream):
+        rate = Fraction(stream.average_rate or stream.guessed_rate or 25)
+        times, first = [], None
+        for packet in container.demux(stream):
+            times += [packet.pts] * (packet.pts is not None)
+            with suppress(_av(path).FFmpegError):  # Reading the frames will name the damaged one.
+                first = first or next(iter(packet.decode()), None)
+            if first and "matroska" not in container.format.name:
+                break
+        if "matroska" in container.format.name and len(set(times)) > 1:
+            seconds = (max(times) - min(times)) * stream.time_base
+            # Its clock ticks in milliseconds.
+            rate = (
+                rate
+                if abs((len(times) - 1) / rate - seconds) < 0.002 + seconds / 1000
+                else (len(times) - 1) / seconds
+            )
+        return rate, first is not None and not _display(first)[0, 0]
+
+
 def _abandon(av: Any, container: Any) -> None:
     with suppress(av.FFmpegError):  # An earlier error is already on its way.
         container.close()
@@ -190,11 +229,10 @@ def _writing(av: Any, path: Path) -> Iterator[None]:
 
 def _ends_early(container: Any, stream: Any, packets: int, end: float, rate: Fraction) -> bool:
     """Whether the header promises more than was read. Dropped frames still take their time."""
-    if stream.frames:
-        skips_frames = container.format.name == "avi"
-        return bool(
-            packets < stream.frames and (not skips_frames or end * rate < stream.frames - 1)
-        )
+    if stream.frames and container.format.name == "avi":
+        return bool(packets < stream.frames and end * rate < stream.frames - 1)
+    if stream.frames:  # An MP4 also counts the frames that its edit list trims.
+        return bool(packets < min(stream.frames, len(stream.index_entries) or stream.frames))
     return bool(end < (container.duration or 0) / 1e6 - max(0.25, 2 / float(rate)))
 
 
@@ -213,7 +251,7 @@ def open_video(path: Path) -> Video:
         pixels = "rgb24"
         if layout.name.startswith("gray"):
             pixels = "gray16le" if bits > 8 else "gray"
-        rate = Fraction(stream.average_rate or stream.guessed_rate or 25)
+        rate, turned = _rate_and_turn(path)
         if max(rate.numerator, rate.denominator) > 65_535:  # More than MPEG-4 can store.
             rate = rate.limit_denominator(max(1, int(65_535 / max(float(rate), 1))))
         notes, losses = [], []
@@ -224,4 +262,5 @@ def open_video(path: Path) -> Video:
         if _output_suffix(path, pixels) != path.suffix.lower():
             losses.append(f"The results are .mkv files, as the form of {path.name} is not written.")
         aspect = stream.sample_aspect_ratio
+        aspect = 1 / Fraction(aspect) if aspect and turned else aspect
         return Video(path, rate, aspect, pixels, stream.frames or None, tuple(notes), tuple(losses))

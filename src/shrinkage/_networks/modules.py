@@ -81,13 +81,20 @@ def _is_present(name: str) -> bool:
 @contextmanager
 def exactly() -> Iterator[None]:
     """By default a GPU's convolutions round to ten bits, and differ from run to run."""
+    learning = torch.is_grad_enabled()
+    # `cudnn.flags` raises once a user has set a precision.
+    cudnn: Any = torch.backends.cudnn
+    before = cudnn.deterministic, cudnn.benchmark, cudnn.conv.fp32_precision
     try:
-        with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+        cudnn.deterministic, cudnn.benchmark, cudnn.conv.fp32_precision = True, False, "ieee"
+        with torch.inference_mode(False), torch.set_grad_enabled(learning):
             yield
     except torch.OutOfMemoryError:
         raise InputError(
             "The GPU's memory ran out. Use smaller layers or the device cpu."
         ) from None
+    finally:
+        cudnn.deterministic, cudnn.benchmark, cudnn.conv.fp32_precision = before
 
 
 def _operation(layer: Layer) -> nn.Module:

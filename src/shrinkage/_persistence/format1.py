@@ -190,7 +190,14 @@ _ADDED: dict[str, Fields] = {
     "input_schema": {"missing_values": _NO_CODES},
     "outlier_detector": {"replacement": None},
     "validation_results": {"fingerprint": ()},
-    **{kind: {"hashed": False} for kind in ("one_hot_encoding", "target_encoding", "bag_of_words")},
+    **{kind: {"hashed": False} for kind in ("target_encoding", "bag_of_words")},
+    "one_hot_encoding": {"hashed": False, "case_sensitive": False},
+    "column_format": {
+        "scale": 1.0,
+        "time_zone": None,
+        "case_sensitive": False,
+        "missing_values": (),
+    },
 }
 
 

@@ -18,6 +18,7 @@ _MODELS = {schema.kind: schema for schema in SCHEMAS if isinstance(schema, Model
 # What any estimator may have.
 _ATTRIBUTES = "n_features_in_ feature_names_in_"
 _STATE = "set_output=_sklearn_output_config target_checksum=_target_fingerprint"
+_STATE += " column_labels=_column_labels"
 _ROUTING = "_metadata_request"
 
 

@@ -13,6 +13,7 @@ from shrinkage._errors import InputError
 from shrinkage._estimators.encoder import Encoder
 from shrinkage._estimators.features import ManyCategories
 from shrinkage._estimators.frames import as_frame, has_names, read_columns, target_frame
+from shrinkage._estimators.matching import by_labels
 from shrinkage._estimators.ranking import counts_up
 from shrinkage._estimators.table import TableModel
 from shrinkage.plot._canvas import column_names
@@ -37,7 +38,7 @@ def some_rows(X: Any, among: Host | None = None, most: int = _MOST_ROWS) -> tupl
 
 def numbers_for(model: Any, X: Any) -> Host:
     """Dense rows as a matrix in the order of the model's columns. Gaps stay."""
-    names = column_names(model)
+    names, X = column_names(model), by_labels(model, X, False)
     if has_names(X) and hasattr(model, "feature_names_in_") and set(names) <= set(X.columns):
         X = X[names]
     matrix = check_array(X, dtype=np.float64, ensure_all_finite="allow-nan")

@@ -25,6 +25,7 @@ from shrinkage._errors import InputError
 from shrinkage._estimators.autoencoder import ConvAutoencoder
 from shrinkage._estimators.denoiser import Denoiser
 from shrinkage._estimators.fitting import target_fingerprint
+from shrinkage._estimators.matching import matching_rows
 from shrinkage._estimators.placement import at_home
 from shrinkage._estimators.robust_pca import RobustPCA
 from shrinkage._estimators.table import TableModel
@@ -45,6 +46,7 @@ _CHOICES = {
 }
 
 
+@matching_rows
 def report(model: Any, path: str | os.PathLike[str], X: Any = None, y: Any = None) -> None:
     """Write one self-contained HTML page on a fitted model.
 

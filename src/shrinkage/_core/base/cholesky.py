@@ -4,6 +4,7 @@ import numpy as np
 import scipy.linalg
 
 from shrinkage._core.base.arrays import Array, namespace, on_host, spans, working_device
+from shrinkage._core.base.linalg import failures
 
 # A GPU factorises a tile this large in less time than it takes to start on many small ones.
 _DEVICE_TILE = 2048
@@ -37,9 +38,9 @@ def small_cholesky_inverse(matrix: Array) -> Array:
     xp = namespace(matrix)
     try:
         factor = xp.linalg.cholesky(matrix)
-    except (np.linalg.LinAlgError, RuntimeError) as error:
+    except failures(matrix) as error:
         raise NotPositiveDefiniteError from error
-    if not bool(xp.all(xp.isfinite(factor))):  # CuPy reports failure as NaN.
+    if not bool(xp.all(xp.isfinite(factor))):
         raise NotPositiveDefiniteError
     return xp.linalg.inv(factor.mT).mT  # LU of an upper triangle is back substitution.
 

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -16,6 +16,8 @@ from shrinkage._errors import InputError
 
 # A place is given by any array that is there.
 HOST = np.empty(0)
+# The first release with `.mT`.
+_CUPY = 14
 
 
 def place_named(name: Any) -> Array:
@@ -29,15 +31,27 @@ def place_named(name: Any) -> Array:
         torch = import_module("torch")
         if index < (found := torch.cuda.device_count()):
             return torch.empty(0, device=f"cuda:{index}")
-    if find_spec("cupy") and (cupy := import_module("cupy")).cuda.is_available():
-        found = cupy.cuda.runtime.getDeviceCount()
-        if index < found:
-            with cupy.cuda.Device(index):
-                return cupy.empty(0)
+    if find_spec("cupy"):
+        cupy = import_module("cupy")
+        with suppress(cupy.cuda.runtime.CUDARuntimeError):  # There is no driver.
+            found = cupy.cuda.runtime.getDeviceCount()
+            if index < found:
+                with cupy.cuda.Device(index):
+                    return usable(cupy.empty(0))
     raise InputError(
         f"The device {name} was asked for, but PyTorch and CuPy find {found} GPUs here. "
         "Use the device cpu, or install a build of either for CUDA."
     )
+
+
+def usable(array: Array) -> Array:
+    """The array where the solvers can work on it. Apple's GPUs have no float64."""
+    if (
+        is_cupy_array(array)
+        and int((version := import_module("cupy").__version__).split(".")[0]) < _CUPY
+    ):
+        raise InputError(f"CuPy {_CUPY} or later is needed, and this is {version}. Upgrade it.")
+    return array.cpu() if is_torch_array(array) and array.is_mps else array
 
 
 @contextmanager
@@ -48,6 +62,8 @@ def working_on(place: Array) -> Iterator[None]:
         with ExitStack() as stack:
             if is_cupy_array(place):
                 stack.enter_context(place.device)
+                # By default the result of a failed factorisation is undefined.
+                stack.enter_context(import_module("cupyx").errstate(linalg="raise"))
             yield
     except (RuntimeError, MemoryError) as error:
         if type(error).__name__ != "OutOfMemoryError":  # Its name in both torch and CuPy.

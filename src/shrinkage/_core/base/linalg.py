@@ -2,9 +2,11 @@
 
 import math
 from functools import partial
+from importlib import import_module
 
 import numpy as np
 import scipy.linalg
+from array_api_compat import is_torch_array
 
 from shrinkage._core.base.arrays import (
     TINY,
@@ -32,6 +34,12 @@ LARGEST_EIGENPROBLEM = 32_766
 LARGEST_SYMMETRIC_CALL = 8_192
 # Up to this order, more threads gain the symmetric eigensolver little.
 SMALL_EIGENPROBLEM = 512
+
+
+def failures(array: Array) -> tuple[type[Exception], ...]:
+    """What a factorisation raises when it fails. torch has a class of its own."""
+    own = [import_module("torch").linalg.LinAlgError] if is_torch_array(array) else []
+    return np.linalg.LinAlgError, *own
 
 
 def require_finite(array: Array) -> None:
@@ -86,7 +94,7 @@ def svd(matrix: Array, complete: bool = False) -> tuple[Array, Array, Array]:
     """U, σ descending and V (not transposed) of a matrix or a stack: thin, unless `complete`."""
     try:
         left, values, right = namespace(matrix).linalg.svd(matrix, full_matrices=complete)
-    except np.linalg.LinAlgError:
+    except failures(matrix):
         # Divide and conquer can fail to converge where the slower QR iteration does not.
         slower = partial(scipy.linalg.svd, full_matrices=complete, lapack_driver="gesvd")
         parts = np.vectorize(slower, signature="(m,n)->(m,i),(k),(j,n)")(to_host(matrix))

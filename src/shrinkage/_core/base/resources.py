@@ -1,13 +1,16 @@
 """The machine's cores and memory."""
 
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, reduce
+from pathlib import Path
 from typing import TypeVar
 
 import psutil
+from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
 
 from shrinkage._core.base.arrays import spans, working_device
@@ -16,6 +19,13 @@ from shrinkage._errors import InputError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_CGROUP, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+# For each version of cgroups: the limit, the use, and the cache within it that can be dropped.
+_CGROUP_FILES = {
+    "": ("memory.max", "memory.current", "inactive_file"),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+}
 
 _cores_taken = threading.Lock()
 # The `pool` and the number of `workers`, on a thread that is within `keeping_cores`.
@@ -35,7 +45,11 @@ def _workers() -> int:
         return _kept.workers
     # Some packages bring a BLAS of their own that has no threads, which says nothing of the limit.
     pools = [pool for pool in _blas().info() if pool.get("threading_layer") != "disabled"]
-    return min((pool["num_threads"] for pool in pools), default=1)
+    if pools:
+        return min(pool["num_threads"] for pool in pools)
+    # Apple's Accelerate cannot be seen or asked.
+    limits = (os.environ.get(name, "") for name in ("VECLIB_MAXIMUM_THREADS", "OMP_NUM_THREADS"))
+    return min([cpu_count(), *(max(int(limit), 1) for limit in limits if limit.isdigit())])
 
 
 @contextmanager
@@ -100,10 +114,36 @@ def parallel_reduce(
     return reduce(merge, parallel_map(lambda s: reduce(merge, map(function, items[s])), shares))
 
 
+@cache
+def _cgroups() -> list[tuple[Path, str, str, str]]:
+    """Those that limit this process's memory: its own, and any above it."""
+    lines = _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else []
+    groups = (line.split(":", 2)[1:] for line in lines)
+    return [
+        (folder, *_CGROUP_FILES[kind])
+        for kind, own in groups
+        if kind in _CGROUP_FILES
+        for level in (Path(own.lstrip("/")), *Path(own.lstrip("/")).parents)
+        if ((folder := _CGROUP / kind / level) / _CGROUP_FILES[kind][0]).exists()
+    ]
+
+
+def _memory_left() -> Iterator[int]:
+    """In bytes: on the machine, under `ulimit -v`, and in a container or a batch job."""
+    yield psutil.virtual_memory().available
+    if hasattr(psutil, "RLIMIT_AS") and (limit := psutil.Process().rlimit(psutil.RLIMIT_AS)[0]) > 0:
+        yield max(limit - psutil.Process().memory_info().vms, 0)
+    for folder, most, used, droppable in _cgroups():
+        with suppress(OSError, ValueError):  # With no limit, the file says "max".
+            left = int((folder / most).read_text()) - int((folder / used).read_text())
+            counts = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+            yield max(left + int(counts.get(droppable, 0)), 0)
+
+
 def spare_numbers() -> int:
     """How many more float64 numbers memory can hold: the GPU's, if one is at work."""
     free = free_bytes(working_device.get())
-    return int(psutil.virtual_memory().available if free is None else free) // 8
+    return (min(_memory_left()) if free is None else free) // 8
 
 
 def require_memory(numbers: float, job: str, remedy: str) -> None:

@@ -15,6 +15,7 @@ import numpy as np
 from shrinkage._core.base.arrays import Array, on_cluster, spans
 from shrinkage._core.data.chunk_recipes import with_recipes
 from shrinkage._core.data.pieces import Function, Merge, Pieces, Whole, applied, merged
+from shrinkage._errors import InputError
 
 _MERGED_AT_ONCE = 4
 _FETCHED_AT_ONCE = 8
@@ -126,7 +127,7 @@ class OnCluster(Pieces):
         return pairs.reduce(operator.itemgetter(1), merge)
 
     def stacked(self, function: Function, shape: tuple[int, ...], dtype: Any) -> Array:
-        import dask.array as da
+        import dask.array.core as da
 
         parts = zip(self.map(function).tasks(), self.counts, strict=True)
         meta = np.empty((0,) * (1 + len(shape)), dtype)
@@ -157,6 +158,28 @@ def _unless_empty(function: Function, nothing: Array, chunk: Array) -> Array:
     return function(chunk) if chunk.shape[0] else nothing
 
 
+def with_graph(array: Array) -> Array:
+    """With `array.query-planning` on, an array is an expression, which lacks many methods."""
+    if hasattr(array, "to_delayed"):
+        return array
+    from dask import optimize
+    from dask.array.core import Array as Classic
+    from dask.core import flatten
+
+    (array,) = optimize(array)
+    name, *_ = next(flatten(array.__dask_keys__()))
+    return Classic(dict(array.__dask_graph__()), name, array.chunks, dtype=array.dtype)
+
+
+def require_whole_array_api(job: str) -> None:
+    from dask import config
+
+    if config.get("array.query-planning", False):
+        raise InputError(
+            f"{job} needs operations that Dask lacks with array.query-planning on. Turn it off."
+        )
+
+
 def by_rows(array: Array) -> Array:
     """In chunks of whole rows, of known sizes, none empty. Unknown sizes cost a pass."""
     if any(np.isnan(size) for size in array.shape):
@@ -181,7 +204,7 @@ def chunked_like(array: Array, other: Array) -> Array:
 
 def in_chunks(array: Array, counts: Sequence[int]) -> Array:
     """A NumPy or Dask array in chunks of these numbers of whole rows."""
-    import dask.array as da
+    import dask.array.core as da
 
     if on_cluster(array):
         return by_rows(array).rechunk({0: counts})

@@ -34,7 +34,11 @@ def _without_cells(fitted: Fields) -> None:
 
 def _digested(name: str, fields: Fields) -> None:
     if not fields["hashed"]:
-        fields[name], fields["hashed"] = tuple(map(digest, fields[name])), True
+        cased = fields["one_hot"].cased if "one_hot" in fields else fields.get("case_sensitive")
+        fields[name], fields["hashed"] = (
+            tuple(digest(own, bool(cased)) for own in fields[name]),
+            True,
+        )
 
 
 SCHEMAS: list[Schema] = [
@@ -95,7 +99,7 @@ SCHEMAS: list[Schema] = [
     PartSchema(
         "one_hot_encoding",
         "_estimators.features.Categories",
-        "levels complete hashed",
+        "levels complete hashed case_sensitive=cased",
         before_saving=partial(_digested, "levels"),
     ),
     PartSchema(
