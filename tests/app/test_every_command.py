@@ -36,7 +36,7 @@ def table(cli, rng):
             "town": ["Málaga", "Zürich", "Malmö"] * 10,
             "day": pd.date_range("2024-01-01", periods=30),
             "price": (2000 + 500 * level + rng.normal(0, 20, 30)).round(2),
-            "share": (40 + 10 * level + rng.normal(0, 0.5, 30)).round(1),
+            "share": (0.4 + 0.1 * level + rng.normal(0, 0.005, 30)).round(3),
             "mass": (7 - 2 * level + rng.normal(0, 0.1, 30)).round(2),
         }
     )
@@ -72,7 +72,7 @@ def exports(frame):
         town=frame["town"].mask(frame.index == 3, " MÁLAGA. "),
         day=frame["day"].dt.strftime("%d/%m/%Y"),
         price=frame["price"].map("${:,.2f}".format),
-        share=frame["share"].map("{}%".format),
+        share=frame["share"].map("{:.1%}".format),
     ).rename(columns=lambda name: f"{name.upper()} ")
     text = typed.to_csv(index=False, sep="\t", na_rep="#N/A").replace("\n", "\t\t\r\n")
     Path("typed.tsv.gz").write_bytes(gzip.compress(f"Sales\r\n\r\n{text}\r\n".encode("utf-16")))
@@ -166,4 +166,4 @@ def test_earlier_output_survives_a_mishap(cli, table, learn, no_figures, monkeyp
 
 def test_a_job_beyond_memory_is_refused_with_its_size(table, learn, monkeypatch):
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=100))
-    assert "GiB of memory" in learn("plain.csv", 2)
+    assert "MB of memory" in learn("plain.csv", 2)

@@ -79,7 +79,9 @@ def test_a_percentage_is_a_fraction_except_for_a_model_that_learned_otherwise():
     column = read(["15.3%", "7%"])
     assert column.values.tolist() == [0.153, 0.07]
     assert read([0.153], known=column.spelling).values.tolist() == [0.153]
-    assert "1500%" in read([15], known=column.spelling).notes[0]
+    assert read([15], known=column.spelling).values.tolist() == [0.15]
+    for learned in (0.15, 15):
+        assert read(["15%"], known=read([learned]).spelling).values.tolist() == [learned]
     assert read(["15%"], known=Spelling("number", unit="%")).values.tolist() == [15]
 
 

@@ -6,7 +6,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.optimize import nnls
+from scipy.optimize import lsq_linear, nnls
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GroupKFold, cross_val_predict
 
@@ -40,7 +40,8 @@ def with_ones(X):
 def brute_force(Z):
     """Signs are possible unless a mix of the signed rows is 0 (Gordan's theorem)."""
     signs, mix = np.array(list(product([-1, 1], repeat=len(Z)))), np.r_[0 * Z[0], 1]
-    return signs[[nnls(with_ones(row[:, None] * Z).T, mix)[1] > 1e-9 for row in signs]] > 0
+    systems = (with_ones(row[:, None] * Z).T for row in signs)
+    return signs[[lsq_linear(A, mix, (0, np.inf), "bvls").cost > 1e-12 for A in systems]] > 0
 
 
 def full_program(Z, y, weights, alpha, patterns, intercept=True):

@@ -126,6 +126,14 @@ def test_what_only_looks_like_a_preamble(read, content, columns):
     assert read(content).to_dict("list") == columns
 
 
+@pytest.mark.parametrize("between", ["\n", "\n\n", "\r\r\n"])
+@pytest.mark.parametrize("strays", [[1], [1, 3], [0]])
+def test_a_stray_word_near_the_top_starts_no_new_table(read, between, strays):
+    lines = [f"s{n},{'fault' if n in strays else n + 0.5}" for n in range(30)]
+    frame = read(between.join(["site,x", *lines]))
+    assert (list(frame), len(frame), frame["x"].count()) == (["site", "x"], 30, 30 - len(strays))
+
+
 def test_one_column_of_text_is_announced(tmp_path):
     (tmp_path / "t.txt").write_text("a:b\nx:1\ny:2\n")
     with pytest.warns(DataWarning, match="one column of text"):

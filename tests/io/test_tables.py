@@ -328,8 +328,8 @@ def test_parquet(tmp_path):
 def test_without_pyarrow(tmp_path):
     (tmp_path / "t.csv").write_text(HEADER + ROWS * 40, encoding="utf-8")
     (tmp_path / "t.parquet").write_bytes(b"PAR1\x00")
+    (tmp_path / "pyarrow.py").write_text("raise ImportError")
     script = (
-        "import sys; sys.modules['pyarrow'] = None\n"
         "from shrinkage._io.tables import read_table\n"
         "print(*read_table('t.csv').dtypes); read_table('t.parquet')"
     )

@@ -18,6 +18,8 @@ from shrinkage._errors import InputError
 __all__ = ["Column", "Spelling", "fold", "interpret", "read_cells"]
 
 _NUMBER = Spelling("number")
+# Anything above this is no share of 1, but may be one of 100.
+_LARGEST_FRACTION = 1.5
 _DATE_NAME = re.compile(r"(?<![a-z])date(?![a-z])|Date|DATE")
 
 
@@ -61,7 +63,7 @@ def read_cells(
         if spelling.kind == "date":
             values, spelling = _on_one_clock(values, spelling, known)
         elif spelling.kind == "number":
-            remarks += _unit_remarks(spelling.unit, values, known)
+            values, spelling = _on_one_scale(values, spelling, known, remarks)
     except InputError as error:
         raise InputError(f"Column {name!r}: {error}") from None
     if spelling.kind == "number" and not known and _may_be_day_counts(name, values):
@@ -133,13 +135,18 @@ def _may_be_day_counts(name: str, values: np.ndarray) -> bool:
     return bool(np.fmin.reduce(values) > 20_000 and np.fmax.reduce(values) < 60_000)
 
 
-def _unit_remarks(unit: str | None, values: Any, known: Spelling | None) -> list[str]:
-    if known is None:
-        return [f"its numbers are in {unit!r}."] if unit and unit.isalpha() else []
-    if unit and known.unit and unit != known.unit:
-        raise InputError(f"its numbers are in {unit!r}, but were in {known.unit!r} in the fit.")
-    if not unit and known.scale < 1 and (values > 1.5).any():
-        return ["it has no % sign, as it had in the fit, so 15 is 1500%."]
-    return [f"its numbers are in {unit!r}, but had no unit in the fit."] * bool(
-        unit and not known.unit
-    )
+def _on_one_scale(
+    values: Any, own: Spelling, known: Spelling | None, remarks: list[str]
+) -> tuple[Any, Spelling]:
+    """The cells' own units have been converted, where they could be."""
+    fractions = not (np.abs(values[:1000]) > _LARGEST_FRACTION).any()
+    if own.unit and known and known.unit not in (None, own.unit):
+        raise InputError(f"its numbers are in {own.unit!r}, but were in {known.unit!r} in the fit.")
+    if own.unit and own.unit.isalpha() and not (known and known.unit):
+        remarks.append(
+            f"its numbers are in {own.unit!r}{', but had no unit in the fit' * bool(known)}."
+        )
+    if known and known.scale < 1 and known.fractions and not (own.unit or fractions):
+        remarks.append(f"read in {known.unit}, as in the fit.")
+        return values * known.scale, replace(own, scale=known.scale)
+    return values, replace(own, fractions=fractions)

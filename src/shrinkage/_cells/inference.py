@@ -168,14 +168,10 @@ def _by_row(parsed: Parsed, filled: np.ndarray, cells: Distinct, hints: Hints) -
     values = parsed.values[cells.codes]
     if parsed.spelling.kind == "number":
         values[np.isinf(values)] = np.nan
-        if _lost_digits(values) and all(
-            re.fullmatch(r"-?\d*", t) for t in compress(cells.texts, filled)
-        ):
-            # Codes that a float cannot tell apart are categories.
-            if not hints.known and len(set(parsed.values[filled])) < len(
-                set(compress(cells.texts, filled))
-            ):
-                return as_text(cells, hints)
+        written = set(compress(cells.texts, filled)) if _lost_digits(values) else set()
+        if written and all(text.removeprefix("-").isdigit() for text in written):
+            if not hints.known and len(set(parsed.values[filled])) < len(written):
+                return as_text(cells, hints)  # Codes that a float cannot tell apart.
             with suppress(ValueError, OverflowError):
                 values = np.array([int(cells.texts[code]) for code in cells.codes], np.int64)
     return Reading(whole_as_integers(values), parsed.spelling, remarks)

@@ -178,6 +178,8 @@ def _unit_of(
     unit = next((unit for unit, _ in votes.most_common(2) if unit), None)
     if unit and known and known.unit and _base(unit) == _base(known.unit):
         return known.unit, known.scale
+    if unit == "%" and known and not known.fractions:  # The fit had 15 for 15%.
+        return unit, 1.0
     kin = sum(count for other, count in votes.items() if _base(other) == _base(unit))
     if unit and (re.fullmatch(f"%|{_CURRENCY}", unit) or 2 * kin > counts.sum()):
         return unit, _size(unit) if _base(unit) == "%" else 1.0

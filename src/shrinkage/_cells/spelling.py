@@ -18,6 +18,7 @@ class Spelling:
     unit: str | None = None  # the sign or word beside the numbers: "%", "$", "kg"
     keeps_na: bool = False  # NA is a category, not a gap
     scale: float = 1.0  # what a number in that unit is multiplied by: 0.01 for a percentage
+    fractions: bool = False  # the numbers are small enough to be shares of 1
     zone: str | None = None  # the dates' time zone, "" if they have none, None if that is unknown
     cased: bool = False  # categories that differ in case are distinct
     missing: tuple[str, ...] = ()  # what the user said stands for a gap

@@ -15,7 +15,7 @@ from shrinkage._cells.text import fold, tidy
 from shrinkage._errors import InputError
 from shrinkage._io.limits import check_cells, check_size, check_width, too_many_cells
 from shrinkage._io.table_body import Body, Grid
-from shrinkage._io.table_header import Record, is_blank
+from shrinkage._io.table_rows import Record, is_blank
 
 _ZIP = b"PK\x03\x04"
 WORKBOOK_STARTS = (_ZIP, b"\xd0\xcf\x11\xe0")

@@ -10,16 +10,8 @@ import pandas as pd
 
 from shrinkage._cells.text import cell_text, fold
 from shrinkage._errors import InputError
-from shrinkage._io.table_header import (
-    COMMENT_MARKS,
-    HEAD_ROWS,
-    OPTIONAL,
-    Header,
-    Record,
-    cell_kind,
-    find_header,
-    is_blank,
-)
+from shrinkage._io.table_header import HEAD_ROWS, OPTIONAL, Header, find_header
+from shrinkage._io.table_rows import COMMENT_MARKS, Record, cell_kind, is_blank
 
 _TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|totale|totaal)( \(.*\))? ?:?")
 _FOOTNOTE_ROWS = 10

@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 
-import numpy as np
-
 from shrinkage._cells.numbers import shown_decimal_mark
 from shrinkage._cells.spelling import Hints
 from shrinkage._core.base.resources import require_memory
@@ -16,21 +14,16 @@ from shrinkage._io.limits import check_width
 from shrinkage._io.table_body import Body, Grid, body_below, total_label_position, whole_body
 from shrinkage._io.table_bytes import Content
 from shrinkage._io.table_encoding import as_lines, with_line_feeds
-from shrinkage._io.table_header import (
-    COMMENT_MARKS,
-    Record,
-    Shape,
-    cell_kind,
-    find_header,
-    wordy_columns,
-)
+from shrinkage._io.table_header import HEAD_ROWS, find_header
 from shrinkage._io.table_regular import Dialect, read_regular
+from shrinkage._io.table_rows import COMMENT_MARKS, Record, Shape, cell_kind
 
 # In a tie the earlier one wins: commas also occur inside numbers and sentences.
 _SEPARATORS = "\t;|,"
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\t]*(?=\n)', re.IGNORECASE)
 _LINE_END = re.compile(rb"\r\n?|\n")
 _LINE = re.compile(r"[^\n]*\n")
+_UNIT = re.compile(r"(?<=\w) (?=[(\[])")
 _CELLS_SAMPLED = 5_000
 _BYTES_PER_CELL = 100
 _COMMENTS = re.compile(
@@ -52,10 +45,7 @@ class _Text:
     def records(self, *, strict: bool = True) -> Iterator[Record]:
         lines = (match[0] for match in _LINE.finditer(self.content))
         if self.separator == " ":  # Tabs part cells too, but a name keeps its unit in brackets.
-            lines = (
-                re.sub(r"(?<=\w) (?=[(\[])", "\xa0", line.replace("\t", " ").strip(" \n"))
-                for line in lines
-            )
+            lines = (_UNIT.sub("\xa0", line.replace("\t", " ").strip(" \n")) for line in lines)
         csv.field_size_limit(2**31 - 1)
         reader = csv.reader(
             lines, delimiter=self.separator, skipinitialspace=self.padded, quotechar=self.quote
@@ -95,17 +85,10 @@ class Layout:
         check_width(width := len(header.labels))
         data = head[header.data_start :][:_HEAD_LINES]
         line = content.split("\n")[header.row - 1] if any(header.labels) else "\0"
-        decimal = flags.decimal or _decimal_mark(data)
-        dialect = Dialect(
-            text.separator,
-            text.padded,
-            text.quote,
-            flags.encoding,
-            header,
-            line,
-            decimal,
-            wordy_columns(data),
-        )
+        kinds = enumerate(zip(*(record.kinds for record in data), strict=False))
+        wordy = {j for j, own in kinds if "number" not in own and set(own) != {"gap"}}
+        marks = text.separator, text.padded, text.quote, flags.encoding
+        dialect = Dialect(*marks, header, line, flags.decimal or _decimal_mark(data), wordy)
         # pandas has a cost for each column, which only many rows repay.
         tall = len(data) == _HEAD_LINES and (width < _WIDE or len(raw) > _WIDE * width * 4)
         return cls(dialect, data[0].row if data else content.count("\n") + 1, tall)
@@ -143,11 +126,7 @@ def read_delimited(data: Content, flags: Hints, keeps_text: Callable[[str], bool
 
 
 def delimited_grid(data: Content, flags: Hints) -> Grid:
-    content = as_lines(data[:], flags.encoding)
-    head = content[: content.find("\n", 4 * _HEAD_BYTES) + 1 or None]
-    text = replace(
-        _with_separator(head), content=_SEPARATOR_LINE.sub("", content[:20]) + content[20:]
-    )
+    text = _with_separator(as_lines(data[:], flags.encoding))
     records = _all_records(text)
     return Grid(records, text.separator, flags.decimal or _decimal_mark(records[1:] or records))
 
@@ -184,21 +163,17 @@ def _with_separator(content: str) -> _Text:
     start = next((i for i, line in enumerate(lines) if line[0] not in COMMENT_MARKS), 0)
     start -= start > 0 and cell_kind(lines[start]) != "word"  # The header may be a comment.
     parted = (line for line in lines[start:] if re.search(f"[{_SEPARATORS}]", line))
+    most = min(HEAD_ROWS, _HEAD_LINES + 4 * _HEAD_BYTES * len(lines) // len(content))
     # Otherwise any commas are inside numbers or dates.
-    marks = (
-        _SEPARATORS
-        if any(cell_kind(line) == "word" for line in islice(parted, _HEAD_LINES))
-        else ""
-    )
-    for mark in filter(content.__contains__, marks + " "):
+    several = any(cell_kind(line) == "word" for line in islice(parted, _HEAD_LINES))
+    for mark in filter(content.__contains__, _SEPARATORS * several + " "):
         padded = mark == " " or 2 * content.count(mark + " ") > content.count(mark)
-        head = list((text := _Text(content, mark, padded, quote=quote)).records(strict=False))
+        text = _Text(content, mark, padded, quote=quote)
+        head = list(islice(text.records(strict=False), start + most))
         if head and (shape := Shape.of(head)).width > 1 and shape.weight > weight:
-            widths = [len(record.cells) == shape.width for record in head]
-            regular = np.mean(widths[widths.index(True) :]) > 1 / 3
-            if regular and (
-                mark != " " or _joins_values(best, head[-1 - widths[::-1].index(True)].row)
-            ):
+            fits = [i for i, record in enumerate(head) if len(record.cells) == shape.width]
+            regular = 3 * len(fits) > len(head) - fits[0]
+            if regular and (mark != " " or _joins_values(best, head[fits[-1]].row)):
                 best, weight = text, shape.weight
     return best
 
@@ -208,8 +183,5 @@ def _joins_values(text: _Text, row: int) -> bool:
     cells = next((r.texts for r in text.records(strict=False) if r.row == row), [])
     if text.separator != "\t" and {"number", "date"} & set(map(cell_kind, cells)):
         return False
-    parts = (list(map(cell_kind, cell.split())) for cell in cells if cell_kind(cell) == "word")
-    return any(
-        3 * kinds.count("word") <= 2 * len(kinds) and len(kinds) - kinds.count("word") > 1
-        for kinds in parts
-    )
+    parts = (cell.split() for cell in cells if cell_kind(cell) == "word")
+    return any(sum(cell_kind(p) != "word" for p in part) >= max(2, len(part) / 3) for part in parts)

@@ -16,8 +16,9 @@ from shrinkage._cells.text import cell_text, fold, tidy
 from shrinkage._errors import InputError
 from shrinkage._io.table_body import Body, Grid, body_below, body_from_records, whole_body
 from shrinkage._io.table_bytes import blaming
-from shrinkage._io.table_header import Header, Record, cell_kind, name_columns
+from shrinkage._io.table_header import Header, name_columns
 from shrinkage._io.table_reader import Reader, Table
+from shrinkage._io.table_rows import Record, cell_kind
 
 _MOST_KEYS = 20
 _FILE_ENDING = re.compile(r"\.(bam|cel|csv|txt|spa|spc|jdx|dx|mzml|raw)(\.gz)?$")

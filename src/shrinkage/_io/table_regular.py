@@ -22,7 +22,8 @@ from shrinkage._core.base.resources import parallel_map
 from shrinkage._io.table_body import Body
 from shrinkage._io.table_bytes import Content
 from shrinkage._io.table_encoding import as_utf8
-from shrinkage._io.table_header import Header, cell_kind, is_blank
+from shrinkage._io.table_header import Header
+from shrinkage._io.table_rows import cell_kind, is_blank
 
 # From pandas 3.1 the default parser is exact, and asking for that is deprecated.
 _EXACT_FLOATS = {"float_precision": "round_trip"} if pd.__version__.startswith("3.0.") else {}

@@ -11,7 +11,8 @@ from shrinkage._cells.text import cell_text, fold, tidy
 from shrinkage._errors import InputError
 from shrinkage._io.limits import check_width
 from shrinkage._io.table_body import Body, Grid, Turn, body_below, whole_body
-from shrinkage._io.table_header import cell_kind, find_first_row, name_columns, number_in
+from shrinkage._io.table_header import find_first_row, name_columns
+from shrinkage._io.table_rows import cell_kind, number_in
 
 # Columns of numbers that describe the variables, and are not samples.
 _ANNOTATIONS = frozenset({"chr", "start", "end", "strand", "length", "total", "sum", "mean"})

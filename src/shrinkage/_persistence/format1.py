@@ -194,6 +194,7 @@ _ADDED: dict[str, Fields] = {
     "one_hot_encoding": {"hashed": False, "case_sensitive": False},
     "column_format": {
         "scale": 1.0,
+        "fractions": False,
         "time_zone": None,
         "case_sensitive": False,
         "missing_values": (),

@@ -62,6 +62,6 @@ SCHEMAS: list[Schema] = [
         "column_format",
         "_cells.spelling.Spelling",
         "type=kind decimal_mark=decimal date_order=dates unit na_is_category=keeps_na "
-        "scale time_zone=zone case_sensitive=cased missing_values=missing",
+        "scale fractions time_zone=zone case_sensitive=cased missing_values=missing",
     ),
 ]
