@@ -47,6 +47,25 @@ LAYOUTS = {
     "a table of the site": ("lat,lon,height\n52.5,13.4,38\n\ndepth,temp,salt\n", ",", "", NAMES),
     "ruled": ("Cast 12\ndepth   temp   salt\n-----   ----   ----\n", "   ", "", NAMES),
     "units in names": ("depth (m) temp (C) salt\n", " \t", "", ["depth (m)", "temp (C)", "salt"]),
+    "a tagged header": ("Model: y = a + b x\nData:   depth   temp   salt\n", "  ", "", NAMES),
+    "a line for each name": (
+        "* CTD\n# name 0 = depth: Depth, m\n# name 1 = temp: T\n# name 2 = salt: S\n*END*\n",
+        "  ",
+        "",
+        NAMES,
+    ),
+    "a legend below": (
+        "depth,temp,salt\n",
+        ",",
+        "\ndepth: below the surface\ntemp: air, in C\n",
+        NAMES,
+    ),
+    "records of other kinds": (
+        "PLACE,Denver,39.8,-104.6\nPERIODS,1,Data,Sunday\n",
+        ",",
+        "",
+        NUMBERED,
+    ),
     "no header": ("", ",", "", NUMBERED),
     "spectrometer": (
         "Data from a file\nUser: Ann\nTime (s): 5\n>>>Begin<<<\n",

@@ -123,15 +123,18 @@ def _drop_total(data: list[Record]) -> list[str]:
 
 
 def _drop_footnotes(data: list[Record], header: Header) -> list[str]:
-    """Drop lone texts at the end, if an empty row, a sign or their kind sets them apart."""
+    """Drop texts at the end, if an empty row, a sign or their kind sets them apart."""
     if (sum(map(bool, header.labels)) or len(header.labels)) < 2:
         return []
     start = None
     for i in range(len(data) - 1, max(0, len(data) - _FOOTNOTE_ROWS), -1):
-        if data[i].filled > 1 or cell_kind(data[i].cells[0]) != "word":
+        ragged = len(data[i].cells) != len(header.labels)
+        if (data[i].filled > 1 and not ragged) or cell_kind(data[i].cells[0]) != "word":
             break
-        apart = data[i].row > data[i - 1].row + 1 or not data[i].texts[0][0].isalnum()
-        if apart or cell_kind(data[i - 1].cells[0]) in ("number", "date"):
+        sign, above = not data[i].texts[0][0].isalnum(), cell_kind(data[i - 1].cells[0])
+        if data[i].row > data[i - 1].row + 1 or (
+            data[i].filled == 1 and (sign or above in ("number", "date"))
+        ):
             start = i
     if start is None:
         return []

@@ -183,5 +183,7 @@ def _joins_values(text: _Text, row: int) -> bool:
     cells = next((r.texts for r in text.records(strict=False) if r.row == row), [])
     if text.separator != "\t" and {"number", "date"} & set(map(cell_kind, cells)):
         return False
-    parts = (cell.split() for cell in cells if cell_kind(cell) == "word")
-    return any(sum(cell_kind(p) != "word" for p in part) >= max(2, len(part) / 3) for part in parts)
+    parts = [cell.split() for cell in cells if cell_kind(cell) == "word"]
+    # A whole number may be part of a name, so one with decimals counts twice.
+    counts = (sum(1 + ("." in p) for p in part if cell_kind(p) != "word") for part in parts)
+    return any(count >= max(2, len(part) / 3) for count, part in zip(counts, parts, strict=True))

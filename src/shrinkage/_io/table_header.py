@@ -20,7 +20,10 @@ HEAD_ROWS = 5000
 _SETTLED = 5
 # A last column that rows need not have.
 OPTIONAL = re.compile(r"(?i)(comment|remark|note)s?")
-_ATTRIBUTE = re.compile(r"""(?i)@attribute\s+(?:'(.*?)'|"(.*?)"|([^\s{]+))""")
+# A line that names one column: @attribute depth, or # Column 1: depth.
+_DECLARED = re.compile(
+    r"""(?i)@attribute\s+(?:'(.*?)'|"(.*?)"|([^\s{]+))|\W*(?:name|col(?:umn)?) ?\d+ ?[=:]([^:,]+)"""
+)
 _NAME_AND_UNIT = re.compile(r"\w[^\s(\[]*(?: ?[(\[].*?[)\]])?")
 
 
@@ -38,10 +41,15 @@ def find_header(head: Sequence[Record], spaced: bool = False) -> Header:
     """Among a table's first records. Where cells are `spaced`, any sentence looks like a row."""
     shape = Shape.of(head)
     floor, start = _body_start(head, shape)
-    declared = (_ATTRIBUTE.match(",".join(map(cell_text, r.cells))) for r in head[:start])
-    if names := ["".join(match.groups("")) for match in declared if match]:
+    lines = [(" " if spaced else ",").join(map(cell_text, r.cells)) for r in head[:start]]
+    names = ["".join(match.groups("")).strip() for match in map(_DECLARED.match, lines) if match]
+    position = _names_position(head, shape, floor, start, spaced)
+    if names and (
+        "@data" in map(str.lower, map(str.strip, lines))
+        or (position is None and len(names) == shape.width)
+    ):
         return Header(names, head[start].row - 1, start, [], head[:start])
-    if (position := _names_position(head, shape, floor, start, spaced)) is None:
+    if position is None:
         while start > floor and _lacks_readings(head[start - 1], head[start], shape):
             start -= 1
         note = f"The table, from row {head[start].row}, has no header, so its columns are numbered."
@@ -89,7 +97,7 @@ def _could_name(head: Sequence[Record], position: int, shape: Shape) -> bool:
 
 def _merit(record: Record, shape: Shape) -> tuple[bool, int]:
     """As a header: whether it lines up with the data, and how many distinct names it has."""
-    texts = record.texts
+    texts = ((len(record.cells) > shape.width and _as_names(record, shape)) or record).texts
     extra = [text for text in texts[shape.width :] if text and not OPTIONAL.fullmatch(text)]
     names = {text for text in texts if re.search(r"[^\W\d]", text) and text[-1] not in ":="}
     return len(texts) >= shape.used and not extra, len(names) + (texts[0] == "")
@@ -110,24 +118,30 @@ def _names_position(
         best = sorted(best[-2:], key=lambda i: -len("".join(head[i].texts)))
     if best and lines_up:
         return best[0]
-    above = [i for i in (start - 1, start - 2) if i >= 0 and _as_names(head[i], shape)]
-    texts = [
-        i for i in above if shape.is_comment(head[i]) or (i, len(head[i].cells)) == (start - 1, 1)
-    ]
+    texts: list[int] = []
+    for i in range(start - 1, max(start - 3, -1), -1):
+        record, names = head[i], _as_names(head[i], shape)
+        is_text = shape.is_comment(record) or (i == start - 1 and len(record.cells) == 1)
+        if is_text and names and (names.cells[0] or not spaced):
+            texts.append(i)
+        elif re.search(r"\w", "".join(record.texts)):
+            break
     # Over words alone, a comment is the header only if it is the first line, or is like #id.
     marked = texts and shape.is_comment(head[start - 1]) and not shape.values
     marked = marked and (start == 1 or not head[start - 1].texts[0][1:].startswith(" "))
     if not marked and not _is_data(head[start], head[start + 1 :][: 6 * ROWS_COMPARED], shape):
         return start
-    if best and not (spaced and abs(len(head[best[0]].cells) - shape.width) > 1):
-        return best[0]
+    for record in (head[i] for i in best[:1] if "number" not in head[i].kinds):
+        if not spaced or abs(len(record.cells) - shape.width) == 1:
+            return best[0]
     return max(texts, key=lambda i: len(set(head[i].texts) - {*shape.marks}), default=None)
 
 
 def _as_names(record: Record, shape: Shape) -> Record | None:
-    """Without a comment sign, if that leaves a name for each column. Spaces may part them."""
+    """Without a comment sign or a tag, if a name is left for each column. Spaces may part them."""
     first = cell_text(record.cells[0]).lstrip("".join(shape.marks)).strip()
-    cells = [first, *record.cells[1:]][not first and len(record.cells) > shape.width :]
+    tagged = bool(re.fullmatch(r"|~.*|.*:", first)) and len(record.cells) > shape.width
+    cells = [first, *record.cells[1:]][tagged:]
     if len(cells) == 1 < shape.width and first[:1].isalpha() and "," not in first:
         cells = _NAME_AND_UNIT.findall(first)
     return Record(record.row, cells) if len(cells) == shape.width else None
