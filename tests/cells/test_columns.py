@@ -33,7 +33,7 @@ def texts(column):
         ["1'234.5", "-42.", "+0.25"],
         ["$1,234.50", "-$42", "$0.25"],
         ["1.234,50 €", "-42 €", "0,25€"],
-        ["123450%", "-4200 %", "25"],
+        ["123450%", "-4200 %", "25%"],
         ["$1.2345k", "-$42", "$0.25"],
         ["1.2345E+03", "-4.2e1", "25e-2"],
         ["１２３４.５", "-42", "0.25"],
@@ -78,6 +78,7 @@ def test_units_are_brought_to_one_scale_or_refused():
 def test_a_percentage_is_a_fraction_except_for_a_model_that_learned_otherwise():
     column = read(["15.3%", "7%"])
     assert column.values.tolist() == [0.153, 0.07]
+    assert "no % sign" in read(["15%", "0.2"]).notes[0]
     assert read([0.153], known=column.spelling).values.tolist() == [0.153]
     assert read([15], known=column.spelling).values.tolist() == [0.15]
     for learned in (0.15, 15):
@@ -139,7 +140,15 @@ def test_zoned_times_keep_their_zone_and_take_that_of_the_fit():
 
 @pytest.mark.parametrize(
     "cells",
-    [["007", "012", "120"], ["1st", "2nd"], ["3 k", "4 k"], ["1.2.10", "1.3.11"], ["1-5", "6-9"]],
+    [
+        ["007", "012", "120"],
+        ["1st", "2nd"],
+        ["3 k", "4 k"],
+        ["1.2.10", "1.3.11"],
+        ["1-5", "6-9"],
+        ["1:10", "1:40"],
+        ["27:05", "31:10"],
+    ],
 )
 def test_codes_and_labels_stay_text(cells):
     assert texts(read(cells)) == cells

@@ -54,8 +54,10 @@ def test_numbered_columns_are_matched_by_label(model, data, tmp_path):
     X, y = data
     sh.save(model.fit(X, y), tmp_path / "model.npz")
     loaded, expected = sh.load(tmp_path / "model.npz"), answers(model, X.to_numpy())
-    for other in (X[[2, 0, 1]], X[[2, 0, 1]].rename(columns=str)):
+    for other in (X[[2, 0, 1]], *(X[[2, 0, 1]].rename(columns=kind) for kind in (str, float))):
         assert_allclose(answers(loaded, other), expected, atol=1e-5)
+    with pytest.raises(ValueError, match="4 features"):
+        answers(loaded, pd.DataFrame(np.c_[y, X]))
     with pytest.raises(sh.InputError, match="'0', which are missing"):
         answers(loaded, X.set_axis([1, 2, 3], axis=1))
 

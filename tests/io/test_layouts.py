@@ -27,7 +27,7 @@ LAYOUTS = {
     "long prose": ("A remark, with a comma\n" * 300 + "\ndepth;temp;salt\n", ";", "", NAMES),
     "commented header": ("# Made by a tool\n#\n# depth temp salt\n", "  ", "", NAMES),
     "savetxt": ("# depth temp salt\n", " ", "", NAMES),
-    "buoy": ("#depth temp salt\n#m degC degC\n", " ", "", NAMES),
+    "buoy": ("#depth temp salt\n#m degC psu\n", " ", "", NAMES),
     "arff": (ARFF + "\n@DATA\n% 24 rows\n", ",", "%\n%\n", NAMES),
     "toa5": (
         '"TOA5","a","CR6","12","Std"\n"depth","temp","salt"\n"m","C","psu"\n"","Avg","Avg"\n',
@@ -151,6 +151,36 @@ def test_a_stray_word_near_the_top_starts_no_new_table(read, between, strays):
     lines = [f"s{n},{'fault' if n in strays else n + 0.5}" for n in range(30)]
     frame = read(between.join(["site,x", *lines]))
     assert (list(frame), len(frame), frame["x"].count()) == (["site", "x"], 30, 30 - len(strays))
+
+
+CODES = "".join(f"AB{n},{'SML'[n % 3]}\n" for n in range(200))
+NUMBERS = "".join(f"{1000 + 7 * n},{36 + n}\n" for n in range(8))
+
+
+@pytest.mark.parametrize(
+    ("header", "body"),
+    [
+        ("sku,size", CODES + NUMBERS),
+        ("house,post", "12A,SW1 1A\nRose Cottage,LS1 4P\nFlat 2,M5 2T\n7b,YO1 7H\n" + NUMBERS),
+        ("id,a,b", "S0,1,2\n\nS1,<0.02,<0.06\nS2,3,4\nS3,5,6\nS4,7,8\n"),
+        ("id,ct", "S0,21.5\nS1,22.5\n\nNTC,Undetermined\nT0,20.5\nT1,21.5\nT2,23.5\n"),
+        ("id,pb,cd", "S0,<0.01,<0.05\nS1,<0.02,<0.06\nS2,1.5,2\nS3,2.5,3\nS4,3.5,4\n"),
+        ("item,a,b", "apple,5 kg,3 m\npear,2,3\nfig,4,5\nplum,6,7\n"),
+        ("store,2024-01,2024-02", "A,5,7\nB,6,9\nC,4,8\n"),
+        ("name,vegan,halal", "Ann,vegan,\nBob,,halal\nCy,vegan,halal\nDi,,\n"),
+        ("land,1990,2000,2010", "A,500,600,700\nB,3000,3300,3900\nC,1200,1500,1900\n"),
+        ("strain,0,5,10,20", "A,0.5,6.1,7.2,30.5\nB,3.5,3.3,13.9,12.5\n"),
+        (",0", "0,0.52\n1,1.31\n2,0.77\n3,2.05\n"),
+        ("code,v", "a,1\nb,2\nc,3\n(none),\n"),
+        ("", "S0,<0.1\nS1,1.5\nS2,2.5\nS3,3.5\n"),
+        ("", "0,1\n1,0.9\n2,0.8\n3,0.7\n4,0.6\n"),
+        ("", "@ann,10,2\n@bob,20,3\ncy,5,1\ndi,7,2\ned,9,4\n"),
+    ],
+)
+def test_no_row_is_lost_or_invented(read, header, body):
+    frame = read(f"{header}\n{body}")
+    assert len(frame) == len(list(filter(None, body.split("\n"))))
+    assert list(frame)[1:] == (header.split(",") if header else NUMBERED[: frame.shape[1]])[1:]
 
 
 def test_one_column_of_text_is_announced(tmp_path):

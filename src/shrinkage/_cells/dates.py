@@ -8,7 +8,6 @@ import pandas as pd
 
 from shrinkage._cells.numbers import CLOCK, seconds_of
 from shrinkage._cells.spelling import Hints, Parsed, Question, Spelling
-from shrinkage._core.base.arrays import evenly
 
 DATE_TYPE = "datetime64[us]"
 
@@ -65,7 +64,7 @@ def _clock(text: str) -> tuple[float, float]:
 
 def _zone(instants: np.ndarray, offsets: np.ndarray) -> str:
     """A zone whose clocks change as the offsets do, so that local time is known for later rows."""
-    some = evenly(len(instants), 200)
+    some = slice(None, None, len(instants) // 200 + 1)
     utc, ahead = pd.DatetimeIndex(instants[some], tz="UTC"), offsets[some].astype("m8[s]")
     for name in sorted(zoneinfo.available_timezones()) if len(set(offsets[some])) == 2 else ():
         if (utc.tz_convert(name).tz_localize(None) == instants[some] + ahead).all():

@@ -108,6 +108,8 @@ def _holds_labels(texts: list[str], filled: np.ndarray) -> bool:
     """Whether the cells are codes such as 007, or nothing but words such as "None"."""
     if not filled.any():
         return any(text.isalpha() and text not in GAPS for text in texts)
+    if all(text.startswith("1:") and len(text) < 6 for text in compress(texts, filled)):
+        return True  # Dilutions, and no times of day.
     joined, numbers = "\n".join(texts), (text for text in texts if text.isdigit())
     return (
         not all(map(_PADDED.fullmatch, numbers))

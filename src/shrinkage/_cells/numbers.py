@@ -21,7 +21,10 @@ _AMOUNT = re.compile(
     rf"(?P<times>(?(before) ?(?:{'|'.join(_MULTIPLIERS)})|[kM]))??"
     rf"(?: ?(?P<after>{_CURRENCY}|{_JOINED_UNIT})| (?P<word>[^\W\d][^\s\d]{{0,11}}[23]?))??"
 )
-CLOCK, CLOCK_UNIT = r"\d{1,3}:[0-5]\d(?::[0-5]\d(?:\.\d+)?)?(?: ?[aApP][mM])?", "h:mm"
+CLOCK, CLOCK_UNIT = (
+    r"(?:[01]?\d|2[0-4]|\d+(?=:..:)):[0-5]\d(?::[0-5]\d(?:\.\d+)?)?(?: ?[aApP][mM])?",
+    "h:mm",
+)
 _PREFIXES = {"n": 1e-9, "μ": 1e-6, "m": 1e-3, "c": 1e-2, "": 1, "k": 1e3, "M": 1e6, "G": 1e9}
 _BASES = "g", "m", "s", "l", "L", "W", "Wh", "Hz", "V", "A", "Pa", "J", "N", "B", "bar"
 # Each unit's base, and its size there.
@@ -110,6 +113,8 @@ def parse_numbers(texts: Sequence[str], counts: np.ndarray, hints: Hints) -> Par
     votes = Counter(amount.marks for amount in amounts.values() if len(amount.marks) == 1)
     mark = votes.most_common(1)[0][0] if votes else None
     remark = question = None
+    if scale < 1 and (lone := next((texts[i] for i, a in amounts.items() if not a.unit), None)):
+        remark = f"{lone!r} has no {unit} sign, and was read as if it had, like the other cells."
     ambiguous = [i for i, amount in amounts.items() if amount.is_ambiguous]
     # One slip such as 1,20 among 1,200 and 3,400 must not rescale the column against its table.
     slip = hints.decimal and votes.total() <= min(3, len(ambiguous) / 3)

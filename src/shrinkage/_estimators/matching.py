@@ -10,6 +10,7 @@ import pandas as pd
 from sklearn.utils.validation import validate_data
 
 from shrinkage._cells.headers import listed
+from shrinkage._cells.text import cell_text
 from shrinkage._errors import InputError
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -62,7 +63,7 @@ def by_labels(model: Any, X: Any, reset: bool) -> Any:
     scikit-learn keeps and checks only labels that are text.
     """
     X = unmasked(X)
-    labels = list(map(str, X.columns)) if isinstance(X, pd.DataFrame) else None
+    labels = list(map(cell_text, X.columns)) if isinstance(X, pd.DataFrame) else None
     if reset:
         vars(model).pop("_column_labels", None)
         numbered = labels and not all(isinstance(label, str) for label in X.columns)
@@ -76,10 +77,12 @@ def by_labels(model: Any, X: Any, reset: bool) -> Any:
         return X.set_axis(labels, axis=1)[names] if names and sorted(names) == sorted(labels) else X
     if not known or labels is None or len(set(labels)) < len(labels):
         return X
+    # The labels that pandas gives to a bare array mean nothing.
+    if labels == list(map(str, range(len(labels)))) and sorted(labels) != sorted(known):
+        return X
     if not (missing := pd.Index(known).difference(labels, sort=False).tolist()):
         return X.set_axis(labels, axis=1)[known].set_axis(range(len(known)), axis=1)
-    # The labels that pandas gives to a bare array mean nothing.
-    if len(missing) < len(known) and labels != list(map(str, range(len(labels)))):
+    if len(missing) < len(known):
         raise InputError(f"The model needs the columns {listed(missing)}, which are missing.")
     return X
 

@@ -131,7 +131,8 @@ def _drop_footnotes(data: list[Record], header: Header) -> list[str]:
         ragged = len(data[i].cells) != len(header.labels)
         if (data[i].filled > 1 and not ragged) or cell_kind(data[i].cells[0]) != "word":
             break
-        sign, above = not data[i].texts[0][0].isalnum(), cell_kind(data[i - 1].cells[0])
+        first, above = data[i].texts[0], cell_kind(data[i - 1].cells[0])
+        sign = first[0] in COMMENT_MARKS or (ragged and not first[0].isalnum())
         if data[i].row > data[i - 1].row + 1 or (
             data[i].filled == 1 and (sign or above in ("number", "date"))
         ):

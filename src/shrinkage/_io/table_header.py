@@ -7,10 +7,11 @@ of words among those just above it, or failing that a comment with a name for ea
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, takewhile
 
 import numpy as np
 
+from shrinkage._cells.numbers import split_amount
 from shrinkage._cells.text import cell_text
 from shrinkage._errors import InputError
 from shrinkage._io.table_rows import ROWS_COMPARED, Record, Shape, cell_kind, is_blank, number_in
@@ -55,10 +56,9 @@ def find_header(head: Sequence[Record], spaced: bool = False) -> Header:
         note = f"The table, from row {head[start].row}, has no header, so its columns are numbered."
         return Header([""] * shape.width, head[start].row - 1, start, [note], head[:start])
     header, below, notes = _split_at(head, position)
-    units = 0
-    while units < min(3, len(below) - 1) and _is_units(below[units], shape):
-        notes.append(f"Row {below[units].row} is not data: it looks like units.")
-        units += 1
+    # Four such rows are data that hold words.
+    units = len(list(takewhile(lambda record: _is_units(record, shape), below[:-1][:4]))) % 4
+    notes += [f"Row {record.row} is not data: it looks like units." for record in below[:units]]
     in_comments = any(map(shape.is_comment, (*head[:position][-1:], *below[:units])))
     if in_comments or len(header.cells) != shape.width:
         header = _as_names(header, shape) or header
@@ -78,6 +78,7 @@ def _body_start(head: Sequence[Record], shape: Shape) -> tuple[int, int]:
         elif start is not None and words and any(map(shape.holds, head[i + 1 : i + 5])):
             names = len(words) == len(shape.values) and _could_name(head, i, shape)
             apart, marker = shape.are_apart(head[i - 1], record), record.filled < 2 <= shape.used
+            apart &= len(words) > 1 or sound < 2
             begins = (names and apart) or (not sound and (marker or (names and len(words) > 1)))
             if begins and all(earlier.cells != record.cells for earlier in head[:i]):
                 floor, start, sound = last + 1, None, 0
@@ -99,7 +100,9 @@ def _merit(record: Record, shape: Shape) -> tuple[bool, int]:
     """As a header: whether it lines up with the data, and how many distinct names it has."""
     texts = ((len(record.cells) > shape.width and _as_names(record, shape)) or record).texts
     extra = [text for text in texts[shape.width :] if text and not OPTIONAL.fullmatch(text)]
-    names = {text for text in texts if re.search(r"[^\W\d]", text) and text[-1] not in ":="}
+    names = {
+        text for text in texts if re.search(r"[^\W\d]|\d[-/]\d", text) and text[-1] not in ":="
+    }
     return len(texts) >= shape.used and not extra, len(names) + (texts[0] == "")
 
 
@@ -108,13 +111,22 @@ def _names_position(
 ) -> int | None:
     merits: dict[int, tuple[bool, int]] = {}
     for i in reversed(range(floor, start)):
-        if _could_name(head, i, shape) and not (merits and shape.are_apart(head[i], head[i + 1])):
-            merits[i] = _merit(head[i], shape)
-        elif merits:
+        named, like = _could_name(head, i, shape), len(head[i].cells) == shape.width
+        if merits and (
+            shape.are_apart(head[i], head[i + 1])
+            or not (named or (like and shape.is_full(head[i])))
+        ):
             break
+        if named:
+            merits[i] = _merit(head[i], shape)
     lines_up, size = most = max(merits.values(), default=(False, 0))
     best = sorted(i for i in merits if merits[i] == most and 2 * size >= shape.used)
-    if len(best) > 3 and len(shape.values) > 1:  # A list of settings runs down to the header.
+    # A list of settings may run down to the header. Rows of codes must not pass for one.
+    if (
+        3 < len(best) < 30
+        and len(shape.values) > 1
+        and not re.search(r"\d", str(head[best[-1]].texts))
+    ):
         best = sorted(best[-2:], key=lambda i: -len("".join(head[i].texts)))
     if best and lines_up:
         return best[0]
@@ -134,6 +146,7 @@ def _names_position(
     for record in (head[i] for i in best[:1] if "number" not in head[i].kinds):
         if not spaced or abs(len(record.cells) - shape.width) == 1:
             return best[0]
+    texts.sort(reverse=bool(texts) and len(head[start - 1].texts[0]) < 2)  # Units follow #names.
     return max(texts, key=lambda i: len(set(head[i].texts) - {*shape.marks}), default=None)
 
 
@@ -192,8 +205,11 @@ def _is_data(first: Record, below: Sequence[Record], shape: Shape) -> bool:
     below = [r for r in below if len(r.cells) == len(first.cells) and r.cells != first.cells]
     kinds = dict(enumerate(first.kinds))
     recurs = {j for j in kinds if any(r.cells[j] == first.cells[j] for r in below)}
-    if not shape.values:
-        return shape.used > 1 and 2 * len(recurs) > len(kinds)
+    blank = {j for j in kinds if any(is_blank(r.cells[j]) for r in below)}
+    if is_blank(first.cells[0]) and 0 not in blank and shape.width > 1:
+        return False  # The corner above an index.
+    if not shape.values:  # A ticked box repeats its name.
+        return shape.used > 1 and 2 * len(recurs - blank) > len(kinds)
     gaps = {j for j in shape.values if kinds.get(j, "gap") == "gap"} | (
         recurs & {*shape.words(first)}
     )
@@ -211,6 +227,11 @@ def _is_axis(labels: np.ndarray, values: np.ndarray) -> bool:
     steps = np.diff(labels)
     if not ((steps > 0).all() or (steps < 0).all()):
         return False
+    if len(values) > 2 and values[0, 0] - labels[0] == values[1, 0] - values[0, 0] != 0:
+        return False  # The first column counts on from it.
+    years = (abs(labels - 1950) < 150).all() and not (abs(values - 1950) < 150).all()
+    if len(steps) > 1 and not (labels % 1).any() and (years or np.mean(values % 1 > 0) > 0.8):
+        return True
     counts_up = len(steps) > 0 and (steps == 1).all() and (len(steps) > 1 or labels[0] == 0)
     if counts_up and not (np.diff(values[0]) == 1).all():
         return True
@@ -223,6 +244,8 @@ def _is_units(record: Record, shape: Shape) -> bool:
     if record.filled > 1 and not "".join(record.texts).strip("-–—="):
         return True  # a dash for "no unit", or a rule drawn under the header
     if set(record.kinds) - {"gap"} != {"word"} or shape.width == 1:
+        return False
+    if any(map(split_amount, record.texts)):
         return False
     words = shape.words(record).values()
     # A row of data may lack all its readings, but then has one word for that, beside a label.

@@ -1,5 +1,6 @@
 """A file's rows before they are a table, and what those that hold data look like."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
@@ -44,7 +45,10 @@ def cell_kind(cell: object) -> str:
     text = tidy(cell_text(cell))
     if is_placeholder(text):
         return "gap"
-    if (amount := split_amount(text)) and not (amount.unit or "").isalpha():
+    # A value below a limit of detection is no name.
+    if (amount := split_amount(text.lstrip("<>≤≥ "))) and not re.match(
+        r"[^\W\d]+(,|$)", amount.unit or ""
+    ):
         return "number"
     return "date" if is_date(text) else "word"
 
@@ -95,16 +99,21 @@ class Shape(NamedTuple):
         return lower.row - upper.row > self.spacing
 
     def is_comment(self, record: Record) -> bool:
-        first = record.cells[0]
-        return cell_text(first).startswith(self.marks) and cell_kind(first) == "word"
+        first = cell_text(record.cells[0])
+        if not first.startswith(self.marks) or cell_kind(first) != "word":
+            return False
+        # A row of data may start with @ann or #12.
+        sound = len(record.cells) == self.width and self.values and not self.words(record)
+        return not (sound and first[0] in "#@" and "number" in record.kinds)
 
     def is_full(self, record: Record) -> bool:
         return 2 * record.filled > self.used and not self.is_comment(record)
 
     def words(self, record: Record) -> dict[int, str]:
-        """Those that stand where values belong."""
-        kinds = enumerate(record.kinds)
-        return {j: cell_text(record.cells[j]) for j, k in kinds if k == "word" and j in self.values}
+        """Those that stand where values belong. Over numbers, a date is a name too."""
+        kinds = ((j, kind) for j, kind in enumerate(record.kinds) if j in self.values)
+        odd = (j for j, kind in kinds if kind not in ("gap", "number", self.values[j]))
+        return {j: cell_text(record.cells[j]) for j in odd}
 
     def holds(self, record: Record) -> bool:
         """Whether it could be a row of data, perhaps with stray words."""
