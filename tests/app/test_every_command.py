@@ -166,4 +166,4 @@ def test_earlier_output_survives_a_mishap(cli, table, learn, no_figures, monkeyp
 
 def test_a_job_beyond_memory_is_refused_with_its_size(table, learn, monkeypatch):
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=100))
-    assert "MB of memory" in learn("plain.csv", 2)
+    assert "GB of memory" in learn("plain.csv", 2)

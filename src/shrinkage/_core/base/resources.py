@@ -150,8 +150,7 @@ def require_memory(numbers: float, job: str, remedy: str) -> None:
     """Refuse, before it starts, a job that holds more float64 numbers than memory can."""
     needed, available = 8 * numbers, 8 * spare_numbers()
     if needed > available:
-        sizes = [
-            f"{n / 1e9:,.1f} GB" if needed > 1e8 else f"{n / 1e6:.2g} MB"
-            for n in (needed, available)
-        ]
-        raise InputError(f"{job} needs {sizes[0]} of memory and {sizes[1]} is free. {remedy}")
+        raise InputError(
+            f"{job} needs {needed / 1e9:,.1f} GB of memory and {available / 1e9:,.1f} GB is free. "
+            f"{remedy}"
+        )
