@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from shrinkage._app.console import Outcome
-from shrinkage._app.measurements import choose_measurements, measures_of, missing_codes_of, readings
+from shrinkage._app.measurements import blanked, choose_measurements, measures_of, missing_codes_of
 from shrinkage._app.repairs import Repairs
 from shrinkage._app.reports import clean_report
 from shrinkage._app.reports.page import write_page
@@ -26,7 +26,7 @@ def clean_table(source: Source, ignored: Sequence[str], out: Path | None, device
     table, ignored = read_ignoring(source, ignored)
     with source.blamed(table):
         given, passed = choose_measurements(table, ignored, "Copied without checking")
-        inputs, _ = readings(given, codes := missing_codes_of(given, table))
+        inputs = blanked(given, codes := missing_codes_of(given, table))
         model = RobustPCA(scale=True)
         model = model.fit(inputs) if device == "cpu" else fitted_on(device, model, inputs)
     measures = measures_of(inputs.where(inputs == model.cleaned_), table.spellings)

@@ -226,7 +226,9 @@ def clean(
     from shrinkage._app.clean_table import clean_table
     from shrinkage._io.clips import is_clip
 
-    source = Source(data, sheet, decimal, dates, None, transpose, None, encoding, missing)
+    source = Source(
+        data, sheet, decimal, dates, transpose=transpose, encoding=encoding, missing=missing
+    )
 
     def job() -> Outcome:
         source.check_device(device or "cpu")
@@ -314,7 +316,9 @@ def denoise(
     """
     from shrinkage._app.denoise import Wishes, denoise_file
 
-    source = Source(data, sheet, decimal, dates, None, transpose, None, encoding, missing)
+    source = Source(
+        data, sheet, decimal, dates, transpose=transpose, encoding=encoding, missing=missing
+    )
     wishes = Wishes(train, noise, along, effort, device)
     run(lambda: denoise_file(source, wishes, ignore or [], out), json)
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from shrinkage._app.console import Outcome, noting
-from shrinkage._app.measurements import missing_codes_of, named_inputs, readings
+from shrinkage._app.measurements import blanked, missing_codes_of, named_inputs
 from shrinkage._app.outputs import OutputFolder, fill
 from shrinkage._app.reports import denoise_report
 from shrinkage._app.reports.page import write_page
@@ -104,7 +104,7 @@ def _clean_rows(source: Source, noisy: Table, inputs: pd.DataFrame, layout: str)
     table = source.read(known=known, wanted=lambda name: bool(names.matches(name)))
     with source.blamed(table):
         given = named_inputs(list(inputs.columns), table.frame)
-        return bridged(readings(given, missing_codes_of(given, table).codes_only)[0], layout)
+        return bridged(blanked(given, missing_codes_of(given, table).codes_only), layout)
 
 
 def _denoise_pictures(source: Source, wishes: Wishes, out: Path | None) -> Outcome:

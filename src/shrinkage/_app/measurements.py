@@ -13,7 +13,7 @@ from shrinkage._core.base.arrays import Host
 from shrinkage._core.data.missing_codes import MissingCodes, find_missing_codes
 from shrinkage._errors import InputError
 from shrinkage._estimators import screening
-from shrinkage._estimators.intake import Measure
+from shrinkage._estimators.intake import Measure, intake_of
 from shrinkage._estimators.missing_values import missing_notes
 from shrinkage._io.table_reader import Table
 
@@ -29,12 +29,12 @@ def measured(
     """
     reasons: dict[str, str | None] = {}
     for name, values in table.frame.drop(columns=ignored).items():
-        reason = screening.not_a_measurement(
-            name, values, table.spellings[name].kind, table.stands_for
-        )
         if table.spellings[name].unit == CLOCK_UNIT:
             reasons[name] = "holds times"
             continue
+        reason = screening.not_a_measurement(
+            name, values, table.spellings[name].kind, table.stands_for
+        )
         channel = table.spellings[name].kind == "number" and stem(name) != name.casefold()
         if channel and not screen and values.notna().any():
             reason = None
@@ -72,16 +72,20 @@ def missing_codes_of(inputs: pd.DataFrame, table: Table) -> MissingCodes:
 
 
 def codes_kept_by(model: Any) -> MissingCodes:
-    """Only a command's model knows any."""
-    intake = getattr(model, "_intake", None)
+    intake = intake_of(model)
     return intake.codes if intake else MissingCodes()
 
 
+def blanked(inputs: pd.DataFrame, codes: MissingCodes) -> pd.DataFrame:
+    """With NaN for missing-value codes and wild cells. It is `inputs` itself if there are none."""
+    return inputs.mask(cells) if (cells := codes.mask(inputs.to_numpy())).any() else inputs
+
+
 def readings(inputs: pd.DataFrame, codes: MissingCodes) -> tuple[pd.DataFrame, list[str]]:
-    """With NaN for missing-value codes and wild cells, and notes that name them."""
-    if not (cells := codes.mask(X := inputs.to_numpy())).any():
+    """`blanked`, with notes that name those cells."""
+    if (rest := blanked(inputs, codes)) is inputs:
         return inputs, []
-    return inputs.mask(cells), missing_notes(codes, X, inputs.columns, inputs.index)
+    return rest, missing_notes(codes, inputs.to_numpy(), inputs.columns, inputs.index)
 
 
 def measures_of(frame: pd.DataFrame, spellings: Mapping[str, Spelling]) -> tuple[Measure, ...]:

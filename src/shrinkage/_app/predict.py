@@ -29,7 +29,6 @@ from shrinkage._app.roles import expand
 from shrinkage._app.saved import (
     check_kind_of_data,
     check_orientation,
-    intake_of,
     job_of,
     required_by,
     spellings_of,
@@ -40,7 +39,7 @@ from shrinkage._app.source import Source
 from shrinkage._cells.headers import Headers, counted
 from shrinkage._errors import InputError
 from shrinkage._estimators import settings
-from shrinkage._estimators.intake import pictures_like
+from shrinkage._estimators.intake import intake_of, pictures_like
 from shrinkage._estimators.table import TableModel
 from shrinkage._io.atomic import Writer
 from shrinkage._io.clips import is_clip, read_pixels

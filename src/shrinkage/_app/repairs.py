@@ -12,7 +12,7 @@ from shrinkage._cells.numbers import spell_like
 from shrinkage._cells.text import is_placeholder, tidy
 from shrinkage._core.base.arrays import Host
 from shrinkage._core.robust.tails import FLAG
-from shrinkage._estimators.intake import Measure
+from shrinkage._estimators.intake import Measure, intake_of
 from shrinkage._estimators.robust_pca import RobustPCA
 from shrinkage._io.table_reader import Table
 
@@ -42,7 +42,7 @@ class Repairs:
     @classmethod
     def of(cls, model: Any, table: Table, given: pd.DataFrame) -> "Repairs":
         """`model` is a `RobustPCA`, or an imputer, which only fills gaps."""
-        codes, intake = codes_kept_by(model), getattr(model, "_intake", None)
+        codes, intake = codes_kept_by(model), intake_of(model)
         inputs, notes = readings(given, codes)
         measures = intake.measures if intake else measures_of(inputs, table.spellings)
         pairs = zip(measures, inputs.columns, strict=True)
@@ -99,10 +99,9 @@ class Repairs:
     def cleaned(self) -> pd.DataFrame:
         """Every cell as text: as it was in the file, or its replacement in its column's style."""
         texts, changed = self._texts.copy(), self.bad | self.gaps
+        # With nothing to predict from, a code or a wild cell becomes a gap.
         blank = np.nonzero((self.coded | self.wild) & ~changed)
-        texts[blank[0], self._positions[blank[1]]] = (
-            ""  # With nothing to predict from, it is a gap.
-        )
+        texts[blank[0], self._positions[blank[1]]] = ""
         for j in np.flatnonzero(changed.any(axis=0)):
             measure, rows, column = self.measures[j], changed[:, j], texts[:, self._positions[j]]
             values = measure.plausible(self.expected[rows, j])

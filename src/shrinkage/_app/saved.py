@@ -11,15 +11,11 @@ from shrinkage._cells.spelling import Spelling
 from shrinkage._errors import InputError
 from shrinkage._estimators.background import BackgroundModel
 from shrinkage._estimators.imputer import LowRankImputer
-from shrinkage._estimators.intake import Intake
+from shrinkage._estimators.intake import intake_of
 from shrinkage._estimators.robust_pca import RobustPCA
 from shrinkage._estimators.table import TableModel
 from shrinkage._io.clips import is_clip
 from shrinkage._io.table_reader import Table
-
-
-def intake_of(model: Any) -> Intake | None:
-    return getattr(model, "_intake", None)
 
 
 def job_of(model: Any) -> str:

@@ -13,11 +13,11 @@ import pandas as pd
 from shrinkage._app.measurements import (
     as_fitted,
     as_floats,
+    blanked,
     measured,
     measures_of,
     missing_codes_of,
     notes_on,
-    readings,
 )
 from shrinkage._app.row_order import runs_down
 from shrinkage._cells.headers import counted, stem
@@ -26,7 +26,7 @@ from shrinkage._core.base.arrays import Host
 from shrinkage._core.data.missing_codes import MissingCodes
 from shrinkage._errors import InputError
 from shrinkage._estimators.intake import Measure
-from shrinkage._estimators.missing_values import cell_notes
+from shrinkage._estimators.missing_values import cell_notes, missing_notes
 from shrinkage._io.table_reader import Table
 
 _SHORTEST, _FEWEST_TO_SCREEN = 8, 10
@@ -48,7 +48,7 @@ def choose_signals(
         raise InputError(" ".join(["There is no column of measurements to denoise.", *notes]))
     given = as_floats(table.frame[names], names)
     # A wild cell may be a sharp line. The denoiser sets such cells aside, and keeps them.
-    inputs, _ = readings(given, (codes := missing_codes_of(given, table)).codes_only)
+    inputs = blanked(given, (codes := missing_codes_of(given, table)).codes_only)
     commonest, size = Counter(map(stem, names)).most_common(1)[0]
     family = size >= max(_SHORTEST, _FAMILY_SHARE * len(names))
     wide = family or (len(names) >= _SHORTEST and 4 * len(names) > count)
@@ -72,7 +72,9 @@ def choose_signals(
             "tell noise from signal. If each column is a signal in time, give --along columns."
         )
     codes = codes.take(given.columns.get_indexer(inputs.columns))
-    return inputs, codes, layout, notes + readings(given[inputs.columns], codes.codes_only)[1]
+    cells = given[inputs.columns].to_numpy()
+    notes += missing_notes(codes.codes_only, cells, inputs.columns, inputs.index)
+    return inputs, codes, layout, notes
 
 
 def _unfit(column: pd.Series) -> str | None:

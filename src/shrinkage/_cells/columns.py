@@ -9,7 +9,7 @@ import pandas as pd
 
 from shrinkage._cells.dates import DATE_TYPE
 from shrinkage._cells.distinct import Distinct
-from shrinkage._cells.inference import LARGEST_EXACT, Reading, as_bare_numbers, as_text, infer
+from shrinkage._cells.inference import Reading, as_bare_numbers, as_text, infer, lost_digits
 from shrinkage._cells.long_text import read_long_text
 from shrinkage._cells.spelling import Hints, Spelling
 from shrinkage._cells.text import fold
@@ -102,10 +102,7 @@ def _read(cells: pd.Series | np.ndarray, rows: np.ndarray | pd.Index, hints: Hin
         return _read(pd.Series(cells).dt.total_seconds(), rows, hints)
     if kind in "iuf" and known in (None, "number"):
         values = _plain_numbers(cells)
-        size = max(
-            float(np.fmax.reduce(values, initial=0)), -float(np.fmin.reduce(values, initial=0))
-        )
-        if size < (np.inf if kind == "f" else LARGEST_EXACT):
+        if not (np.isinf(values).any() if kind == "f" else lost_digits(values)):
             return Reading(values, _NUMBER, [])
     if kind == "M" and known in (None, "date"):
         moments = pd.DatetimeIndex(cells)

@@ -16,10 +16,10 @@ _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _DAY, _YEAR = r"\d\d?(?:st|nd|rd|th|\.)?", r"(?:\d\d){1,2}"
 # Day and month in either order. With dots and a short year they need two digits each, or version
 # numbers such as 1.2.10 would be dates.
-EITHER_ORDER = rf"\d\d?/\d\d?/{_YEAR}|\d\d?[-.]\d\d?[-.]\d{{4}}|\d\d[-.]\d\d[-.]\d\d\b"
+_EITHER_ORDER = rf"\d\d?/\d\d?/{_YEAR}|\d\d?[-.]\d\d?[-.]\d{{4}}|\d\d[-.]\d\d[-.]\d\d\b"
 # pandas' own guess would also take 1-5, May and 3 k for dates.
 _DATE = re.compile(
-    rf"{_WEEKDAY}(?:\d{{4}}[-/.]\d\d?[-/.]\d\d?|{EITHER_ORDER}|(?:19|20)\d\d-(?:0[1-9]|1[0-2])"
+    rf"{_WEEKDAY}(?:\d{{4}}[-/.]\d\d?[-/.]\d\d?|{_EITHER_ORDER}|(?:19|20)\d\d-(?:0[1-9]|1[0-2])"
     rf"|{_DAY}[-/ ]?{_MONTH},?[-/ ]?{_YEAR}|{_MONTH}[- ](?:{_DAY},?[- ]{_YEAR}|\d{{4}}))",
     re.IGNORECASE,
 )
@@ -31,6 +31,11 @@ _ZONED = re.compile(rf"({CLOCK}) ?(z|utc|gmt)? ?(?:([-+]\d\d):?(\d\d)?)?", re.IG
 
 def is_date(text: str) -> bool:
     return len(text) > 5 and bool(_DATE.fullmatch(re.sub(_TIME, "", text)))
+
+
+def has_either_order(text: str) -> bool:
+    """Whether a date's form leaves open if the day or the month comes first."""
+    return bool(re.search(rf"(?<!\S)(?:{_EITHER_ORDER})$", re.sub(_TIME, "", text)))
 
 
 def parse_dates(texts: pd.Series, hints: Hints) -> Parsed:
@@ -77,7 +82,7 @@ def _days(texts: list[str], hints: Hints) -> tuple[np.ndarray, str | None, Quest
     words = pd.Series(
         [_words(text) if _DATE.fullmatch(text) else None for text in texts], dtype="str"
     )
-    either = np.array([bool(re.search(rf"(?<!\S)(?:{EITHER_ORDER})$", text)) for text in texts])
+    either = np.array(list(map(has_either_order, texts)))
 
     def read(formats: tuple[str, ...], chosen: np.ndarray) -> np.ndarray:
         days = np.full(len(texts), "NaT", DATE_TYPE)

@@ -26,7 +26,7 @@ _STRAY_SHARE = 0.1
 _MIXTURE_SHARE = 0.2
 _FEW_LEVELS = 10
 _TRUTHS = {"true": 1, "false": 0}
-LARGEST_EXACT = 2.0**53
+_LARGEST_EXACT = 2.0**53
 _LEADING_ZERO = re.compile(r"(?m)^0[0-9]+$")
 # Hours, minutes, days and months.
 _PADDED = re.compile(r"[0-5]?[0-9]")
@@ -66,7 +66,7 @@ def as_bare_numbers(cells: np.ndarray, decimal: str | None) -> Reading | None:
     filled = None if GAPS.isdisjoint(texts) else np.array([text not in GAPS for text in texts])
     texts = texts if filled is None else cells[filled].tolist()
     parsed = parse_bare(texts, decimal)
-    if not parsed or _lost_digits(parsed.values):
+    if not parsed or lost_digits(parsed.values):
         return None
     if not parsed.spelling.decimal and _LEADING_ZERO.search("\n".join(texts)):
         return None
@@ -100,7 +100,7 @@ def whole_as_integers(values: np.ndarray) -> np.ndarray:
     """int64 if that loses nothing, so that 12 and 12.0 give the same column."""
     if values.dtype.kind != "f" or not len(values) or not values[0].is_integer():
         return values
-    exact = (np.abs(values) < LARGEST_EXACT).all() and (values == np.rint(values)).all()
+    exact = (np.abs(values) < _LARGEST_EXACT).all() and (values == np.rint(values)).all()
     return values.astype(np.int64) if exact else values
 
 
@@ -170,7 +170,7 @@ def _by_row(parsed: Parsed, filled: np.ndarray, cells: Distinct, hints: Hints) -
     values = parsed.values[cells.codes]
     if parsed.spelling.kind == "number":
         values[np.isinf(values)] = np.nan
-        written = set(compress(cells.texts, filled)) if _lost_digits(values) else set()
+        written = set(compress(cells.texts, filled)) if lost_digits(values) else set()
         if written and all(text.removeprefix("-").isdigit() for text in written):
             if not hints.known and len(set(parsed.values[filled])) < len(written):
                 return as_text(cells, hints)  # Codes that a float cannot tell apart.
@@ -179,5 +179,7 @@ def _by_row(parsed: Parsed, filled: np.ndarray, cells: Distinct, hints: Hints) -
     return Reading(whole_as_integers(values), parsed.spelling, remarks)
 
 
-def _lost_digits(values: np.ndarray) -> bool:
-    return bool((np.abs(values) >= LARGEST_EXACT).any())
+def lost_digits(values: np.ndarray) -> bool:
+    """Whether any is too large for a float to hold all its digits. It allocates nothing."""
+    low, high = np.fmin.reduce(values, initial=0), np.fmax.reduce(values, initial=0)
+    return max(float(high), -float(low)) >= _LARGEST_EXACT

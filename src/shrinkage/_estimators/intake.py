@@ -60,6 +60,11 @@ class Intake:
     codes: MissingCodes = field(default_factory=MissingCodes)
 
 
+def intake_of(model: object) -> Intake | None:
+    """Only a command's model has one."""
+    return getattr(model, "_intake", None)
+
+
 def pictures_like(shape: tuple[int, ...]) -> str:
     colour = "grey" if shape[2:] in ((), (1,)) else "colour"
     return f"{shape[1]} × {shape[0]} {colour} pictures"

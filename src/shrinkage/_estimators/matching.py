@@ -63,20 +63,23 @@ def by_labels(model: Any, X: Any, reset: bool) -> Any:
     scikit-learn keeps and checks only labels that are text.
     """
     X = unmasked(X)
-    labels = list(map(cell_text, X.columns)) if isinstance(X, pd.DataFrame) else None
     if reset:
         vars(model).pop("_column_labels", None)
-        numbered = labels and not all(isinstance(label, str) for label in X.columns)
-        if labels and numbered and len(set(labels)) == len(labels):
-            model._column_labels = tuple(labels)
+    if not isinstance(X, pd.DataFrame):
         return X
     known = list(getattr(model, "_column_labels", ()))
-    if not known and labels and not all(isinstance(label, str) for label in X.columns):
+    if not known and all(isinstance(label, str) for label in X.columns):
+        return X
+    labels = list(map(cell_text, X.columns))
+    if len(set(labels)) < len(labels):
+        return X
+    if reset:
+        model._column_labels = tuple(labels)
+        return X
+    if not known:
         # Such as "0", "1" and "2", from a file that pandas wrote.
         names = list(getattr(model, "feature_names_in_", ()))
-        return X.set_axis(labels, axis=1)[names] if names and sorted(names) == sorted(labels) else X
-    if not known or labels is None or len(set(labels)) < len(labels):
-        return X
+        return X.set_axis(labels, axis=1)[names] if sorted(names) == sorted(labels) else X
     # The labels that pandas gives to a bare array mean nothing.
     if labels == list(map(str, range(len(labels)))) and sorted(labels) != sorted(known):
         return X

@@ -1,9 +1,8 @@
 """Where a model works: with NumPy, on the device of its training rows, or on a Dask cluster."""
 
 import copy
-from collections.abc import Callable
 from functools import partial, wraps
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,11 +26,9 @@ from shrinkage._core.base.arrays import (
 from shrinkage._core.base.devices import HOST, brought_home, with_arrays, working_on
 from shrinkage._core.data.cluster import by_rows, each_chunk, with_graph
 from shrinkage._errors import InputError
-from shrinkage._estimators.matching import by_labels, unmasked, validated
+from shrinkage._estimators.matching import Method, by_labels, unmasked, validated
 
 FLOATS = [np.float64, np.float32]
-
-Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 class Placed(BaseEstimator):

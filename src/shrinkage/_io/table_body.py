@@ -147,15 +147,13 @@ def _drop_footnotes(data: list[Record], header: Header) -> list[str]:
 def _drop_repeats(data: list[Record], header: Header) -> list[str]:
     """Drop comments, and the headers that joining files end to end leaves behind."""
     first, *others = header.labels
-    marks, repeated = (
-        tuple(COMMENT_MARKS),
-        lambda r: r.cells[0] == first and r.texts == header.labels,
-    )
-    dropped = {
-        r.row
-        for r in data
-        if others and (str(r.cells[0]).startswith(marks) if len(r.cells) == 1 else repeated(r))
-    }
+
+    def is_extra(record: Record) -> bool:
+        if len(record.cells) == 1:
+            return str(record.cells[0]).startswith(tuple(COMMENT_MARKS))
+        return record.cells[0] == first and record.texts == header.labels
+
+    dropped = {record.row for record in data if others and is_extra(record)}
     data[:] = [record for record in data if record.row not in dropped]
     said = "is a comment or the header repeated. Such rows were left out."
     return [f"Row {min(dropped)} {said}"] if dropped else []

@@ -1,6 +1,5 @@
 """Whether the day or the month comes first, in a table whose first parts may not show it."""
 
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -9,7 +8,7 @@ from functools import partial
 import pandas as pd
 
 from shrinkage._cells.columns import read_cells
-from shrinkage._cells.dates import EITHER_ORDER, is_date
+from shrinkage._cells.dates import has_either_order, is_date
 from shrinkage._cells.spelling import Hints, Spelling
 from shrinkage._cells.text import tidy
 from shrinkage._errors import InputError
@@ -44,7 +43,7 @@ def _orders(dates: Mapping[int, Spelling], body: Body) -> dict[int, str | None]:
     for j in dates:
         cells = pd.Series(body.columns[j]).dropna()
         first = next(filter(is_date, (tidy(str(cell)) for cell in cells)), None)
-        if first and not re.search(rf"(?<!\S)(?:{EITHER_ORDER})", first):
+        if first and not has_either_order(first):
             found[j] = None
         elif first:
             with suppress(InputError):

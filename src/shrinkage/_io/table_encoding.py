@@ -20,26 +20,22 @@ _HEAD_BYTES = 4096
 
 def as_utf8(data: bytes, encoding: str | None, start: bool = True) -> bytes:
     """Without a byte-order mark. The `start` of a file shows its format."""
-    text: bytes | None = data
+    text = data
     if not data.isascii() or b"\x00" in data[:_HEAD_BYTES]:
         # Tables are not prose, so the scores are ignored: Unicode wins wherever it decodes.
         tried = ["utf_8", "utf_16", encoding or "cp1252"]
         matches = from_bytes(data, cp_isolation=tried, threshold=100, enable_fallback=False)
         match = min(matches, key=lambda match: "utf" not in match.encoding, default=None)
         guessed = match is not None and not encoding and match.encoding == "cp1252"
-        text = (
-            None
-            if match is None or (guessed and _GARBLED.search(str(match)))
-            else str(match).encode()
-        )
-    head = (data if text is None else text)[:_HEAD_BYTES] * start
-    if len(_CONTROL.findall(head)) > 2 + len(head) / 20 and text is not None:
+        if match is None or (guessed and _GARBLED.search(str(match))):
+            raise InputError(
+                f"This is not a table in {encoding or 'UTF-8 or in a Western language'}. Name its "
+                "encoding, as with --encoding cp1251, cp1250, cp1252, shift_jis or gbk."
+            )
+        text = str(match).encode()
+    head = text[:_HEAD_BYTES] * start
+    if len(_CONTROL.findall(head)) > 2 + len(head) / 20:
         raise InputError("This is not a table in a known format. Save it as CSV, xlsx or Parquet.")
-    if text is None:
-        raise InputError(
-            f"This is not a table in {encoding or 'UTF-8 or in a Western language'}. Name its "
-            "encoding, as with --encoding cp1251, cp1250, cp1252, shift_jis or gbk."
-        )
     if _DOCUMENT.match(head):
         raise InputError("This is HTML, XML, JSON or PDF, not a table. Save it as CSV or xlsx.")
     return text

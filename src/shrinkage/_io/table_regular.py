@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
-from shrinkage._cells.inference import LARGEST_EXACT
+from shrinkage._cells.inference import lost_digits
 from shrinkage._core.base.resources import parallel_map
 from shrinkage._io.table_body import Body
 from shrinkage._io.table_bytes import Content
@@ -204,9 +204,7 @@ def _is_lossy(dialect: Dialect, position: int, cells: Cells) -> bool:
         return not _is_text(cells) or (position not in dialect.wordy and cells.hasnans)
     if cells.dtype.kind == "i":
         return False
-    return dialect.decimal is None or bool(
-        np.fmax.reduce(cells) >= LARGEST_EXACT or np.fmin.reduce(cells) <= -LARGEST_EXACT
-    )
+    return dialect.decimal is None or lost_digits(cells)
 
 
 def _is_whole(cells: Cells) -> bool:

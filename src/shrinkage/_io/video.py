@@ -188,26 +188,22 @@ def _upright(picture: Host, frame: Any) -> Host:
     return picture[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
 
 
-def _rate_and_turn(path: Path) -> tuple[Fraction, bool]:
+def _rate_and_turn(av: Any, container: Any, stream: Any) -> tuple[Fraction, bool]:
     """The mean rate, and whether frames are shown on their side. Matroska's own rate is nominal."""
-    with _opened(path) as (container, stream):
-        rate = Fraction(stream.average_rate or stream.guessed_rate or 25)
-        times, first = [], None
-        for packet in container.demux(stream):
-            times += [packet.pts] * (packet.pts is not None)
-            with suppress(_av(path).FFmpegError):  # Reading the frames will name the damaged one.
-                first = first or next(iter(packet.decode()), None)
-            if first and "matroska" not in container.format.name:
-                break
-        if "matroska" in container.format.name and len(set(times)) > 1:
-            seconds = (max(times) - min(times)) * stream.time_base
-            # Its clock ticks in milliseconds.
-            rate = (
-                rate
-                if abs((len(times) - 1) / rate - seconds) < 0.002 + seconds / 1000
-                else (len(times) - 1) / seconds
-            )
-        return rate, first is not None and not _display(first)[0, 0]
+    rate = Fraction(stream.average_rate or stream.guessed_rate or 25)
+    nominal, times, first = "matroska" in container.format.name, [], None
+    for packet in container.demux(stream):
+        times += [packet.pts] * (packet.pts is not None)
+        with suppress(av.FFmpegError):  # Reading the frames will name the damaged one.
+            first = first or next(iter(packet.decode()), None)
+        if first and not nominal:
+            break
+    if nominal and len(set(times)) > 1:
+        steps, seconds = len(times) - 1, (max(times) - min(times)) * stream.time_base
+        # Its clock ticks in milliseconds.
+        if abs(steps / rate - seconds) >= 0.002 + seconds / 1000:
+            rate = steps / seconds
+    return rate, first is not None and not _display(first)[0, 0]
 
 
 def _abandon(av: Any, container: Any) -> None:
@@ -251,7 +247,8 @@ def open_video(path: Path) -> Video:
         pixels = "rgb24"
         if layout.name.startswith("gray"):
             pixels = "gray16le" if bits > 8 else "gray"
-        rate, turned = _rate_and_turn(path)
+        aspect = stream.sample_aspect_ratio
+        rate, turned = _rate_and_turn(_av(path), container, stream)
         if max(rate.numerator, rate.denominator) > 65_535:  # More than MPEG-4 can store.
             rate = rate.limit_denominator(max(1, int(65_535 / max(float(rate), 1))))
         notes, losses = [], []
@@ -261,6 +258,5 @@ def open_video(path: Path) -> Video:
             losses.append("The sound is left out.")
         if _output_suffix(path, pixels) != path.suffix.lower():
             losses.append(f"The results are .mkv files, as the form of {path.name} is not written.")
-        aspect = stream.sample_aspect_ratio
         aspect = 1 / Fraction(aspect) if aspect and turned else aspect
         return Video(path, rate, aspect, pixels, stream.frames or None, tuple(notes), tuple(losses))

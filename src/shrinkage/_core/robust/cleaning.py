@@ -160,8 +160,12 @@ class Cleaner:
         margins = self.margins
         cells = CellJudge(self.cell_model, self.limits, margins.floors)
         rows = self.row_model if isinstance(self.row_model, Covariance) else cells.model
-        numbers = (np.empty(size, X.dtype) for size in (X.shape, X.shape, len(X)))
-        verdict = Verdict(next(numbers), next(numbers), next(numbers), np.empty(X.shape, bool))
+        verdict = Verdict(
+            np.empty(X.shape, X.dtype),
+            np.empty(X.shape, X.dtype),
+            np.empty(len(X), X.dtype),
+            np.empty(X.shape, bool),
+        )
 
         def work(block: slice) -> None:
             Z, observed = standardise(X[block], margins)

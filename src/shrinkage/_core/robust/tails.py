@@ -61,10 +61,11 @@ def deviation_by(pick: Callable[[Host], Host], counts: Host, ties: Host) -> Host
 
 def column_quantiles(values: Host, share: float) -> Host:
     """Ignoring NaN, and far faster than NumPy's version when there are many columns."""
-    return _quantile(*sorted_columns(values), share)
+    return quantiles_of(values, share)[0]
 
 
 def quantiles_of(values: Host, *shares: float) -> list[Host]:
+    """Several `column_quantiles` from one sort."""
     ordered, counts = sorted_columns(values)
     return [_quantile(ordered, counts, share) for share in shares]
 
