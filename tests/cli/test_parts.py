@@ -16,6 +16,8 @@ from pandas.testing import assert_frame_equal
 import shrinkage as sh
 from shrinkage._cli import parts as command_parts
 from shrinkage._cli.source import Source
+from shrinkage._data.partitions import Streamed
+from shrinkage._io import delimited
 from shrinkage._io import files as limits
 from shrinkage._io import parts as table_parts
 from shrinkage._io import sample as table_sample
@@ -24,6 +26,7 @@ from shrinkage._io.reader import TableReader
 from shrinkage._io.tables import load_table
 from shrinkage._kernel.large import SolverPlan
 from shrinkage._parsing.formats import ReadOptions
+from shrinkage._tabular import linear_learners, partitioned
 from shrinkage._tabular.kernel_learners import EFFORTS, LAPLACIAN, Effort
 
 from ..devices import GPUS, putter
@@ -131,6 +134,30 @@ def test_ridge_is_that_of_the_whole_table(cli, frame, in_parts, request, where, 
     printed = cli(f"predict whole/model.npz {name} --keep id {flag}")
     assert_frame_equal(pd.read_csv(io.StringIO(printed.stdout)), pd.read_csv("whole.csv"))
     assert "Predicted 1,500 rows" in printed.stderr
+
+
+@pytest.mark.parametrize("flags", ["", "--group batch"])
+def test_ridge_reads_a_tall_table_twice(cli, frame, in_parts, monkeypatch, rng, flags):
+    frame["batch"] = np.char.add("b", rng.integers(8, size=COUNT).astype(str))
+    frame.drop(index=1300, columns=["id", "site"]).to_csv("table.csv", index=False)
+    expected = facts(cli, f"fit table.csv --target y --model ridge --out whole {flags}")
+    in_parts()
+    monkeypatch.setattr(partitioned, "MOST_VALIDATION_ROWS", 700)
+    monkeypatch.setattr(linear_learners, "_ROWS_PER_FEATURE", 50)
+    passes, visit = [], Streamed.__iter__
+    monkeypatch.setattr(Streamed, "__iter__", lambda self: passes.append(1) or visit(self))
+    found = facts(cli, f"fit table.csv --target y --model ridge --out large {flags}")
+    assert (len(passes), found["rows"]) == (2, COUNT - 1)
+    assert found["certificate"]["converged"]
+    assert found["errors"][0]["rmse"] == pytest.approx(expected["errors"][0]["rmse"], rel=0.05)
+    whole, large = (sh.load(f"{out}/model.npz").predict(frame[:1300]) for out in ("whole", "large"))
+    assert np.std(whole - large) < 0.02 * expected["errors"][0]["rmse"]
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 16, 40])
+def test_line_ends_of_any_kind_survive_any_cut(size):
+    blocks = delimited._blocks(io.BytesIO(b"a,b\r\n\r\n1,2\r3,4\r\r\n\n5,6\r" * 9), size)
+    assert b"".join(blocks) == b"a,b\n\n1,2\n3,4\n\n\n5,6\n" * 9
 
 
 def test_classes_missing_values_and_stray_words(cli, frame, in_parts):

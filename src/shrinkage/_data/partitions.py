@@ -154,7 +154,10 @@ class Partition:
 
 @dataclass(frozen=True)
 class DistributedDataset:
-    """A `Dataset` as a sequence of `Partition`, with the QR factor of each fold id once known."""
+    """A `Dataset` as a sequence of `Partition`, with the QR factor of each fold id once known.
+
+    A `sample` of its rows, if one was kept, saves a pass to measure the held-out error.
+    """
 
     partitions: Partitions
     count: int
@@ -164,6 +167,7 @@ class DistributedDataset:
     repeats: float
     fold_table: FoldTable | None = None
     summaries: dict[int, QRFactor] | None = None
+    sample: Partition | None = None
 
     @classmethod
     def whole(cls, rows: Dataset) -> Self:
@@ -192,6 +196,12 @@ class DistributedDataset:
     def reduce(self, function: Callable[[Dataset], Any], merge: Merge) -> Any:
         return self.partitions.reduce(partial(_of_rows, function), merge)
 
+    def sampled(self) -> Self:
+        """Only the rows of the `sample`, if there is one."""
+        if self.sample is None:
+            return self
+        return replace(self, partitions=InMemory(self.sample), count=len(self.sample.rows))
+
     def with_folds(self, folds: Sequence[Fold]) -> Self:
         """The same rows, in these folds."""
         fold_table, ids = FoldTable.of(folds, self.count)
@@ -204,7 +214,7 @@ class DistributedDataset:
 
     def _with_fold_ids(self, fold_table: FoldTable, ids_of: Callable[[NDArray], NDArray]) -> Self:
         partitions = self.partitions.map(partial(_assign_fold_ids, ids_of))
-        return replace(self, partitions=partitions, fold_table=fold_table)
+        return replace(self, partitions=partitions, fold_table=fold_table, sample=None)
 
     def with_summaries(self) -> Self:
         """After one pass, which is all that a linear fit needs before it chooses alpha."""

@@ -17,7 +17,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -211,7 +211,8 @@ class Layout:
 
         body, ending = None, self.dialect.records(text_from(max(start, data.rfind(b"\n", 0, stop))))
         if self.tall and not (last and any(total_label_position(r) is not None for r in ending)):
-            body = read_regular(self, data, slice(start, stop), row, keeps_text)
+            whole = data[stop : stop + 2] == b"\n"  # To leave the line feed out would take a copy.
+            body = read_regular(self, data, slice(start, stop + whole), row, keeps_text)
         if body is None:
             body = by_record()
         else:
@@ -483,20 +484,31 @@ def _end_of_records(data: bytes, part_bytes: int, openers: bytes) -> int:
     return len(data) if not end and len(data) > _MAX_RECORD_PARTS * part_bytes else end
 
 
+def _blocks(stream: IO[bytes], size: int) -> Iterator[bytes]:
+    """With every line ended by a line feed, and in the file's encoding unless that is UTF-16."""
+    utf16 = stream.read(2) in _UTF16_MARKS
+    stream.seek(0)
+    if utf16:
+        text = io.TextIOWrapper(stream, "utf_16", "replace")
+        yield from iter(lambda: text.read(size).encode(), b"")
+        return
+    after_return = False
+    # A block that ends with its line is not copied again, to be cut there.
+    while block := stream.read(size) + stream.readline(min(size // 8, _CACHED_BYTES)):
+        block, after_return = block.removeprefix(b"\n" * after_return), block.endswith(b"\r")
+        yield block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in block else block
+
+
 def _stream_parts(path: Path, part_bytes: int, openers: bytes) -> Generator[_Part, None, None]:
     """The last part is never short, so that it shows what its totals or footnotes follow."""
     with opened(path) as stream:
-        utf16 = stream.read(2) in _UTF16_MARKS
-        stream.seek(0)
-        # Latin-1 passes bytes through, and leaves their meaning to the reader of each part.
-        text = io.TextIOWrapper(stream, "utf_16" if utf16 else "latin_1", "replace")
-        blocks = iter(lambda: text.read(part_bytes).encode("utf_8" if utf16 else "latin_1"), b"")
+        blocks = _blocks(stream, part_bytes)
         data, row = next(blocks, b""), 1
         for block in blocks:
             if 2 * len(block) > part_bytes and (end := _end_of_records(data, part_bytes, openers)):
                 records, data = data[:end], data[end:]
                 yield _Part(records, row, last=False)
-                row += records.count(b"\n")
+                row += _count(records, "\n")
             data += block
         yield _Part(data, row, last=True)
 

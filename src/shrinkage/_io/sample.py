@@ -32,6 +32,8 @@ _OVERSAMPLING = 1.2
 _MAX_TEXT_LEVELS, _MAX_NUMBER_LEVELS = 1000, 100
 # With fewer examples, a level such as "3+" among 0, 1 and 2 would be taken for a typo.
 _EXAMPLES = 3
+# Rule of thumb: the parts whose rows wait to be joined, each with its own array for every column.
+_MAX_PIECES = 32
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ def draw_sample(
     rate = _sampling_rate(size, parts.max_rows or 0)
     sampler = _Sampler(size, rate, wanted, [j for j in names if names[j] in targets])
     drawn, counts = sampler.draw(parts, reader)
-    if len(drawn.random.rows) < size and _sampling_rate(size, drawn.n_labelled) > 2 * rate:
+    if drawn.n_random < size and _sampling_rate(size, drawn.n_labelled) > 2 * rate:
         sampler = replace(sampler, rate=min(_sampling_rate(size, drawn.n_labelled), 1 + rate))
         drawn, counts = sampler.draw(parts, reader)
     body = drawn.body()
@@ -87,16 +89,41 @@ def _sampling_rate(size: int, count: int) -> float:
 
 
 class _Drawn(NamedTuple):
-    """The sample of some parts. `n_labelled` counts all their rows that have every target."""
+    """The sample of some parts. `n_labelled` counts all their rows that have every target.
 
-    random: Body
-    keys: NDArray
+    `random` has rows with their keys. It may hold more than are wanted, until it is `trimmed`.
+    """
+
+    random: list[tuple[Body, NDArray]]
     examples: Body
     n_labelled: int
 
+    @property
+    def n_random(self) -> int:
+        return sum(len(keys) for _, keys in self.random)
+
+    def bound(self, size: int) -> float:
+        """The key below which there are `size` rows."""
+        keys = np.concatenate([keys for _, keys in self.random])
+        return float(np.partition(keys, size)[size]) if len(keys) > size else np.inf
+
+    def trimmed(self, size: int) -> "_Drawn":
+        bodies, keys = zip(*_below(self.bound(size), self.random), strict=True)
+        return self._replace(random=[(_concatenate(*bodies), np.concatenate(keys))])
+
     def body(self) -> Body:
-        both = _concatenate(self.random, self.examples)
+        both = _concatenate(*(body for body, _ in self.random), self.examples)
         return _take(both, np.unique(both.rows, return_index=True)[1])
+
+
+def _below(bound: float, random: list[tuple[Body, NDArray]]) -> list[tuple[Body, NDArray]]:
+    def of(body: Body, keys: NDArray) -> tuple[Body, NDArray]:
+        chosen = np.flatnonzero(keys < bound)
+        if len(chosen) == len(keys):
+            return replace(body, originals=None), keys
+        return _take(body, chosen), keys[chosen]
+
+    return [of(*own) for own in random]
 
 
 @dataclass(frozen=True)
@@ -125,7 +152,8 @@ class _Sampler:
             (one, counts), (other, more) = two
             return self._merge(one, other) if one and other else one or other, counts + more
 
-        return parts.raw.reduce(of_part, merge)
+        drawn, counts = parts.raw.reduce(of_part, merge)
+        return drawn.trimmed(self.size), counts
 
     def _of(self, body: Body) -> _Drawn:
         unlabelled = np.zeros(len(body.rows), bool)
@@ -134,23 +162,22 @@ class _Sampler:
         # These do not depend on how the file was cut.
         keys = pd.util.hash_array(body.rows.astype(np.uint64)) / 2.0**64 + unlabelled
         labelled = _take(body, np.flatnonzero(~unlabelled)) if unlabelled.any() else body
-        return _Drawn(*self._lowest(body, keys), self._examples(labelled), len(labelled.rows))
+        random = _below(self.rate, [(body, keys)])
+        return _Drawn(random, self._examples(labelled), len(labelled.rows))
 
     def _merge(self, one: _Drawn, other: _Drawn) -> _Drawn:
-        random, keys = _concatenate(one.random, other.random), np.append(one.keys, other.keys)
+        random = one.random + _below(one.bound(self.size), other.random)
         examples = self._examples(_concatenate(one.examples, other.examples))
-        return _Drawn(*self._lowest(random, keys), examples, one.n_labelled + other.n_labelled)
-
-    def _lowest(self, body: Body, keys: NDArray) -> tuple[Body, NDArray]:
-        bound = np.partition(keys, self.size)[self.size] if len(keys) > self.size else np.inf
-        chosen = np.flatnonzero(keys < min(bound, self.rate))
-        return _take(body, chosen), keys[chosen]
+        both = _Drawn(random, examples, one.n_labelled + other.n_labelled)
+        # Trimming copies the whole sample, so it waits until there is much to drop.
+        is_due = both.n_random > 2 * self.size or len(random) > _MAX_PIECES
+        return both.trimmed(self.size) if is_due else both
 
     def _examples(self, body: Body) -> Body:
         options = ReadOptions(body.decimal, separator=body.separator)
         chosen = np.zeros(len(body.rows), bool)
         for j in self.wanted if len(chosen) else ():
-            chosen[_example_rows(_hashable(body.columns[j]), options)] = True
+            chosen[_example_rows(body.columns[j], options)] = True
         return _take(body, np.flatnonzero(chosen))
 
 
@@ -171,12 +198,15 @@ def _is_missing(cells: pd.Series) -> NDArray:
     return np.array([*missing, True])[codes]
 
 
-def _example_rows(cells: pd.Series, options: ReadOptions) -> NDArray:
+def _example_rows(cells: NDArray | pd.Series, options: ReadOptions) -> NDArray:
     """The first few rows of each level, the two extremes, and the first missing value."""
-    rows, limit = (
-        list[NDArray](),
-        _MAX_TEXT_LEVELS if cells.dtype.kind == "O" else _MAX_NUMBER_LEVELS,
-    )
+    limit = _MAX_TEXT_LEVELS if cells.dtype.kind == "O" else _MAX_NUMBER_LEVELS
+    if isinstance(cells, np.ndarray) and cells.dtype.kind in "iuf":
+        # Most columns are complete measurements, on which pandas takes five times as long.
+        extremes = np.array([cells.argmin(), cells.argmax()])
+        if not np.isnan(cells[extremes[0]]) and len(pd.unique(cells[: 2 * limit])) > limit:
+            return extremes
+    cells, rows = _hashable(cells), list[NDArray]()
     if cells[: 2 * limit].nunique() <= limit:
         codes = pd.Series(pd.factorize(cells)[0])
         if codes.max() < limit:
@@ -204,17 +234,20 @@ def _take(body: Body, positions: NDArray) -> Body:
     return replace(body, columns=columns, rows=body.rows[positions], originals=None)
 
 
-def _concatenate(one: Body, other: Body) -> Body:
+def _concatenate(*bodies: Body) -> Body:
     def column(j: int) -> NDArray | pd.Series:
-        first, both = one.columns[j], (body.columns[j] for body in (one, other))
-        cells = pd.concat([pd.Series(c, dtype=c.dtype) for c in both], ignore_index=True)
+        first, *_ = each = [body.columns[j] for body in bodies]
+        if all(isinstance(own, np.ndarray) and own.dtype == first.dtype for own in each):
+            return np.concatenate(each)
+        cells = pd.concat([pd.Series(own, dtype=own.dtype) for own in each], ignore_index=True)
         if isinstance(first.dtype, pd.CategoricalDtype):  # Parts may have different categories.
             return cells.astype("category")
         return cells.to_numpy() if isinstance(first, np.ndarray) else cells
 
-    rows = np.concatenate([one.rows, other.rows])
-    notes = MergedNotes.of(one.notes + other.notes, {}).firsts.values()
-    return replace(one, columns={j: column(j) for j in one.columns}, rows=rows, notes=list(notes))
+    rows = np.concatenate([body.rows for body in bodies])
+    notes = MergedNotes.of([note for body in bodies for note in body.notes], {}).firsts.values()
+    columns = {j: column(j) for j in bodies[0].columns}
+    return replace(bodies[0], columns=columns, rows=rows, notes=list(notes))
 
 
 def with_day_orders(parts: TableParts, reader: TableReader) -> TableReader:

@@ -281,15 +281,17 @@ def parse_long_text(cells: pd.Series, options: ReadOptions) -> Column | None:
     if len(cells) < LONG_COLUMN:
         return None
     starts = range(0, len(cells), len(cells) // _SAMPLED_RUNS)
-    drawn = pd.concat([cells.iloc[i : i + _RUN_LENGTH] for i in starts]).dropna().tolist()
+    runs = np.add.outer(starts, range(_RUN_LENGTH)).ravel()
+    drawn = cells.array.take(runs[runs < len(cells)]).dropna().tolist()
     if not (sample := [text for text in map(tidy, drawn) if text not in MISSING_TEXTS]):
         return None
-    if options.known_kind in (None, "date") and all(map(is_date, sample)):
+    distinct = set(sample)
+    if options.known_kind in (None, "date") and all(map(is_date, distinct)):
         return _long_dates(cells, options)
-    all_words = not any(split_amount(t) or is_date(t) or is_placeholder(t) for t in sample)
+    all_words = not any(split_amount(t) or is_date(t) or is_placeholder(t) for t in distinct)
     if options.known != _TEXT and (options.known or not all_words):
         return None
-    if len(set(sample)) >= _IDENTIFIER_SHARE * len(sample):  # No spellings to merge.
+    if len(distinct) >= _IDENTIFIER_SHARE * len(sample):  # No spellings to merge.
         spaced = any(text != text.strip() for text in drawn)
         return Column(_with_nan(cells.str.strip() if spaced else cells).array, _TEXT)
     # Categories stay as they are if parsing the distinct cells changes none of them.

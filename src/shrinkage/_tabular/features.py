@@ -187,6 +187,8 @@ class NumericEncoding:
     def of_numbers(self, numbers: NDArray, local: NDArray) -> NDArray:
         """Dates are in days, both in UTC and in `local` time."""
         missing = np.isnan(numbers)
+        if not (self.cycles or self.missing_indicator or missing.any()):
+            return numbers[:, None]
         numbers = np.where(missing, self.fill, numbers)
         features = [numbers]
         for cycle in self.cycles:

@@ -35,6 +35,8 @@ from shrinkage._utils.arrays import run_on
 _FEWEST_TO_SELECT = 20
 # A rule of thumb that bounds the ensemble's time on selection, in cells of the factorised problem.
 _MOST_SELECTION_WORK = 2e6
+# The mean leverage is then under 0.1%, and GCV, which needs no pass, stands in for leave-one-out.
+_ROWS_PER_FEATURE = 1000
 
 
 def _ridge(task: Task) -> list[FittedLearner]:
@@ -55,8 +57,10 @@ def _ridge(task: Task) -> list[FittedLearner]:
 
 def _ridge_distributed(task: Task, rows: DistributedDataset) -> list[FittedLearner]:
     task.announce("Fitting ridge regression")
+    is_tall = rows.sample is not None and len(rows) > _ROWS_PER_FEATURE * rows.width
+    search = AlphaSearch(criterion="gcv" if is_tall else "loo")
     # The sample gave only rough standard deviations, so the features are scaled again.
-    fit, result = distributed.fit_distributed(rows, AlphaSearch(), ~task.encoder.indicators())
+    fit, result = distributed.fit_distributed(rows, search, ~task.encoder.indicators())
     return [replace(_of_ridge(fit, result.held_out), sample=result.sample)]
 
 

@@ -5,22 +5,24 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
 from operator import itemgetter
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from shrinkage._data.cluster import DaskPartitions
-from shrinkage._data.dataset import Dataset
+from shrinkage._data.dataset import Dataset, QRFactor
 from shrinkage._data.folds import FOLDS, FoldTable, period_starts
 from shrinkage._data.partitions import (
     DistributedDataset,
     Partition,
     Partitions,
+    concatenate_rows,
     merge_by_fold_id,
     summaries_by_fold_id,
 )
+from shrinkage._linear.distributed import MOST_VALIDATION_ROWS
 from shrinkage._parsing.formats import MergedNotes
 from shrinkage._tabular.encoder import Encoder, MissingValues
 from shrinkage._tabular.features import matching_keys, numeric
@@ -28,6 +30,8 @@ from shrinkage._utils.errors import InputError
 
 # A rule of thumb: more folds of groups waste fewer rows, but each needs a summary of its own.
 _GROUP_FOLDS = 10
+# 64 MB of float64: the largest sample of the features that is kept, to save a pass.
+_MOST_SAMPLE_CELLS = 2**23
 
 TargetCoder = Callable[[pd.DataFrame], NDArray]
 
@@ -134,7 +138,10 @@ class PartitionedTable:
         bare = replace(self, frames=Partitions(), head=None, sample=None)
         both = self.frames.map(partial(bare._partition, encoder, targets, assigner))
         both = both.keep() if keep else both
-        summaries, remarks = both.reduce(_summarise, _merge)
+        cells = MOST_VALIDATION_ROWS * len(encoder.centres)
+        samples = not keep and self.count > MOST_VALIDATION_ROWS and cells <= _MOST_SAMPLE_CELLS
+        rate = MOST_VALIDATION_ROWS / self.count if samples else 0
+        summaries, drawn, remarks = both.reduce(partial(_summarise, rate), _merge)
         partitions = both.map(itemgetter(0))
         if keep and isinstance(partitions, DaskPartitions):
             sizes = partitions.zipped(_size).reduce(lambda size: [size], list.__add__)
@@ -142,7 +149,7 @@ class PartitionedTable:
         rows = DistributedDataset.of_summaries(
             partitions, assigner.fold_table if assigner else None, summaries
         )
-        return rows, remarks
+        return replace(rows, sample=_joined(drawn, min(len(rows), MOST_VALIDATION_ROWS))), remarks
 
     def _partition(
         self,
@@ -160,14 +167,34 @@ class PartitionedTable:
         return Partition(rows, int(frame.index[0]), fold_ids), part[1].merge(said)
 
 
-def _summarise(both: tuple[Partition | None, MergedNotes]) -> tuple[dict, MergedNotes]:
-    return summaries_by_fold_id(both[0]) if both[0] else {}, both[1]
+class _Summary(NamedTuple):
+    factors: dict[int, QRFactor]  # of each fold id
+    drawn: list[Partition]
+    remarks: MergedNotes
 
 
-def _merge(
-    one: tuple[dict, MergedNotes], other: tuple[dict, MergedNotes]
-) -> tuple[dict, MergedNotes]:
-    return merge_by_fold_id(one[0], other[0]), one[1].merge(other[1])
+def _summarise(rate: float, both: tuple[Partition | None, MergedNotes]) -> _Summary:
+    """It also draws this share of the rows."""
+    partition, remarks = both
+    if partition is None:
+        return _Summary({}, [], remarks)
+    draws = pd.util.hash_array(partition.positions.astype(np.uint64)) / 2.0**64
+    drawn = [partition[np.flatnonzero(draws > 1 - rate)]] if rate else []
+    return _Summary(summaries_by_fold_id(partition), drawn, remarks)
+
+
+def _merge(one: _Summary, other: _Summary) -> _Summary:
+    factors = merge_by_fold_id(one.factors, other.factors)
+    return _Summary(factors, one.drawn + other.drawn, one.remarks.merge(other.remarks))
+
+
+def _joined(drawn: list[Partition], wanted: int) -> Partition | None:
+    """None if they are under half the rows `wanted`, as when most rows have no target."""
+    if 2 * sum(len(own.rows) for own in drawn) < wanted:
+        return None
+    ids = [own.fold_ids for own in drawn if own.fold_ids is not None]
+    rows = concatenate_rows([own.rows for own in drawn])
+    return Partition(rows, 0, np.concatenate(ids) if ids else None)
 
 
 def _size(partition: Partition | None) -> int:

@@ -214,14 +214,14 @@ class OutOfFold:
 
     @classmethod
     def of_distributed(cls, rows: DistributedDataset, members: Sequence[FittedLearner]) -> Self:
-        functions = [member.residuals for member in members]
+        functions, some = [member.residuals for member in members], rows.sampled()
         if rows.fold_table:
             folds = LinearFolds.of(rows, np.ones(rows.width))
             mean = folds.fits([np.zeros((rows.width, own.spectrum.targets)) for own in folds.parts])
-            held = validation_sample(rows, partial(_side_by_side, [*functions, mean]))
+            held = validation_sample(some, partial(_side_by_side, [*functions, mean]))
             *each, baseline = np.split(held.X, len(functions) + 1, axis=1)
         else:
-            held, summary = members[0].sample or validation_sample(rows, functions[0]), rows.summary
+            held, summary = members[0].sample or validation_sample(some, functions[0]), rows.summary
             assert summary is not None
             each, baseline = [held.X], (held.Y - summary.stats.y_mean) / (1 - 1 / len(rows))
         blend_folds = _every_third(np.arange(len(held)))
