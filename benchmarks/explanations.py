@@ -13,7 +13,7 @@ from benchmarks.harness import data_file, heading, once, row
 from shrinkage import TableClassifier, TableRegressor
 from shrinkage._tabular import background, shapley
 from shrinkage._tabular.ensemble import Ensemble
-from shrinkage._tabular.model import ensemble_of
+from shrinkage._tabular.prediction import ensemble_of
 
 TABLES = {
     "bank_churn": (TableClassifier, "Exited", "CustomerId"),

@@ -8,7 +8,7 @@ from scipy import sparse, stats
 
 import shrinkage
 from shrinkage import InputError, plot
-from shrinkage._tabular.model import ensemble_of
+from shrinkage._tabular.prediction import ensemble_of
 from shrinkage._tabular.single_model import SingleModelRegressor
 
 

@@ -14,7 +14,7 @@ from shrinkage._base.certificate import Certificate
 from shrinkage._report.page import _attempt
 from shrinkage._report.sections import certificate_section
 from shrinkage._tabular.metrics import Member
-from shrinkage._tabular.model import ensemble_of
+from shrinkage._tabular.prediction import ensemble_of
 
 pytestmark = pytest.mark.usefixtures("rendering")
 

@@ -16,7 +16,7 @@ from shrinkage._data.dataset import Dataset
 from shrinkage._kernel.kernels import Anchors, Expansion, Kernel
 from shrinkage._kernel.metric import Metric
 from shrinkage._kernel.reduced import Centres
-from shrinkage._tabular.model import ensemble_of
+from shrinkage._tabular.prediction import ensemble_of
 from shrinkage._tabular.single_model import SingleModelClassifier, SingleModelRegressor
 from shrinkage._tabular.spectral_learners import Channels, Preprocessing
 from shrinkage._tabular.synthetic import anchors_of, nodes

@@ -10,7 +10,7 @@ from sklearn.utils.class_weight import compute_class_weight
 
 from shrinkage import InputError, Ridge, TableClassifier, load, plot, save
 from shrinkage._tabular.curves import ThresholdCurve
-from shrinkage._tabular.model import ensemble_of
+from shrinkage._tabular.prediction import ensemble_of
 from shrinkage._tabular.single_model import SingleModelClassifier, SingleModelRegressor
 
 pytestmark = pytest.mark.filterwarnings("ignore::shrinkage.DataWarning")

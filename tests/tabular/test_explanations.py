@@ -17,7 +17,7 @@ from shrinkage import InputError, TableClassifier, TableRegressor, plot
 from shrinkage._tabular import explanations
 from shrinkage._tabular.background import background_of
 from shrinkage._tabular.encoder import Encoder
-from shrinkage._tabular.model import ensemble_of
+from shrinkage._tabular.prediction import ensemble_of
 from shrinkage._tabular.training_table import read_columns
 
 pytestmark = pytest.mark.filterwarnings("ignore::shrinkage.DataWarning")

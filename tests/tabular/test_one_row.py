@@ -14,7 +14,7 @@ from shrinkage._persistence.document import Document
 from shrinkage._persistence.translation import from_document, to_document
 from shrinkage._tabular.encoder import Encoder, MissingValues
 from shrinkage._tabular.features import TargetEncoder
-from shrinkage._tabular.model import ensemble_of, frame_for
+from shrinkage._tabular.prediction import ensemble_of, frame_for
 from shrinkage._tabular.single_model import SingleModelRegressor
 from shrinkage._utils.errors import DataWarning, InputError
 

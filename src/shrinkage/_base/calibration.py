@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.optimize import minimize, minimize_scalar
 from scipy.special import expit, log_softmax, ndtri
 
 from shrinkage._data.dataset import Dataset
@@ -73,7 +73,9 @@ def calibrate_probabilities(scores: NDArray, labels: NDArray, weights: NDArray) 
         losses = np.sum(truth * log_softmax(np.exp(log_power) * logs, axis=1), axis=1)
         return float(_POWER_PRECISION * log_power**2 / 2 - weights @ losses)
 
-    best = minimize_scalar(objective, bounds=(-2, 2), method="bounded", options={"xatol": 1e-9})
+    best = scipy.optimize.minimize_scalar(
+        objective, bounds=(-2, 2), method="bounded", options={"xatol": 1e-9}
+    )
     return Calibration(_STEEP, float(np.exp(best.x)), 0.0)
 
 
@@ -113,7 +115,7 @@ def calibrate(
         return loss * smoothing, (gradient + prior_gradient) * smoothing
 
     options = {"ftol": 1e-14, "gtol": 1e-10, "maxfun": 100}
-    best = minimize(
+    best = scipy.optimize.minimize(
         objective, prior, jac=True, method="L-BFGS-B", bounds=_BOUNDS, options=options
     ).x
     return Calibration(float(np.exp(best[0])), float(np.exp(best[1])), float(best[2]))

@@ -5,7 +5,6 @@ which takes a `TrainingSet`, sets the fitted attributes, and leaves a predictor 
 """
 
 import copy
-import zlib
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, wraps
 from typing import Any, Self
@@ -66,6 +65,7 @@ from shrinkage._utils.arrays import (
     arrays_to_numpy,
     cast,
     device_named,
+    fingerprint,
     from_numpy,
     is_numpy,
     map_arrays,
@@ -290,13 +290,6 @@ def set_fitted(model: BaseEstimator, **attributes: Any) -> None:
 
 def predictor_of(model: Estimator) -> Predictor:
     return model._model
-
-
-def fingerprint(values: Any) -> int:
-    """A checksum of the numbers and their order, to single precision."""
-    with np.errstate(over="ignore"):
-        rounded = np.ascontiguousarray(values, np.float64).astype(np.float32) + np.float32(0)
-    return zlib.crc32(np.nan_to_num(rounded, copy=False).ravel().view(np.uint8).data)
 
 
 def target_fingerprint(y: Any) -> int:

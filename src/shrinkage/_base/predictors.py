@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.optimize import nnls
 
 from shrinkage._base.calibration import Calibration, indicators
 from shrinkage._data.dataset import less_offsets
@@ -207,7 +207,7 @@ def stacking_weights(residuals: NDArray, row_weights: NDArray) -> NDArray:
     count = min(3 / (shares @ shares), len(row_weights))
     penalty = np.diag(norms / norms.min()) * (_PRIOR_ROWS / count) ** 0.5
     system = np.vstack([root, penalty, np.ones(len(residuals))])
-    weights = nnls(system, np.r_[np.zeros(len(system) - 1), 1.0])[0]
+    weights = scipy.optimize.nnls(system, np.r_[np.zeros(len(system) - 1), 1.0])[0]
     # A member that is far worse than the best can still matter at a small weight.
     weights[weights * norms < _MIN_WEIGHT * (weights @ norms)] = 0
     return weights / weights.sum()

@@ -3,8 +3,8 @@
 import math
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.optimize import minimize
 from scipy.special import gammaln, logsumexp
 
 from shrinkage._utils.arrays import evenly_spaced
@@ -58,5 +58,7 @@ def likeliest_power(y: NDArray, mean: NDArray, weights: NDArray) -> float:
     simplex = [[1.5, start], [1.7, start], [1.5, start + 1]]
     options = {"initial_simplex": simplex, "xatol": 2e-3, "fatol": math.inf}
     bounds = [_POWERS, _LOG_DISPERSIONS]
-    best = minimize(cost, simplex[0], method="Nelder-Mead", bounds=bounds, options=options)
+    best = scipy.optimize.minimize(
+        cost, simplex[0], method="Nelder-Mead", bounds=bounds, options=options
+    )
     return round(float(best.x[0]), 2)

@@ -1,5 +1,6 @@
 """Running a command: its progress, its summary, and its one message if it fails."""
 
+import gc
 import io
 import json
 import re
@@ -100,6 +101,9 @@ def _fail(message: str) -> NoReturn:
 
 def run(job: Callable[[], Outcome], as_json: bool) -> None:
     """Do a command's work and print its outcome, or else one message and exit with status 2."""
+    if not gc.isenabled():
+        gc.freeze()  # No later collection, nor the one at exit, has to visit what was imported.
+        gc.enable()
     try:
         started, warned = time.perf_counter(), list[str]()
         with _progress(), warnings_as_notes(warned):

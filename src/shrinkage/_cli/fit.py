@@ -48,8 +48,9 @@ from shrinkage._report.table import (
 from shrinkage._tabular.costs import decide
 from shrinkage._tabular.encoder import MissingValues
 from shrinkage._tabular.estimators import TableClassifier, TableRegressor
-from shrinkage._tabular.model import TableModel, costs_of, ensemble_of, fit_to_file
+from shrinkage._tabular.model import TableModel, fit_to_file
 from shrinkage._tabular.partitioned import PartitionedTable
+from shrinkage._tabular.prediction import costs_of, ensemble_of
 from shrinkage._tabular.single_model import (
     CLASSIFIERS,
     ESTIMATORS,

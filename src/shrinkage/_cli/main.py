@@ -3,6 +3,7 @@
 A command imports the file that does its work only when it runs, so that --help is instant.
 """
 
+import gc
 import inspect
 import io
 import sys
@@ -419,5 +420,9 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # A column's name must not crash an ASCII console.
             stream.reconfigure(errors="backslashreplace")
-    # On Windows, a pattern for columns would otherwise be matched against files.
-    app(prog_name="shrinkage", windows_expand_args=False)
+    gc.disable()  # Until `run`: imports make many objects, and no garbage.
+    try:
+        # On Windows, a pattern for columns would otherwise be matched against files.
+        app(prog_name="shrinkage", windows_expand_args=False)
+    finally:
+        gc.enable()

@@ -11,7 +11,7 @@ from sklearn.base import is_classifier, is_regressor
 
 from shrinkage._cli.console import Outcome
 from shrinkage._cli.outputs import REPORT, report_writer
-from shrinkage._cli.predict import formats_of
+from shrinkage._cli.predict import table_formats
 from shrinkage._cli.source import Source, transpose_advice, weights_in, with_labels
 from shrinkage._io.reader import Table
 from shrinkage._measurements.columns import require_width
@@ -20,7 +20,8 @@ from shrinkage._parsing.names import ColumnNames
 from shrinkage._persistence.files import load
 from shrinkage._report.score import Score
 from shrinkage._tabular.ensemble import Ensemble
-from shrinkage._tabular.model import TableModel, ensemble_of, frame_for
+from shrinkage._tabular.model import TableModel
+from shrinkage._tabular.prediction import ensemble_of, frame_for
 from shrinkage._tabular.targets import ClassTargets, Targets, read_like
 from shrinkage._tabular.training_table import without_target
 from shrinkage._utils.errors import InputError, counted, listed
@@ -93,7 +94,7 @@ def _read(
     model: TableModel, source: Source, names: Sequence[str]
 ) -> tuple[Table, list[str], str | None]:
     """The table, its targets' headers, and that of the weights if the model and it have any."""
-    ensemble, inputs = ensemble_of(model), formats_of(model)
+    ensemble, inputs = ensemble_of(model), table_formats(model)
     weighted_by = [*filter(None, [ensemble.weighted_by])]
     needed = ColumnNames([*inputs, *names, *weighted_by])
     table = source.read(

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from shrinkage._parsing.text import match_key
 from shrinkage._utils.errors import InputError, listed
@@ -57,6 +57,12 @@ class ColumnNames:
             f"Nearest names: {listed(nearest)}." if nearest else f"There are: {listed(self.names)}."
         )
         raise InputError(f"There is no column {name!r} ({asked_by}). {hint}")
+
+    def find_inputs(self, names: Sequence[str]) -> list[str]:
+        """Those of a model, all of which must be there."""
+        if len(missing := [name for name in names if not self.matches(name)]) > 1:
+            raise InputError(f"The model needs the columns {listed(missing)}, which are missing.")
+        return [self.find(name, "an input of the model") for name in names]
 
 
 def name_stem(name: str) -> str:

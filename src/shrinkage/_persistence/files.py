@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from shrinkage import __version__
 from shrinkage._io.atomic import write_files
 from shrinkage._persistence import format1
 from shrinkage._persistence.document import from_json, to_json
 from shrinkage._persistence.translation import from_document, is_model, to_document
+from shrinkage._tabular.prediction import SavedTableModel
 from shrinkage._utils.errors import InputError
 from shrinkage._utils.resources import require_memory
 
@@ -51,7 +51,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
 def write_model(model: Any, stream: BinaryIO) -> None:
     if not is_model(model):
         raise InputError(f"save takes one of shrinkage's models, not a {type(model).__name__}.")
-    check_is_fitted(model)
+    _require_fitted(model)
     tree, arrays = to_json(to_document(model))
     with zipfile.ZipFile(stream, "w") as archive:
         for name, array in arrays.items():
@@ -81,16 +81,25 @@ def load(path: str | os.PathLike[str], kernel: Callable[..., Any] | None = None)
     InputError
         If the file is missing, damaged, foreign, or from a newer release.
     """
+    return _load(path, kernel, to_predict=False)
+
+
+def load_to_predict(path: Path) -> Any:
+    """As `load`, but a table model is a `SavedTableModel`, which is quicker to import."""
+    return _load(path, None, to_predict=True)
+
+
+def _load(path: str | os.PathLike[str], kernel: Callable[..., Any] | None, to_predict: bool) -> Any:
     try:
         with Path(path).expanduser().open("rb") as stream:
-            return _read_model(stream, kernel)
+            return _read_model(stream, kernel, to_predict)
     except OSError as error:
         raise InputError(f"{os.fspath(path)}: {error.strerror}.") from None
     except InputError as error:
         raise InputError(f"{os.fspath(path)}: {error}") from None
 
 
-def _read_model(stream: BinaryIO, kernel: Callable[..., Any] | None) -> Any:
+def _read_model(stream: BinaryIO, kernel: Callable[..., Any] | None, to_predict: bool) -> Any:
     def the_kernel(name: str) -> Callable[..., Any]:
         if not callable(kernel):
             raise InputError(
@@ -107,8 +116,9 @@ def _read_model(stream: BinaryIO, kernel: Callable[..., Any] | None) -> Any:
             header = _read_header(archive, file_bytes)
             read = _READERS[header["format_version"]]
             document = read(header["model"], cache(partial(_read_array, archive)))
-        model = from_document(document, the_kernel)
-        check_is_fitted(model)
+        if to_predict and "ensemble" in document.state:
+            return from_document(document, the_kernel, SavedTableModel)
+        _require_fitted(model := from_document(document, the_kernel))
     except InputError:
         raise
     except Exception as error:  # Damage can surface anywhere in zipfile, zlib, NumPy or the tree.
@@ -116,6 +126,12 @@ def _read_model(stream: BinaryIO, kernel: Callable[..., Any] | None) -> Any:
             "The model file is truncated or damaged. Copy it again, or fit the model again."
         ) from error
     return model
+
+
+def _require_fitted(model: Any) -> None:
+    from sklearn.utils.validation import check_is_fitted
+
+    check_is_fitted(model)
 
 
 def _read_header(archive: zipfile.ZipFile, file_bytes: int) -> Any:

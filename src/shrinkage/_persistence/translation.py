@@ -6,7 +6,6 @@ from functools import cache
 from numbers import Integral
 from typing import Any
 
-from shrinkage._base.estimator import on_cpu
 from shrinkage._persistence.document import Document, Fields, Function, Part, each_item
 from shrinkage._persistence.schemas import SCHEMAS, ModelSchema, PartSchema, Schema, named
 from shrinkage._utils.errors import warn
@@ -62,6 +61,8 @@ def _part(schema: PartSchema, value: Any) -> Part:
 
 
 def _document(schema: ModelSchema, model: Any) -> Document:
+    from shrinkage._base.estimator import on_cpu
+
     held, sections = vars(on_cpu(model)), _sections(schema)
     known = _in_memory(*sections, named(schema.unsaved)) | {_INPUT_SCHEMA, _ROUTING}
     if unknown := held.keys() - known:
@@ -89,8 +90,11 @@ def report_unknown(kind: str, attributes: list[str]) -> None:
     warn(f"A {kind} file does not hold {', '.join(attributes)}.", UserWarning)
 
 
-def from_document(document: Document, kernel: Callable[[str], Any]) -> Any:
-    """The estimator, or a KeyError for a name outside the schema. `kernel` looks up a function."""
+def from_document(document: Document, kernel: Callable[[str], Any], cls: type | None = None) -> Any:
+    """The estimator, or a KeyError for a name outside the schema. `kernel` looks up a function.
+
+    A `cls` is given the estimator's attributes in its place.
+    """
 
     def of(value: Any) -> Any:
         if isinstance(value, Document):
@@ -107,8 +111,8 @@ def from_document(document: Document, kernel: Callable[[str], Any]) -> Any:
         absent = {attribute: None for attribute in unsaved.values() if not defaults[attribute]}
         return cls(**absent | {names[name]: of(value) for name, value in fields.items()})
 
-    def model(schema: ModelSchema, document: Document) -> Any:
-        built, unsaved = schema.cls(), named(schema.unsaved)
+    def model(schema: ModelSchema, document: Document, cls: type | None = None) -> Any:
+        built, unsaved = (cls or schema.cls)(), named(schema.unsaved)
         given = document.parameters, document.attributes, document.state
         for names, fields in zip(_sections(schema), given, strict=True):
             vars(built).update({(names | unsaved)[n]: of(value) for n, value in fields.items()})
@@ -116,7 +120,7 @@ def from_document(document: Document, kernel: Callable[[str], Any]) -> Any:
             vars(built)[_INPUT_SCHEMA] = of(document.input_schema)
         return built
 
-    return model(_MODELS[document.kind], document)
+    return model(_MODELS[document.kind], document, cls)
 
 
 def _in_memory(*sections: dict[str, str]) -> set[str]:

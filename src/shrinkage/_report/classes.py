@@ -5,7 +5,8 @@ from functools import partial
 from shrinkage._report.page import Figure, Section, number, percent
 from shrinkage._tabular.costs import threshold_for
 from shrinkage._tabular.metrics import Metrics
-from shrinkage._tabular.model import TableModel, costs_of, ensemble_of
+from shrinkage._tabular.model import TableModel
+from shrinkage._tabular.prediction import costs_of, ensemble_of
 from shrinkage.plot._thresholds import draw_cost_curve, draw_precision_recall, draw_roc
 
 # Chosen to keep the summary short.

@@ -6,7 +6,8 @@ from typing import Any
 from shrinkage import plot
 from shrinkage._report.page import Figure, Section, percent
 from shrinkage._tabular.diagnostics import DATE_PARTS
-from shrinkage._tabular.model import TableModel, ensemble_of
+from shrinkage._tabular.model import TableModel
+from shrinkage._tabular.prediction import ensemble_of
 from shrinkage._utils.arrays import evenly_spaced
 from shrinkage.plot._canvas import Sample
 

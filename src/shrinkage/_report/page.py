@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 import numpy as np
-from jinja2 import Environment, PackageLoader
 
 from shrinkage import __version__
 from shrinkage._utils.errors import counted
@@ -72,6 +71,8 @@ def _attempt(shown: Figure) -> tuple[bytes, str]:
 
 def write_page(page: Page, stream: BinaryIO) -> dict[str, bytes]:
     """Returns the figures that it holds, as the names and the contents of SVG files."""
+    from jinja2 import Environment, PackageLoader
+
     pictures, uses = dict[str, bytes](), Counter[str]()
 
     def attempt(shown: Figure) -> tuple[str, str]:

@@ -20,7 +20,8 @@ from shrinkage._report.table import (
 from shrinkage._tabular.drift import Change
 from shrinkage._tabular.ensemble import Branch
 from shrinkage._tabular.metrics import Metrics, Predictions, ValidationResults
-from shrinkage._tabular.model import TableModel, ensemble_of
+from shrinkage._tabular.model import TableModel
+from shrinkage._tabular.prediction import ensemble_of
 from shrinkage._utils.errors import counted
 
 # Each measure's name and its format.

@@ -39,7 +39,8 @@ from shrinkage._tabular.ensemble import (
     Ensemble,
 )
 from shrinkage._tabular.metrics import Metrics, Predictions, ValidationResults, wilson_interval
-from shrinkage._tabular.model import TableModel, ensemble_of, frame_for
+from shrinkage._tabular.model import TableModel
+from shrinkage._tabular.prediction import ensemble_of, frame_for
 from shrinkage._utils.errors import InputError, counted, listed
 from shrinkage.plot._accuracy import draw_calibration, draw_confusion, draw_record
 from shrinkage.plot._canvas import MOST_BARS, Sample, channels

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy
 from numpy.typing import NDArray
 from scipy.special import chdtrc
-from scipy.stats import hypergeom, rankdata
 
 from shrinkage._parsing.columns import Column
 from shrinkage._tabular.dependence import TimeRange, group_labels, intraclass_correlation
@@ -124,7 +124,7 @@ class ColumnSummaries:
                 if column.format.kind == "text":
                     scores = 1.0 * own.categories.features(column.values.iloc[present])
                 else:
-                    scores = rankdata(values)[:, None]
+                    scores = scipy.stats.rankdata(values)[:, None]
                 clustered = (scores, groups[present]), (1.0 * absent[:, None], groups[rows])
                 effects[j] = max(effects[j], *(_design_effect(*pair) for pair in clustered))
         return cls(tuple(names), len(rows), missing, edges, counts, categories, effects)
@@ -255,7 +255,11 @@ def _fisher(before: float, now: float, n: float, m: float) -> float:
     n, m = max(round(n), 1), max(round(m), 1)
     found = round(now * m)
     law = n + m, round(before * n) + found, m
-    tail = hypergeom.cdf(found, *law) if now < before else hypergeom.sf(found - 1, *law)
+    tail = (
+        scipy.stats.hypergeom.cdf(found, *law)
+        if now < before
+        else scipy.stats.hypergeom.sf(found - 1, *law)
+    )
     return min(2 * float(tail), 1.0)
 
 

@@ -244,9 +244,8 @@ class Encoder:
         return Encoded((np.array([features], np.float64) - self.centres) / self.scales, {}, [])
 
     def encode_columns(self, frame: pd.DataFrame) -> Encoded:
-        headers, names = ColumnNames(frame.columns), [item.name for item in self.inputs]
-        if len(missing := [name for name in names if not headers.matches(name)]) > 1:
-            raise InputError(f"The model needs the columns {listed(missing)}, which are missing.")
+        headers = ColumnNames(frame.columns)
+        headers.find_inputs([item.name for item in self.inputs])
         columns, notes, unseen = {}, list[str](), {}
         for item in self.inputs:
             columns[item.name] = column = item.read(frame, headers)

@@ -13,7 +13,6 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import ndtri, stdtrit
 
-from shrinkage._base.estimator import fingerprint, predictor_of
 from shrinkage._base.path import RegularisationPath
 from shrinkage._base.predictors import Blend, LinearFunction, Standardiser
 from shrinkage._parsing.formats import ColumnFormat
@@ -29,6 +28,7 @@ from shrinkage._tabular.targets import ClassTargets, NumericTargets, Query, Targ
 from shrinkage._tabular.task import Settings
 from shrinkage._tabular.training_table import TrainingTable
 from shrinkage._tabular.trend import ErrorGrowth
+from shrinkage._utils.arrays import fingerprint
 from shrinkage._utils.errors import InputError
 
 NEW_GROUPS, KNOWN_GROUPS, LATER = "new groups", "known groups", "later rows"
@@ -120,10 +120,13 @@ class Ensemble:
         exposure = self.exposure_for(frame, exposure)
         return self.targets.unpack(self._routed(frame, encoded, levels, exposure))
 
-    def exposure_for(self, frame: pd.DataFrame, given: Any = None) -> NDArray | None:
-        """As given, or else from the column that training had it in. None stands for 1."""
+    def check_exposure(self, given: Any) -> None:
         if given is not None and not self.targets.exposure:
             raise InputError("The model was fitted without an exposure, so it cannot take one.")
+
+    def exposure_for(self, frame: pd.DataFrame, given: Any = None) -> NDArray | None:
+        """As given, or else from the column that training had it in. None stands for 1."""
+        self.check_exposure(given)
         if given is None and not isinstance(given := self.targets.exposure, str):
             return None
         return exposure_of(frame, given)
@@ -224,6 +227,8 @@ class Ensemble:
 
     def coefficients(self) -> LinearFunction | None:
         """Of a lone linear member, for each feature, in the data's units."""
+        from shrinkage._base.estimator import predictor_of
+
         member = predictor_of(self.estimator) if self.estimator else self.blend.members[0]
         if not isinstance(member, LinearFunction):
             return None

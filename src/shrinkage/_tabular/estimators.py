@@ -15,13 +15,8 @@ from shrinkage._base.validation import (
     matching_rows,
 )
 from shrinkage._tabular.costs import class_costs, threshold_for
-from shrinkage._tabular.model import (
-    TableModel,
-    costs_of,
-    ensemble_of,
-    interval_levels,
-    quantile_levels,
-)
+from shrinkage._tabular.model import TableModel
+from shrinkage._tabular.prediction import costs_of, ensemble_of, interval_levels, quantile_levels
 from shrinkage._tabular.response import choose_loss
 from shrinkage._tabular.targets import ClassTargets, NumericTargets, Targets
 from shrinkage._tabular.training_table import (

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import fdtrc, stdtr
-from sklearn.metrics import average_precision_score, roc_auc_score
 
 from shrinkage._base.losses import RegressionLoss
 from shrinkage._tabular.costs import decide
@@ -243,6 +242,8 @@ def _class_errors(
         errors |= {"cost": max(cost, capped * fixed), "constant_cost": fixed}
     if not (positive := _positive_classes(rows)):
         return errors
+    from sklearn.metrics import average_precision_score, roc_auc_score
+
     chance = float(shares[positive].mean())
     for name, score, baseline_score in (
         ("auc", roc_auc_score, 0.5),

@@ -17,15 +17,12 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
 import shrinkage
 from shrinkage._base.estimator import clear_fitted
 from shrinkage._base.losses import GLM_LOSSES, RegressionLoss
 from shrinkage._base.validation import (
     align_columns,
-    check_coverage,
-    column_labels,
     matching_rows,
     one_of,
     seed,
@@ -40,6 +37,7 @@ from shrinkage._tabular.fitting import EnsembleFit, EnsembleOptions, fit_with_br
 from shrinkage._tabular.kernel_learners import EFFORTS
 from shrinkage._tabular.monotone import constrained, directions
 from shrinkage._tabular.partitioned import PartitionedTable
+from shrinkage._tabular.prediction import ensemble_of, frame_for
 from shrinkage._tabular.refitting import known_targets, misfit_notes, refitted, require_settings
 from shrinkage._tabular.response import choose_loss
 from shrinkage._tabular.targets import ClassTargets, NumericTargets, Targets, read_like
@@ -170,8 +168,7 @@ class TableModel(BaseEstimator):
         frame, notes, targets = frame_for(self, X), list[str](), ensemble.targets
         if exposure is None and targets.exposure is True:
             raise InputError("The model was fitted with an exposure, so refit needs one too.")
-        if exposure is not None and not targets.exposure:
-            raise InputError("The model was fitted without an exposure, so it cannot take one.")
+        ensemble.check_exposure(exposure)
         exposure = exposure if exposure is not None else targets.exposure or None
         headers, values = ColumnNames(frame.columns), read_like(targets, y, frame.index)
         names = {found: name for name in ensemble.columns for found in headers.matches(name)}
@@ -390,29 +387,6 @@ class TableModel(BaseEstimator):
         return frame, encoded
 
 
-def interval_levels(coverage: float) -> tuple[float, float]:
-    return (1 - check_coverage(coverage)) / 2, (1 + coverage) / 2
-
-
-def quantile_levels(q: Any) -> tuple[float, ...]:
-    levels = np.atleast_1d(q)
-    is_numeric = levels.ndim == 1 and len(levels) and levels.dtype.kind in "iuf"
-    if not (is_numeric and ((levels > 0) & (levels < 1)).all()):
-        raise InputError(f"A quantile's level lies between 0 and 1, such as 0.95, and not {q!r}.")
-    return tuple(levels.astype(float).tolist())
-
-
-def ensemble_of(model: TableModel) -> Ensemble:
-    check_is_fitted(model)
-    return model._ensemble
-
-
-def costs_of(model: TableModel) -> NDArray | None:
-    """Those of missing each class, if the model was fitted with any."""
-    targets = ensemble_of(model).targets
-    return targets.costs if isinstance(targets, ClassTargets) else None
-
-
 def _held_out_predictions(
     fit: EnsembleFit, table: TrainingTable, index: pd.Index
 ) -> pd.DataFrame | pd.Series:
@@ -425,50 +399,6 @@ def _held_out_predictions(
         return pd.DataFrame(values, labels, targets.classes)
     frame = pd.DataFrame(values, labels, targets.names)
     return frame.iloc[:, 0] if targets.flat else frame
-
-
-def frame_for(model: TableModel, X: Any) -> pd.DataFrame:
-    """Any rows as a frame, with the training table's names if they have none of their own."""
-    columns = ensemble_of(model).columns
-    if isinstance(X, Mapping):
-        X = _frame_of_mapping(X)
-        # A dict's order means nothing, so its keys must be names even if the model has none.
-        if not (hasattr(model, "feature_names_in_") or column_labels(model)) and has_names(X):
-            raise InputError("The model's columns have no names. Pass a row as [[1.5, 2.0]].")
-    if _is_ready(model, X):
-        return X
-    frame = as_frame(X := align_columns(model, X, False))
-    if has_names(X) and hasattr(model, "feature_names_in_"):
-        return frame
-    if frame.shape[1] != len(columns):
-        raise InputError(
-            f"X has {frame.shape[1]} features, but {type(model).__name__} is expecting "
-            f"{len(columns)} features as input."
-        )
-    return frame.set_axis(columns, axis=1)
-
-
-def _is_ready(model: TableModel, X: Any) -> bool:
-    """Whether it is a frame with distinct names to match by. The full checks cost one row much."""
-    if not (isinstance(X, pd.DataFrame) and hasattr(model, "feature_names_in_")):
-        return False
-    names = X.columns.tolist()
-    named = set(map(type, names)) == {str} and len(set(names)) == len(names)
-    return named and len(X) > 0 and not column_labels(model)
-
-
-def _frame_of_mapping(cells: Mapping[Any, Any]) -> pd.DataFrame:
-    """Single values are one row, and sequences are columns."""
-    if set(map(type, cells)) == {str} and set(map(type, cells.values())) <= {str, float, int}:
-        # These mean the same in a column of any type, and to infer the types takes long.
-        names = pd.Index(list(cells), object)
-        return pd.DataFrame(np.array([list(cells.values())], object), columns=names, dtype=object)
-    lengths = {len(own) if pd.api.types.is_list_like(own) else None for own in cells.values()}
-    if len(lengths) > 1:
-        raise InputError(
-            "A dict must have one value for each column, or else lists of the same length."
-        )
-    return pd.DataFrame([dict(cells)] if lengths == {None} else dict(cells))
 
 
 def fit_to_file(

@@ -114,4 +114,4 @@ def _cross_fitted(
     values = np.empty(rows.Y.shape)
     for forest, fold in zip(forests, folds, strict=True):
         values[fold.test] = forest.predict(rows.X[fold.test])
-    return Forest.joined(forests, 1 / len(forests)), values
+    return Forest.joined(forests).scaled(1 / len(forests)), values

@@ -7,9 +7,8 @@ the standard normal variate or SNV), and ridge with a learned weight for each ba
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.ndimage import gaussian_filter1d
-from scipy.optimize import minimize
 
 from shrinkage._base.certificate import worst
 from shrinkage._base.predictors import LinearFunction
@@ -105,7 +104,11 @@ class Preprocessing:
             floor = 1e-9 * self.channels.scales.max()
             spectra /= np.maximum(spectra.std(axis=1, keepdims=True), floor)
         spectra = np.diff(spectra, self.derivative, axis=1)
-        return gaussian_filter1d(spectra, self.width, axis=1) if self.derivative else spectra
+        return (
+            scipy.ndimage.gaussian_filter1d(spectra, self.width, axis=1)
+            if self.derivative
+            else spectra
+        )
 
     def apply(self, X: NDArray) -> NDArray:
         spectra, others = self.spectra(X), np.delete(X, self.channels.positions, axis=1)
@@ -145,7 +148,9 @@ def _band_scales(rows: Dataset, channels: NDArray) -> NDArray:
         return value / 2, np.exp(logs) * np.tensordot(terms, sensitivity) / 2 + precisions * logs
 
     bounds = [(-_BOUND, _BOUND)] * len(terms)
-    logs = minimize(objective, 0 * precisions, jac=True, bounds=bounds, options={"maxfun": 50}).x
+    logs = scipy.optimize.minimize(
+        objective, 0 * precisions, jac=True, bounds=bounds, options={"maxfun": 50}
+    ).x
     return np.sqrt(np.exp(logs[:-1]) @ shares)
 
 

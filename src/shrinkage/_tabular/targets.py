@@ -11,10 +11,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import ndtri, stdtrit
-from sklearn.utils.validation import column_or_1d
 
 from shrinkage._base.calibration import Intervals, calibrate
-from shrinkage._base.estimator import classes_of
 from shrinkage._base.losses import RegressionLoss
 from shrinkage._data.dataset import Dataset
 from shrinkage._parsing.columns import parse_column
@@ -265,6 +263,8 @@ class ClassTargets:
         if values.shape[1] > 1:
             raise InputError("A classifier predicts one target. Fit one model for each.")
         if not flat:
+            from sklearn.utils.validation import column_or_1d
+
             column_or_1d(np.zeros((1, 1)), warn=True)  # scikit-learn's own warning about shape.
         return values, flat
 
@@ -285,6 +285,8 @@ class ClassTargets:
 
     @classmethod
     def of(cls, values: pd.DataFrame, codes: MissingValues, flat: bool) -> tuple[Self, NDArray]:
+        from shrinkage._base.estimator import classes_of
+
         labels = np.asarray(values.iloc[:, 0].astype(object).infer_objects())
         if labels.dtype.kind == "f" and not np.isfinite(labels).all():
             raise InputError("Input y contains infinity, which is not a class.")

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.utils import check_array
 
 from shrinkage._base.losses import RegressionLoss
 from shrinkage._base.validation import (
@@ -48,6 +47,8 @@ def as_frame(X: Any) -> pd.DataFrame:
         if hasattr(X, "columns"):
             X = pd.DataFrame({name: X[name].to_numpy() for name in X.columns})
         else:
+            from sklearn.utils import check_array
+
             X = pd.DataFrame(
                 check_array(unmasked(X), dtype=None, ensure_all_finite=False, input_name="X")
             )

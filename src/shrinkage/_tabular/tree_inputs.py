@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.stats import rankdata
 
 from shrinkage._tabular.encoder import Encoder
 from shrinkage._tabular.features import NumericEncoding
@@ -91,7 +91,7 @@ class TreeInputs:
 
 def _related_pairs(values: NDArray) -> tuple[NDArray, NDArray]:
     """The most closely related pairs of columns, and whether each is in different units."""
-    ranks = rankdata(values, axis=0) - (len(values) + 1) / 2
+    ranks = scipy.stats.rankdata(values, axis=0) - (len(values) + 1) / 2
     ranks /= np.maximum(np.linalg.norm(ranks, axis=0), TINY)
     first, second = np.triu_indices(values.shape[1], 1)
     correlations = (ranks.T @ ranks)[first, second].round(9)

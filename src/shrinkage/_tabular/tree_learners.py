@@ -168,7 +168,7 @@ def _fit_choice(
         return None
     settings = replace(settings, rounds=tuple(math.ceil(_MORE_ROUNDS * n) for n in rounds))
     if len(forests) > 1 and all(fold.train is None for fold in task.folds or ()):
-        forest = Forest.joined(forests, 1 / len(forests))
+        forest = Forest.joined(forests).scaled(1 / len(forests))
     else:
         forest = settings.fit(task)
         if len(forests) == 1 and not task.folds:  # The fold's trees are there, and add variety.

@@ -9,10 +9,12 @@ from numpy.typing import NDArray
 from scipy.special import expit, softmax
 
 from shrinkage._utils.arrays import spans
-from shrinkage._utils.resources import parallel_map
+from shrinkage._utils.resources import parallel_map, repays_numba
 
 # Rule of thumb: a block of this many rows stays in the cache while every tree passes over it.
 _BLOCK_ROWS = 512
+# Measured in NumPy, roughly: a call, and each row's path down each tree.
+_CALL_SECONDS, _PATH_SECONDS = 5e-4, 3e-7
 
 
 @dataclass(frozen=True)
@@ -44,8 +46,8 @@ class Forest:
         return cls(*tree, none, *splits, none.reshape(0, 2), np.array([value]))
 
     @classmethod
-    def joined(cls, forests: Sequence[Self], weight: float = 1.0) -> Self:
-        """The forest whose scores are `weight` times the sum of theirs."""
+    def joined(cls, forests: Sequence[Self]) -> Self:
+        """The forest whose scores are the sum of theirs."""
         nodes = np.cumsum([0, *(len(own.features) for own in forests)])
         leaves = np.cumsum([0, *(len(own.values) for own in forests)])
 
@@ -57,9 +59,9 @@ class Forest:
             moved = [np.where(at >= 0, at + node, at - leaf) for at, node, leaf in each]
             return np.concatenate(moved).astype(np.int32)
 
-        fields = {name: stacked(name) for name in ("outputs", "features", "thresholds")}
+        names = "outputs", "features", "thresholds", "missing_right", "values"
+        fields = {name: stacked(name) for name in names}
         fields |= {name: renumbered(name) for name in ("roots", "children")}
-        fields |= {"missing_right": stacked("missing_right"), "values": weight * stacked("values")}
         return cls(**fields, link=forests[0].link)
 
     def in_single_precision(self) -> Self:
@@ -79,12 +81,28 @@ class Forest:
         return self.roots, self.outputs, *splits, self.values
 
     def scores(self, X: NDArray) -> NDArray:
+        X, result = np.ascontiguousarray(X, np.float64), np.zeros((len(X), self.outputs.max() + 1))
+        if not repays_numba(_CALL_SECONDS + _PATH_SECONDS * len(X) * len(self.roots)):
+            # In the order of the compiled loop, so that the sums are the same to the last bit.
+            np.add.at(result.T, self.outputs, self.values[self._leaves(X)])
+            return result
         from shrinkage._trees.loops import add_leaf_values
 
-        X, result = np.ascontiguousarray(X, np.float64), np.zeros((len(X), self.outputs.max() + 1))
         blocks = spans(len(X), _BLOCK_ROWS)
         parallel_map(lambda some: add_leaf_values(*self.arrays, X[some], result[some]), blocks)
         return result
+
+    def _leaves(self, X: NDArray) -> NDArray:
+        """Trees × rows. All of them go down one level at a time."""
+        nodes = np.repeat(self.roots, len(X))
+        moving = np.flatnonzero(nodes >= 0)
+        while len(moving):
+            at = nodes[moving]
+            cells = X[moving % len(X), self.features[at]]
+            right = np.where(np.isnan(cells), self.missing_right[at], cells > self.thresholds[at])
+            nodes[moving] = below = self.children[at, right.astype(np.intp)]
+            moving = moving[below >= 0]
+        return ~nodes.reshape(len(self.roots), len(X))
 
     def means(self, scores: NDArray) -> NDArray:
         """The expected targets, or a probability for each class."""

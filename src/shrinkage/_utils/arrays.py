@@ -7,6 +7,7 @@ losses are small, and are always NumPy arrays. A device is passed around as any 
 import dataclasses
 import os
 import re
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
@@ -280,3 +281,10 @@ def run_on(device: Array, function: Callable[..., Any], rows: Any, *args: Any) -
     with using_device(device):
         rows = map_arrays(rows, lambda array: to_device(array, device))
         return arrays_to_numpy(function(rows, *args))
+
+
+def fingerprint(values: Any) -> int:
+    """A checksum of the numbers and their order, to single precision."""
+    with np.errstate(over="ignore"):
+        rounded = np.ascontiguousarray(values, np.float64).astype(np.float32) + np.float32(0)
+    return zlib.crc32(np.nan_to_num(rounded, copy=False).ravel().view(np.uint8).data)

@@ -1,6 +1,7 @@
-"""Parallel maps that share the cores with BLAS, and checks of the free memory."""
+"""Parallel maps that share the cores with BLAS, when to load Numba, and checks of free memory."""
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -29,6 +30,21 @@ _CGROUP_FILES = {
 _cores_taken = threading.Lock()
 # The `pool` and the number of `workers`, on a thread that is within `keeping_cores`.
 _kept = threading.local()
+
+# Measured, roughly: importing Numba and loading a first function from its cache.
+_NUMBA_SECONDS = 0.5
+_seconds_without_numba = 0.0
+
+
+def repays_numba(seconds: float) -> bool:
+    """Whether to run a compiled loop, for work that takes NumPy about so long.
+
+    Numba is loaded once going without has cost as much as loading it, so that neither a short
+    command nor a long-running server takes over twice the least time.
+    """
+    global _seconds_without_numba
+    _seconds_without_numba += seconds
+    return _seconds_without_numba > _NUMBA_SECONDS or "numba" in sys.modules
 
 
 @cache

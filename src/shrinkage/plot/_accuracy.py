@@ -10,7 +10,8 @@ from sklearn.base import is_classifier
 from shrinkage._base.estimator import may_be_training_targets
 from shrinkage._margin.rules import seeks_separation
 from shrinkage._tabular.metrics import Metrics, ValidationResults, wilson_interval
-from shrinkage._tabular.model import TableModel, ensemble_of
+from shrinkage._tabular.model import TableModel
+from shrinkage._tabular.prediction import ensemble_of
 from shrinkage._utils.arrays import to_numpy
 from shrinkage._utils.errors import InputError
 from shrinkage.plot._canvas import (

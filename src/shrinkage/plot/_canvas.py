@@ -18,7 +18,8 @@ from shrinkage._base.validation import align_columns
 from shrinkage._linear.ranking import looks_like_class_codes
 from shrinkage._tabular.encoder import Encoder
 from shrinkage._tabular.features import TargetEncoding
-from shrinkage._tabular.model import TableModel, ensemble_of, frame_for
+from shrinkage._tabular.model import TableModel
+from shrinkage._tabular.prediction import ensemble_of, frame_for
 from shrinkage._tabular.targets import read_like
 from shrinkage._tabular.training_table import as_frame, has_names, read_columns, target_frame
 from shrinkage._utils.arrays import arrays_to_numpy, evenly_spaced, take, to_numpy

@@ -15,8 +15,8 @@ from shrinkage._parsing.names import ColumnNames
 from shrinkage._tabular.encoder import Input
 from shrinkage._tabular.ensemble import Ensemble
 from shrinkage._tabular.features import BagOfWords, NumericEncoding, as_text
-from shrinkage._tabular.model import ensemble_of
 from shrinkage._tabular.ngrams import NGramEncoding
+from shrinkage._tabular.prediction import ensemble_of
 from shrinkage._utils.arrays import TINY, evenly_spaced
 from shrinkage._utils.errors import InputError
 from shrinkage.plot._canvas import (

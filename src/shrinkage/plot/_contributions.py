@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from shrinkage._parsing.names import ColumnNames
 from shrinkage._parsing.text import cell_text
 from shrinkage._tabular import explanations
-from shrinkage._tabular.model import ensemble_of, frame_for
+from shrinkage._tabular.prediction import ensemble_of, frame_for
 from shrinkage._tabular.targets import ClassTargets
 from shrinkage._utils.errors import InputError, counted
 from shrinkage.plot import _canvas

@@ -13,7 +13,8 @@ from shrinkage._linear.factorisation import Factorisation, factorise
 from shrinkage._linear.group_lasso import GroupLasso
 from shrinkage._linear.ridge import Ridge, RidgeClassifier
 from shrinkage._linear.ridge_solver import shrunk_weights
-from shrinkage._tabular.model import TableModel, ensemble_of
+from shrinkage._tabular.model import TableModel
+from shrinkage._tabular.prediction import ensemble_of
 from shrinkage._utils.arrays import arrays_to_numpy, evenly_spaced
 from shrinkage._utils.errors import InputError
 from shrinkage.plot._canvas import (

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from shrinkage._tabular.costs import threshold_for
 from shrinkage._tabular.curves import ThresholdCurve
 from shrinkage._tabular.metrics import Metrics
-from shrinkage._tabular.model import costs_of
+from shrinkage._tabular.prediction import costs_of
 from shrinkage._utils.errors import InputError
 from shrinkage.plot._accuracy import class_metrics
 from shrinkage.plot._canvas import BLUE, COLOURS, GREY, ORANGE, axes, label, legend
