@@ -192,8 +192,8 @@ class RegressionLoss(ABC):
         """The same with weights that reflect the noise, for tuning by a Gaussian likelihood."""
         return self.working(y, eta)
 
-    def check_targets(self, y: NDArray) -> None:
-        """Raises an InputError that names the first row outside the loss's domain."""
+    def check_targets(self, y: NDArray, name: str = "y", labels: Any = None) -> None:
+        """Raises an InputError for the first row outside the loss's domain, by any `labels`."""
         return
 
     def has_minimum(self, y: NDArray) -> bool:
@@ -265,13 +265,16 @@ class PowerDeviance(RegressionLoss):
         mean = self.mean(eta)
         return eta + y / mean - 1, mean ** (2 - self.variance_power)
 
-    def check_targets(self, y: NDArray) -> None:
+    def check_targets(self, y: NDArray, name: str = "y", labels: Any = None) -> None:
         positive = self.parameter == 2
         if (bad := np.flatnonzero(y <= 0 if positive else y < 0)).size:
-            remedy = "For zeros, use loss='tweedie'." if y.min() == 0 else "Use loss='squared'."
+            where = f"at position {bad[0]}" if labels is None else f"in row {labels[bad[0]]}"
+            remedy = (
+                "For zeros, use loss='tweedie'." if y.min() == 0 else "Correct or drop the row."
+            )
             raise InputError(
                 f"The {self.name} loss needs targets {'above 0' if positive else 'of 0 or more'}, "
-                f"but y is {y[bad[0]]:g} at position {bad[0]}. {remedy}"
+                f"but {name} is {y[bad[0]]:g} {where}. {remedy}"
             )
 
     def has_minimum(self, y: NDArray) -> bool:

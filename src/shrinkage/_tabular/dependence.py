@@ -96,11 +96,9 @@ class DuplicateRows:
     @classmethod
     def of(cls, X: NDArray, Y: NDArray, counts: NDArray, noise: float) -> "DuplicateRows | None":
         """Each row came `counts` times. `noise` is the model's own squared error on a row."""
-        hashes, labels = np.unique(_hashes(X), return_inverse=True)
-        sizes = np.bincount(labels, counts)
+        hashes, labels, sizes, means = _distinct_rows(X, Y, counts)
         if np.count_nonzero(sizes > 1) < _FEWEST_REPEATED:
             return None
-        means = group_sums(labels, counts[:, None] * Y) / sizes[:, None]
         # The prior is one pair of duplicates that are no more alike than any two rows.
         within = counts @ np.sum((Y - means[labels]) ** 2, axis=1) + noise
         weight = 1 - within / (sizes.sum() - len(sizes) + 1) / noise if noise else 0.0
@@ -108,8 +106,7 @@ class DuplicateRows:
 
     def among(self, X: NDArray, Y: NDArray, counts: NDArray) -> "DuplicateRows":
         """For other training rows, with the same weight."""
-        hashes, labels = np.unique(_hashes(X), return_inverse=True)
-        means = group_sums(labels, counts[:, None] * Y) / np.bincount(labels, counts)[:, None]
+        hashes, _, _, means = _distinct_rows(X, Y, counts)
         return DuplicateRows(hashes, means, self.weight)
 
     def adjusted(self, X: NDArray, scores: NDArray) -> NDArray:
@@ -117,6 +114,13 @@ class DuplicateRows:
         at = np.minimum(np.searchsorted(self.hashes, own), len(self.hashes) - 1)
         shares = self.weight * (self.hashes[at] == own)
         return scores + shares[:, None] * (self.targets[at] - scores)
+
+
+def _distinct_rows(X: NDArray, Y: NDArray, counts: NDArray) -> tuple[NDArray, ...]:
+    """Their sorted hashes, each row's position among them, and their counts and mean targets."""
+    hashes, labels = np.unique(_hashes(X), return_inverse=True)
+    sizes = np.bincount(labels, counts)
+    return hashes, labels, sizes, group_sums(labels, counts[:, None] * Y) / sizes[:, None]
 
 
 def _hashes(X: NDArray) -> NDArray:

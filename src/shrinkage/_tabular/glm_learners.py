@@ -36,11 +36,16 @@ _LEAST_ALPHA = 1e-4
 
 
 def on_target_scale(response: TableResponse, Y: NDArray, inner: Predictor) -> Predictor:
-    """From a predictor of η, one of the standardised target Y. It is capped at twice the most."""
+    """From a predictor of η, one of the standardised target Y."""
     if not response.loss.log_link:
         return inner
-    highest = float(np.log(2 * response.natural(Y).max()))
+    highest = _highest(response, Y)
     return OnLogScale(LogScale(1.0, -response.ratio, highest, response.ratio), inner)
+
+
+def _highest(response: TableResponse, Y: NDArray) -> float:
+    """The cap on η: under a log link, no prediction exceeds twice the greatest target."""
+    return float(np.log(2 * response.natural(Y).max())) if response.loss.log_link else np.inf
 
 
 def _natural(rows: Dataset, response: TableResponse) -> Dataset:
@@ -49,8 +54,7 @@ def _natural(rows: Dataset, response: TableResponse) -> Dataset:
 
 
 def _residuals(response: TableResponse, Y: NDArray, eta: NDArray, positions: NDArray) -> NDArray:
-    capped = np.log(2 * response.natural(Y).max()) if response.loss.log_link else np.inf
-    return Y[positions] - response.standardised(np.minimum(eta, capped))[:, None]
+    return Y[positions] - response.standardised(np.minimum(eta, _highest(response, Y)))[:, None]
 
 
 @dataclass(frozen=True)

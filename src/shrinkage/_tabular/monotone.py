@@ -4,7 +4,7 @@ Its members are boosted trees and ridge that each keep to that. Every later step
 the calibration, is an increasing function of them.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -61,7 +61,7 @@ def constrained(table: TrainingTable, signs: Mapping[str, int], outputs: int) ->
     )
 
 
-def violations(predictor: Any, task: Task) -> list[int]:
+def _violations(predictor: Any, task: Task) -> list[int]:
     """The features whose coefficient has the wrong sign: of two classes, for the second."""
     linear = getattr(predictor, "inner", predictor)
     assert isinstance(linear, LinearFunction)
@@ -69,31 +69,34 @@ def violations(predictor: Any, task: Task) -> list[int]:
     return [j for j, sign in task.monotone.items() if (sign * coef[j] < 0).any()]
 
 
-def without_features(task: Task, features: list[int]) -> Task:
+def _without_features(task: Task, features: list[int]) -> Task:
     X = task.rows.X.copy()
     X[:, features] = 0
     return replace(task, rows=replace(task.rows, X=X))
 
 
-def zeroed(predictor: Any, features: list[int]) -> Any:
+def _zeroed(predictor: Any, features: list[int]) -> Any:
     """With exactly 0 for coefficients that rounding may have left just beside it."""
     if not isinstance(predictor, LinearFunction):
-        return replace(predictor, inner=zeroed(predictor.inner, features))
+        return replace(predictor, inner=_zeroed(predictor.inner, features))
     coef = predictor.coef.copy()
     coef[features] = 0
     return replace(predictor, coef=coef)
 
 
+def with_right_signs(fit: Callable[[Task], FittedLearner], task: Task) -> FittedLearner:
+    """A linear member, fitted again without any feature that went the wrong way."""
+    dropped: list[int] = []
+    while True:
+        member = fit(_without_features(task, dropped))
+        predictor = _zeroed(member.predictor, dropped)
+        if not (wrong := _violations(predictor, task)):
+            return replace(member, predictor=predictor, path=None, alpha=None)
+        dropped += wrong
+
+
 def signed(learner: BaseLearner) -> BaseLearner:
-    """A linear learner that is fitted again without any feature that went the wrong way."""
-
-    def fit(task: Task) -> list[FittedLearner]:
-        dropped: list[int] = []
-        while True:
-            (member,) = learner.fit(without_features(task, dropped))
-            predictor = zeroed(member.predictor, dropped)
-            if not (wrong := violations(predictor, task)):
-                return [replace(member, predictor=predictor, path=None, alpha=None)]
-            dropped += wrong
-
-    return replace(learner, fit=fit)
+    """For a learner of one linear member."""
+    return replace(
+        learner, fit=lambda task: [with_right_signs(lambda own: learner.fit(own)[0], task)]
+    )

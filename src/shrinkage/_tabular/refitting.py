@@ -33,7 +33,7 @@ from shrinkage._tabular.glm_learners import on_target_scale
 from shrinkage._tabular.kernel_learners import OnLogScale
 from shrinkage._tabular.ngrams import NGramEncoding
 from shrinkage._tabular.targets import NumericTargets, Targets
-from shrinkage._tabular.task import Settings, Task
+from shrinkage._tabular.task import FittedLearner, Settings, Task
 from shrinkage._tabular.training_table import TrainingTable
 from shrinkage._tabular.trend import Trend, time_series
 from shrinkage._utils.arrays import CPU, TINY, evenly_spaced
@@ -186,14 +186,11 @@ def _refitted(
             scale = scale.covering(task.rows.Y)
             task = replace(task, rows=replace(task.rows, Y=scale.logs(task.rows.Y)))
             return OnLogScale(scale, _refitted(inner, task, settings, trend))
-    own, dropped = next(settings), list[int]()
+    own = next(settings)
     if not (task.monotone and isinstance(old, LinearFunction)):
         return own.fit(task)
-    while True:
-        linear = monotone.zeroed(own.fit(monotone.without_features(task, dropped)), dropped)
-        if not (wrong := monotone.violations(linear, task)):
-            return linear
-        dropped += wrong
+    signed = monotone.with_right_signs(lambda left: FittedLearner("", own.fit(left), None), task)
+    return signed.predictor
 
 
 def known_targets(targets: Targets, values: pd.DataFrame) -> NDArray:

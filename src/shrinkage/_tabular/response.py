@@ -62,18 +62,9 @@ def choose_loss(
     loss = GLM_LOSSES[_suited(y.to_numpy(), weights, has_exposure) if name == "auto" else name]
     if has_exposure and not loss.log_link:
         raise InputError(f"An exposure needs the poisson, gamma or tweedie loss, not {name}.")
-    if loss.log_link:
-        positive = loss.parameter == 2
-        if (bad := y <= 0 if positive else y < 0).any():
-            remedy = (
-                "For zeros, use loss='tweedie'." if y.min() == 0 else "Correct or drop the row."
-            )
-            raise InputError(
-                f"The {loss.name} loss needs a target {'above 0' if positive else 'of 0 or more'}, "
-                f"but {y.name!r} is {y[bad].iloc[0]:g} in row {y.index[bad][0]}. {remedy}"
-            )
-        if len(y) and not y.any():
-            raise InputError(f"The {loss.name} loss needs some target above 0, and there is none.")
+    loss.check_targets(y.to_numpy(), repr(y.name), y.index)
+    if len(y) and not loss.has_minimum(y.to_numpy()):
+        raise InputError(f"The {loss.name} loss needs some target above 0, and there is none.")
     return loss
 
 
