@@ -1,7 +1,5 @@
-"""How long the table model and the command line keep their user waiting."""
+"""How long the table model keeps its user waiting."""
 
-import subprocess
-import sys
 import warnings
 from functools import partial
 
@@ -23,7 +21,3 @@ def run() -> None:
         parts = [table.sample(rows, random_state=0) for rows in (1000, 5000)]
         costs = [measure(partial(model().fit, p.drop(columns=target), p[target])) for p in parts]
         row(f"{name.split('.')[0]}, {table.shape[1] - 1} columns", *costs)
-
-    command = [sys.executable, "-m", "shrinkage", "--help"]
-    seconds = measure(partial(subprocess.run, command, capture_output=True, check=True)).seconds
-    print(f"\n`shrinkage --help` takes {seconds:.2f} s.")

@@ -29,7 +29,11 @@ def answers(model, X):
     if hasattr(model, "predict_interval"):
         found["lower"], found["upper"] = model.predict_interval(X)
     gives_std = "predict" in found and "return_std" in inspect.signature(model.predict).parameters
-    if gives_std and not get_tags(model).input_tags.pairwise:
+    if (
+        gives_std
+        and getattr(model, "loss", "squared") == "squared"
+        and not get_tags(model).input_tags.pairwise
+    ):
         # The records of the kept model files hold it under this name.
         found["deviation"] = model.predict(X, return_std=True)[1]
     return found

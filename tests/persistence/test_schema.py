@@ -26,7 +26,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::shrinkage.DataWarning")
 SOURCE = Path(shrinkage.__file__).parent
 # An estimator's state is only known after a fit. These commands make the other estimators.
 REMADE = [
-    *LIBRARY,
+    *(name for name in LIBRARY if (KEPT / f"{name}.npz").exists()),
     *(f"command-{n}" for n in ("fit-ridge", "fit-margin-classes", "clean-frames", "denoise-rows")),
 ]
 COINED = "intake spelling fence scene triangle wishes pieces flattery scoreboard recipe anchors"

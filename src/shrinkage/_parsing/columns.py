@@ -214,7 +214,7 @@ def _count_as_missing(invalid: np.ndarray, values: np.ndarray, cells: DistinctCe
     valid, counts = ~pd.isna(values), cells.counts
     n_invalid, n_valid = counts[invalid].sum(), counts[valid].sum()
     words, few_levels = list(compress(cells.texts, invalid)), valid.sum() <= _FEW_LEVELS
-    measured = values.dtype.kind == "f" and valid.sum() > 4 and (values[valid] % 1).any()
+    measured = values.dtype.kind == "f" and valid.sum() > 4 and (values > np.floor(values)).any()
     if len(words) <= 2 and not re.search(r"\d", "".join(words)) and (measured or not few_levels):
         return True
     # A word that recurs among a few levels is one of them, as in 0, 1, 2, 3+.

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from scipy.signal import lfilter
 from sklearn.base import clone, is_classifier
 
 import shrinkage as sh
@@ -73,6 +74,77 @@ def _raw_table(count=100):
     table["sales"] = (table["sales"] + np.sin(town) + urgent).round(2)
     table.loc[[1, 50], "size"] = np.nan
     return table
+
+
+def _claims(count=400):
+    """With an exposure, a step that trees find, and enough rows for intervals that fit each."""
+    rng = np.random.default_rng(10)
+    age, power, years = rng.uniform([18, 40, 0.5], [80, 200, 3], (count, 3)).T
+    rate = np.where((age < 35) & (power > 100), 9, 1)
+    table = pd.DataFrame({"age": age, "power": power, "years": years}).round(1)
+    table["visits"] = np.random.default_rng(1).poisson(np.exp(age / 40 + power / 200))
+    table["cost"] = (rate + rng.normal(0, power / 200)).round(2)
+    return table.assign(claims=rng.poisson(rate * years))
+
+
+def _reviews(count=160):
+    rng = np.random.default_rng(11)
+    words, happy = (
+        np.array(["the", "box", "came", "on", "a", "day", "with", "it"]),
+        np.arange(count),
+    )
+    texts = [
+        " ".join([*rng.choice(words, 6), f"{'lovely' if n % 2 else 'broken'}{n}"]) for n in happy
+    ]
+    return pd.DataFrame({"size": rng.random(count).round(2), "review": texts, "stars": happy % 2})
+
+
+def _daily(count=200):
+    """A trend that the inputs do not explain."""
+    rng, (X, y) = np.random.default_rng(12), _rows(count, 2)
+    table = pd.DataFrame(X.round(2), columns=["size", "price"])
+    table["day"] = pd.date_range("2024-01-01", periods=count).strftime("%Y-%m-%d")
+    return table.assign(sales=(y + np.cumsum(rng.normal(0.1, 0.1, count))).round(2))
+
+
+def _visits(people=30):
+    """Several of each person, and rows that were entered twice."""
+    rng, (X, y) = np.random.default_rng(13), _rows(4 * people, 2)
+    person = np.repeat(np.arange(people), 4)
+    table = pd.DataFrame(X.round(2), columns=["size", "price"])
+    table["person"] = [f"p{number}" for number in person]
+    table["sales"] = (y + rng.normal(0, 3, people)[person] + rng.normal(size=len(y))).round(2)
+    return pd.concat([table, table[::2]]).sample(frac=1, random_state=0)
+
+
+def _hourly(count=480):
+    """Sensors with a daily cycle, a slow change of their own, missing values and a stuck run."""
+    rng, turns = np.random.default_rng(14), 2 * np.pi * np.arange(count)[:, None] / 24
+    own = lfilter([1], [1, -0.9], rng.normal(0, 0.05, (count, 5)), axis=0)
+    X = np.sin(turns + rng.random(5)) + own + rng.normal(0, 0.02, (count, 5))
+    X[rng.random(X.shape) < 0.03], X[-30:, 2] = np.nan, 0.5
+    table = pd.DataFrame(X.round(3)).add_prefix("sensor_")
+    return table.assign(time=pd.date_range("2024-01-01", periods=count, freq="h"))
+
+
+def _in_order(path):
+    X = _hourly().drop(columns="time").to_numpy()
+    sh.save(sh.LowRankImputer().fit(X), path)
+    return X[:30]
+
+
+def _on_a_curve(path):
+    rng = np.random.default_rng(15)
+    X = np.sin(np.outer(rng.uniform(0, 6, 600), [0.5, 1, 1.5, 2, 2.5, 3]))
+    X = np.where(rng.random(X.shape) < 0.1, np.nan, X + rng.normal(0, 0.02, X.shape))
+    sh.save(sh.LowRankImputer().fit(X), path)
+    return X[:8]
+
+
+def _on_amounts(model, path):
+    X, y = _rows(60)
+    sh.save(clone(model).fit(X, np.round(np.exp(y))), path)
+    return 0.9 * X[:4]
 
 
 def _skewed():
@@ -162,11 +234,17 @@ LIBRARY = {
     "pca-wide": partial(_fitted, sh.PCA(), width=30),
     "robust-pca-wide": partial(_with_missing, sh.RobustPCA(center=False), form=np.asarray),
     "imputer-sparse": partial(_with_missing, sh.LowRankImputer(), form=sparse.csr_array),
+    "ridge-poisson": partial(_on_amounts, sh.Ridge(loss="poisson")),
+    "ridge-huber": partial(_on_amounts, sh.Ridge(loss="huber")),
+    "kernel-tweedie": partial(_on_amounts, sh.KernelRidge(loss="tweedie")),
+    "imputer-ordered": _in_order,
+    "imputer-curved": _on_a_curve,
     "conv-denoiser": partial(_on_pictures, _CONV_DENOISER),
 }
 
 _SALES = "fit DATA --target sales --ignore grade --effort quick"
 _GRADE = "fit DATA --target grade --ignore sales --effort quick"
+_COST = "fit DATA --target cost --ignore claims,visits --effort quick"
 _REGRESSORS = ["ridge", "kernel-ridge", "polynomial", "principal-component", "low-rank"]
 _REGRESSORS += ["group-lasso", "lms", "network", "convex-network"]
 _LINES = {
@@ -175,12 +253,22 @@ _LINES = {
     "fit-skewed": ("fit DATA --target sales --effort quick", _skewed),
     "fit-spectra": ("fit DATA --target sales --effort quick", _spectra),
     "fit-two-targets": ("fit DATA --target sales,price --ignore grade --effort quick", _sales),
+    "fit-exposure": ("fit DATA --target claims --exposure years --ignore cost,visits", _claims),
+    "fit-counts": ("fit DATA --target visits --loss poisson --ignore cost,claims", _claims),
+    "fit-steps": (_COST, _claims),
+    "fit-monotone": (f"{_COST} --monotone power:up", _claims),
+    "fit-compact": (f"{_COST} --compact", _claims),
+    "fit-costs": (f"{_GRADE} --cost high:5", partial(_sales, 200)),
+    "fit-text": ("fit DATA --target stars --effort quick", _reviews),
+    "fit-trend": ("fit DATA --target sales --effort quick", _daily),
+    "fit-groups": ("fit DATA --target sales --effort quick", _visits),
     **{f"fit-{name}": (f"{_SALES} --model {name}", _sales) for name in _REGRESSORS},
     **{
         f"fit-{name}-classes": (f"{_GRADE} --model {name}", _sales)
         for name in ("ridge", "margin", "perceptron", "minover", "network")
     },
     "clean": ("clean DATA", _measurements),
+    "clean-log": ("clean DATA", _hourly),
     "clean-frames": ("clean DATA", partial(_pictures, colour=True)),
     **{
         f"reduce-{name}": (f"reduce DATA --model {name}", _measurements)
