@@ -151,3 +151,13 @@ def test_standard_input_is_read_as_a_file_is(cli, saved):
     refused = piped("predict model.npz -", b"x,y\n1,2\n")
     assert refused.exit_code == 2
     assert refused.stderr.startswith("Error: standard input: There is no column 'site'")
+
+
+def test_a_list_names_the_targets_in_the_models_order(cli, rng):
+    x = rng.normal(size=40)
+    frame = pd.DataFrame({"x": x, "a": x + rng.normal(0, 0.1, 40), "b": rng.normal(size=40) - x})
+    frame.to_csv("old.csv", index=False)
+    frame.rename(columns={"a": "q", "b": "p"})[["p", "q", "x"]].to_csv("new.csv", index=False)
+    cli("fit old.csv --target a,b --model ridge --out run")
+    old, new = (score(cli, f"run/model.npz {end}") for end in ("old.csv", "new.csv --target q,p"))
+    assert [own["rmse"] for own in new["errors"]] == [own["rmse"] for own in old["errors"]]

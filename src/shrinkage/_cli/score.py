@@ -39,7 +39,9 @@ def score_file(
     ensemble = ensemble_of(model)
     if ensemble.targets.exposure is True:
         raise InputError(f"{model_path} had its exposure as values. Fit it with a column's name.")
-    if targets and len(targets) != len(names := ensemble.targets.names):
+    if len(targets) < len(names := ensemble.targets.names):
+        targets = [name for given in targets for name in given.split(",")]
+    if targets and len(targets) != len(names):
         raise InputError(f"The model predicts {listed(names)}. Give one --target for each.")
     folder = source.folder(out, "score", [REPORT], [model_path])
     table, targets, weight = _read(model, source, targets or ensemble.targets.names)

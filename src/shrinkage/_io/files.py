@@ -45,7 +45,7 @@ def check_size(n_bytes: int) -> None:
         raise InputError(
             f"The table is over the limit of {MAX_BYTES / 2**30:g} GiB, uncompressed, for reading "
             "it whole. Split it, or use a command that reads CSV and Parquet files in parts: "
-            "predict, reduce, or fit with a ridge model or on a cluster."
+            "predict, clean, reduce, denoise, or fit with a ridge model or on a cluster."
         )
 
 
