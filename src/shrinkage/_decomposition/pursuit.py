@@ -46,6 +46,10 @@ from shrinkage._utils.resources import keeping_cores, parallel_map, parallel_red
 _RELAXATION, _CHECK_EVERY = 1.6, 25
 # Rule of thumb: each repair of the dual point costs a pass, and later ones gain little.
 _MAX_REPAIRS = 2
+# These were chosen on 30 problems: videos, tables and planted matrices. They are the step along S
+# that starts a dual point, the share of the cost of rescaling it that a repair leaves, and the
+# weight of the slack in the balance that sets t.
+_DUAL_ASCENT, _REPAIR_LOSS, _SLACK_WEIGHT = 0.01, 0.1, 15
 # Rules of thumb: the first t over the mean σ, and the steps in which t's freedom to change halves.
 _FIRST_THRESHOLD, _ADAPTIVE_STEPS = 1.5, 15
 # Two thin products take fewer operations than one square one below a rank of n/2, less overheads.
@@ -239,8 +243,12 @@ class _RowBlock:
     ) -> NDArray:
         """The first half of a step. Returns `_StepSums` for the Y that `step.gain` would give."""
         W = removal(self.A)
-        if keep_dual:  # W/t meets the spectral constraint, and is a better start than Y.
-            self.dual = self.masked(_clip(W / step.threshold, step.sparsity))
+        if keep_dual:
+            # W/t meets the spectral constraint, and is a better start than Y. It loses most by
+            # falling short of ±λ where S is large, which a short step along S mends.
+            residual = self.X - (self.A - W)
+            moved = W + _DUAL_ASCENT * (residual - _clip(residual, step.noise_bound))
+            self.dual = self.masked(_clip(moved / step.threshold, step.sparsity))
         if is_numpy(W):
             from shrinkage._decomposition import loops
 
@@ -378,17 +386,21 @@ class _ADMM:
         """The duality gap of the kept dual estimate, repaired first if that could meet `tol`.
 
         Only a few of its singular values exceed 1. Cutting those loses less than scaling them all.
+        If `tol` is out of reach, this is the gap that a repair would be likely to leave.
         """
         for repairs in range(_MAX_REPAIRS + 1):
             product, linear_term = self._dual_summary(exact=False)
             squares, right = eigh(product)
             gap = 1 - self._bound(squares, linear_term)[0] / objective
             at_best = 1 - self._bound(self.xp.clip(squares, max=1.0), linear_term)[0] / objective
-            if gap <= tol or at_best > tol or repairs == _MAX_REPAIRS:
+            likely = at_best + _REPAIR_LOSS * (gap - at_best)
+            if gap <= tol or repairs == _MAX_REPAIRS:
                 break
+            if likely > tol:
+                return likely
             first = squares.shape[0] - int(self.xp.count_nonzero(squares > 1))
-            # Clipping the cells again undoes part of the cut, so the cut is made 50% deeper.
-            excess = 1.5 * (1 - 1 / self.xp.sqrt(squares[first:]))
+            # Clipping the cells again undoes part of the cut, so the cut is made 20% deeper.
+            excess = 1.2 * (1 - 1 / self.xp.sqrt(squares[first:]))
             trim = partial(_RowBlock.trim_dual, axes=right[:, first:], excess=excess)
             self._update(partial(trim, sparsity=self.penalty.sparsity))
         return gap
@@ -461,7 +473,7 @@ class _ADMM:
         stalls on nearly noiseless data. Their product does neither.
         """
         lengths = math.sqrt((sums.primal_step + EPS**2) / (sums.dual_step + EPS**2))
-        errors = (progress.step_length + EPS) / (10 * progress.slack + EPS)
+        errors = (progress.step_length + EPS) / (_SLACK_WEIGHT * progress.slack + EPS)
         limit = 1 + _ADAPTIVE_STEPS / (_ADAPTIVE_STEPS + self.iterations)
         return float(min(max((lengths * errors) ** 0.2, 1 / limit), limit))
 
