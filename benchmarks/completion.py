@@ -4,6 +4,7 @@ import tempfile
 import warnings
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from sklearn.impute import IterativeImputer, KNNImputer
 from benchmarks.harness import data_file, heading, measure, once, race_heading, race_row, row
 from shrinkage import LowRankImputer
 from shrinkage._cli.clean import clean_file
+from shrinkage._cli.clean_table import CleanOptions
 from shrinkage._cli.source import Source
 
 MATRICES = "jester5k", "birmingham_parking", "satellite", "hangzhou_metro"
@@ -76,7 +78,7 @@ def cleaned(shown: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     frame = pd.DataFrame(shown).add_prefix("sensor ").rename_axis("id")
     with tempfile.TemporaryDirectory() as folder:
         frame.to_csv(path := Path(folder, "table.csv"))
-        clean_file(Source(path), ["id"], Path(folder, "out"), "cpu")
+        clean_file(Source(path), CleanOptions(["id"]), Path(folder, "out"))
         filled = pd.read_csv(Path(folder, "out", "filled.csv"))
     cells = filled["row"] - 2, frame.columns.get_indexer(filled["column"])
     values[cells], std[cells] = filled["value"], filled["std"]
@@ -114,6 +116,32 @@ def speed() -> None:
     race_row("jester5k, tuning included", ours, "IterativeImputer", theirs)
 
 
+def planted(rows: int, width: int, missing: float) -> tuple[np.ndarray, np.ndarray]:
+    """A matrix of rank 10 and variance 1, with noise of 0.5, and what is shown of it."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((rows, 10)) @ rng.standard_normal((10, width)) / np.sqrt(10)
+    X += 0.5 * rng.standard_normal(X.shape)
+    return X, np.where(rng.random(X.shape) < missing, np.nan, X)
+
+
+def widths() -> None:
+    heading(
+        "Imputation of a planted matrix: time, and RMSE (coverage of 90% intervals)",
+        *("Rows", "Missing", "200 columns", "2,000 columns", "Ratio of times"),
+    )
+    for width in 200, 400:  # Each model of the rows has its own loops to load.
+        LowRankImputer().fit(planted(100, width, 0.2)[1])
+    for rows, missing in product((1000, 2000), (0.2, 0.7)):
+        seconds, results = [], []
+        for width in 200, 2000:
+            X, shown = planted(rows, width, missing)
+            model = LowRankImputer()
+            seconds.append(once(partial(model.fit_transform, shown)).seconds)
+            quality = with_coverage(*model.transform(shown, return_std=True), X, shown)
+            results.append(f"{seconds[-1]:.3g} s, {quality}")
+        row(f"{rows:,}", f"{missing:.0%}", *results, f"{seconds[1] / seconds[0]:.1f}")
+
+
 def large_sparse() -> None:
     rng, (rows, width), rank, noise = np.random.default_rng(0), (100_000, 20_000), 10, 0.5
     left, right = (rng.standard_normal((size, rank)) / rank**0.25 for size in (rows, width))
@@ -142,3 +170,4 @@ def run() -> None:
     large_sparse()
     accuracy()
     speed()
+    widths()

@@ -2,6 +2,7 @@ import cvxpy as cp
 import numpy as np
 import pytest
 
+from shrinkage._decomposition import completion
 from shrinkage._decomposition.completion import (
     DenseSolver,
     SparseSolver,
@@ -74,3 +75,33 @@ def test_the_spectral_norm_is_bounded_from_above(rng, accuracy):
         X = rng.normal(size=seen.shape) * seen
         exact = np.linalg.norm(X, 2)
         assert exact <= norm_bound(cells_where(seen, X), rng, accuracy) <= exact * (1 + accuracy)
+
+
+@pytest.mark.parametrize("shape", [(150, 120), (120, 150)])
+@pytest.mark.parametrize(("alpha", "tol"), [(200, 1e-3), (8, 1e-7), (4.5, 1e-3), (1, 1e-3)])
+def test_krylov_steps_reach_the_optimum_of_full_ones(rng, monkeypatch, shape, alpha, tol):
+    X, seen = example(rng, shape)
+    full = DenseSolver(cells_where(seen, X)).solve(alpha, ThinSVD.zero(shape), tol, 200)
+    monkeypatch.setattr(completion, "_SMALL_SIDE", 0)
+    result = DenseSolver(cells_where(seen, X)).solve(alpha, ThinSVD.zero(shape), tol, 200)
+    verify(X, seen, alpha, result)
+    assert result.certificate.converged
+    assert result.certificate.objective == pytest.approx(full.certificate.objective, rel=tol)
+
+
+@pytest.mark.parametrize("columns", [0, 2, 120])
+@pytest.mark.parametrize("steps", [1, 50])
+def test_krylov_steps_keep_a_true_bound_on_degenerate_matrices(rng, monkeypatch, columns, steps):
+    monkeypatch.setattr(completion, "_SMALL_SIDE", 0)
+    X = np.outer(rng.normal(size=150), np.arange(120) < columns)
+    seen = np.ones(X.shape, bool)
+    result = DenseSolver(cells_where(seen, X)).solve(1.0, ThinSVD.zero(X.shape), 1e-6, steps)
+    verify(X, seen, 1.0, result)
+    assert result.matrix.rank == min(columns, 1)
+
+
+@pytest.mark.parametrize("share", [0.5, 0.9999, 1.0001])
+def test_a_guess_at_the_spectral_norm_is_kept_only_if_it_is_a_bound(rng, share):
+    X = rng.normal(size=(90, 70))
+    exact = np.linalg.norm(X, 2)
+    assert completion._dense_norm_bound(X, share * exact) == pytest.approx(max(share, 1) * exact)

@@ -9,7 +9,9 @@ operations on those come first, then `DenseSolver` and `SparseSolver`.
 
 import math
 import operator
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Self, TypeAlias
 
 import numpy as np
@@ -19,8 +21,18 @@ from scipy.linalg import eigvalsh_tridiagonal
 from scipy.optimize import nnls
 
 from shrinkage._base.certificate import Certificate, certify
-from shrinkage._utils.arrays import TINY, Array, spans
-from shrinkage._utils.linalg import eigh, eigh_descending, gram, spectral_norm, svd
+from shrinkage._utils.arrays import TINY, Array, column_squares, spans
+from shrinkage._utils.linalg import (
+    NotPositiveDefiniteError,
+    TiledCholesky,
+    add_to_diagonal,
+    eigh,
+    eigh_descending,
+    gram,
+    orthonormalise_against,
+    spectral_norm,
+    svd,
+)
 from shrinkage._utils.resources import parallel_map, parallel_reduce
 
 Cells: TypeAlias = sparse.csr_array
@@ -29,6 +41,8 @@ Cells: TypeAlias = sparse.csr_array
 _NEW_DIRECTIONS = 12
 # Rule of thumb: the dense solver's certificate costs about a step, so it skips some.
 _CHECK_EVERY = 4
+# Rule of thumb: up to this shorter side, a full eigendecomposition is a small part of a dense step.
+_SMALL_SIDE = 256
 # The chance that `norm_bound` is too low, as the manual states it.
 _FAILURE_RATE = 1e-6
 # The relative excesses that `norm_bound` tries: from rounding level to 100%, in steps of 15%.
@@ -207,52 +221,115 @@ def _certified(
     return Completion(matrix, certificate, scale)
 
 
-def _dense_norm_bound(matrix: NDArray) -> float:
+def _dense_norm_bound(matrix: NDArray, guess: float | None = None) -> float:
+    """An upper bound on σ_max. Proving a `guess`, by Cholesky, is far quicker than finding one."""
+    if guess:
+        shifted = gram(matrix)
+        shifted /= -(guess**2)
+        add_to_diagonal(shifted, 1.0)
+        with suppress(NotPositiveDefiniteError):
+            TiledCholesky.of(shifted)
+            return guess * (1 + 1e-12)
     return spectral_norm(matrix) * (1 + 1e-12)
 
 
-class DenseSolver:
-    """Accelerated proximal gradient: fill the missing cells, shrink the spectrum, and repeat."""
+def _krylov_space(
+    matrix: NDArray, start: NDArray, depth: int, rng: np.random.Generator
+) -> tuple[NDArray, NDArray]:
+    """An orthonormal basis of [V, AV, ...] for A = matrixᵀ matrix, and the matrix times it."""
+    basis, images = start, [matrix @ start]
+    for _ in range(depth):
+        block = (images[-1].T @ matrix).T
+        # A vector that has converged adds no direction, so noise of rounding's size gives it one.
+        block = block / np.sqrt(column_squares(block) + TINY) + rng.normal(0, 1e-14, block.shape)
+        block = orthonormalise_against(basis, block)
+        basis = np.hstack([basis, block])
+        images.append(matrix @ block)
+    return basis, np.hstack(images)
 
-    def __init__(self, cells: Cells) -> None:
-        self.wide = cells.shape[0] < cells.shape[1]
+
+class DenseSolver:
+    """Accelerated proximal gradient: fill the missing cells, shrink the spectrum, and repeat.
+
+    In a large matrix of low rank, a step shrinks the spectrum only within a block Krylov space,
+    which starts from the last step's leading directions. The certificate is of the whole matrix.
+    """
+
+    def __init__(self, cells: Cells, seed: int = 0) -> None:
+        self.wide, self.rng = cells.shape[0] < cells.shape[1], np.random.default_rng(seed)
         self.X, self.observed = to_dense(Cells(cells.T) if self.wide else cells)
-        self.missing = (~self.observed).astype(np.float64)
+        self.missing = ~self.observed
 
     def largest_alpha(self) -> float:
         """The least α at which L = 0."""
-        return _dense_norm_bound(self.X)
+        small = self.X.shape[1] <= _SMALL_SIDE
+        return _dense_norm_bound(self.X) if small else norm_bound(self.X, self.rng, 1e-6)
 
     def _transposed(self, matrix: ThinSVD) -> ThinSVD:
         return matrix.transposed if self.wide else matrix
 
-    def solve(self, alpha: float, start: ThinSVD, tol: float, max_iter: int) -> Completion:
-        low_rank = self._transposed(start).dense()
-        extrapolated, streak = low_rank, 0
-        for step in range(1, max_iter + 1):
-            filled = extrapolated * self.missing
-            filled += self.X
-            squares, right = eigh_descending(gram(filled))
+    def _depth(self, count: int) -> int:
+        """Of the Krylov space from `count` vectors, or 0 if the whole space is cheaper.
+
+        Its products take about 15·count operations a cell, and an eigendecomposition 8·side³.
+        """
+        rows, side = self.X.shape
+        if side <= _SMALL_SIDE or 3 * count > side or rows * (15 * count - side) > 8 * side**2:
+            return 0
+        return 2 if 16 * count < side else 1
+
+    def _shrunk(self, filled: NDArray, alpha: float, guesses: NDArray) -> tuple[ThinSVD, NDArray]:
+        """The proximal step from guessed right singular vectors, and the guesses for the next."""
+        while True:
+            basis, image = None, filled
+            if depth := self._depth(guesses.shape[1]):
+                basis, image = _krylov_space(filled, guesses, depth, self.rng)
+            squares, rotation = eigh_descending(gram(image))
             values = np.sqrt(squares[squares > max(alpha**2, 1e-14 * squares[0])])
-            right = right[:, : len(values)]
-            left = filled @ (right / values)
-            earlier, low_rank = low_rank, np.matmul(left, (right * (values - alpha)).T, out=filled)
-            if step % _CHECK_EVERY == 0 or step == max_iter:
-                residual = (self.X - low_rank) * self.observed
-                matrix = self._transposed(ThinSVD(left, values - alpha, right))
-                norm = _dense_norm_bound(residual)
-                result = _certified(matrix, self.X, residual, norm, alpha, tol, step)
-                if result.certificate.converged:
-                    break
-            move = low_rank - earlier
+            rank, tried = len(values), guesses.shape[1]
+            rotation = rotation[:, : rank + max(_NEW_DIRECTIONS, rank // 8)]
+            guesses = np.ascontiguousarray(rotation) if basis is None else basis @ rotation
+            if basis is None or rank < tried:
+                left = image @ (rotation[:, :rank] / values)
+                return ThinSVD(left, values - alpha, guesses[:, :rank]), guesses
+
+    def _likely_norm(self, residual: NDArray, guesses: NDArray, tol: float) -> float | None:
+        """A likely bound on the residual's σ_max, if there is a cheap one."""
+        if not (depth := self._depth(guesses.shape[1])):
+            return None
+        return spectral_norm(_krylov_space(residual, guesses, depth, self.rng)[1]) * (1 + tol / 8)
+
+    def solve(self, alpha: float, start: ThinSVD, tol: float, max_iter: int) -> Completion:
+        start = self._transposed(start)
+        low_rank, streak = start.dense(), 0
+        extrapolated, filled = low_rank.copy(), np.empty_like(low_rank)
+        extra = self.rng.standard_normal((len(start.right), _NEW_DIRECTIONS))
+        guesses = np.linalg.qr(np.hstack([start.right, extra]))[0]
+        for step in range(1, max_iter + 1):
+            np.multiply(extrapolated, self.missing, out=filled)
+            filled += self.X
+            matrix, guesses = self._shrunk(filled, alpha, guesses)
+            np.matmul(matrix.left, (matrix.right * matrix.values).T, out=filled)
+            low_rank, move = filled, np.subtract(filled, low_rank, out=low_rank)
             # Momentum restarts when it has carried the point uphill.
             streak = 1 if np.vdot(extrapolated, move) > np.vdot(low_rank, move) else streak + 1
             move *= (streak - 1) / (streak + 2)
-            extrapolated = np.add(move, low_rank, out=move)
+            filled, extrapolated = extrapolated, np.add(move, low_rank, out=move)
+            if step % _CHECK_EVERY == 0 or step == max_iter or not matrix.rank:
+                residual = np.subtract(self.X, low_rank, out=filled)
+                residual *= self.observed
+                given = partial(_certified, self._transposed(matrix), self.X, residual)
+                guess = self._likely_norm(residual, guesses, tol)
+                # The proof is costly, so it waits until the guess allows success.
+                hopeful = not guess or given(guess, alpha, tol, step).certificate.converged
+                if hopeful or step == max_iter:
+                    result = given(_dense_norm_bound(residual, guess), alpha, tol, step)
+                    if result.certificate.converged:
+                        break
         return result
 
 
-def norm_bound(matrix: Cells, rng: np.random.Generator, accuracy: float) -> float:
+def norm_bound(matrix: Cells | NDArray, rng: np.random.Generator, accuracy: float) -> float:
     """An upper bound on σ_max, by Lanczos on A = matrixᵀ matrix from a random start v.
 
     Near the optimum the top singular values crowd together, and a small Ritz residual proves only

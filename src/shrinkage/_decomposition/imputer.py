@@ -27,6 +27,7 @@ from shrinkage._base.validation import (
     warn_if_not_converged,
     whole_number,
 )
+from shrinkage._data.partitions import add_each
 from shrinkage._decomposition.completion import (
     Cells,
     Completion,
@@ -54,11 +55,11 @@ from shrinkage._decomposition.gaussian import (
     fit_factors,
     fit_gaussian,
 )
-from shrinkage._utils.arrays import TINY
+from shrinkage._utils.arrays import TINY, row_blocks
 from shrinkage._utils.errors import InputError, warn
 from shrinkage._utils.linalg import gram, require_finite
 from shrinkage._utils.progress import progress_callback
-from shrinkage._utils.resources import require_memory
+from shrinkage._utils.resources import parallel_reduce, require_memory
 
 # Rules of thumb: enough validation cells to rank the alphas, at little cost to the training cells.
 _VALIDATION_ONE_IN, _MAX_VALIDATION = 10, 200_000
@@ -492,12 +493,18 @@ def _useful_directions(split: CellSplit, start: InitialFit) -> int:
     target = split.validation.data - start.mean[columns]
     if not (count := min(matrix.rank, len(target) // 2)):
         return 0
-    terms = matrix.left[rows, :count] * matrix.right[columns, :count]
-    gains = np.linalg.solve(jittered_cholesky(gram(terms)), target @ terms)
+    left, right = (np.ascontiguousarray(part[:, :count]) for part in (matrix.left, matrix.right))
+
+    def products(block: slice) -> tuple[NDArray, NDArray]:
+        terms = left[rows[block]] * right[columns[block]]
+        return gram(terms), target[block] @ terms
+
+    overlaps, fits = parallel_reduce(products, add_each, row_blocks(len(target), count, 4 * count))
+    gains = np.linalg.solve(jittered_cholesky(overlaps), fits)
     total = float(target @ target)
-    left = np.maximum(total - np.cumsum([0.0, *gains**2]), 1e-12 * total + TINY)
+    rest = np.maximum(total - np.cumsum([0.0, *gains**2]), 1e-12 * total + TINY)
     # A direction that helps only with its sign reversed is undoing an earlier one's error.
-    evidence = -len(target) * np.diff(np.log(left)) * (gains > 0)
+    evidence = -len(target) * np.diff(np.log(rest)) * (gains > 0)
     return int(np.argmax(np.cumsum([0.0, *(evidence - _EVIDENCE)])))
 
 
@@ -549,7 +556,7 @@ def _needs_scaling(standardiser: Standardiser) -> bool:
 def _solver(cells: Cells, dense: bool, seed: int, final: bool) -> DenseSolver | SparseSolver:
     """A search keeps to ranks that leave the `final` fit room to spare."""
     if dense:
-        return DenseSolver(cells)
+        return DenseSolver(cells, seed)
     size = max(cells.nnz, 20 * sum(cells.shape))
     affordable = int(max(_MIN_RANK_LIMIT, math.sqrt(_STEP_WORK / size)))
     if final:
