@@ -106,6 +106,20 @@ def test_a_saved_cleaner_carries_on_from_the_end_of_its_log(cli, log):
     assert "the clock, 'when', is missing" in cli("predict run/model.npz untimed.csv").stderr
 
 
+@pytest.mark.parametrize("clock", [[], ["--ignore", "when"]])
+def test_a_saved_cleaner_flags_a_later_shift_and_replaces_only_a_spike(cli, log, clock):
+    frame = genuine(COUNT + 200).round(dict.fromkeys("abcdef", 2))
+    frame.loc[COUNT + 150 :, "b"] += 3 * frame["b"].std()
+    frame.loc[COUNT + 20, "c"] += 60
+    frame[:COUNT].to_csv("log.csv", index=False)
+    frame[COUNT:].to_csv("next.csv", index=False)
+    cli(" ".join(["clean log.csv --out run", *clock]))
+    cli("predict run/model.npz next.csv --flags flags.csv")
+    flags = read("flags.csv")
+    assert (flags["column"] == "b").sum() >= 50
+    assert flags.loc[flags["replaced"], ["row", "column"]].to_numpy().tolist() == [[22, "c"]]
+
+
 def test_a_log_in_parts_gives_the_events_of_the_whole(cli, log, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(parts, "STREAMED_BYTES", 100)

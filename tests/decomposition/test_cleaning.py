@@ -3,8 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.testing import assert_array_equal
 
 from shrinkage import RobustPCA
+from shrinkage._decomposition.robust_pca import outlier_scores_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::shrinkage.DataWarning")
 
@@ -64,3 +66,49 @@ def test_spikes_in_a_real_log_are_repaired(data_dir, rng):
     shifts = bad * rng.uniform(3, 6, truth.shape) * np.nanstd(truth, axis=0)
     cleaned = RobustPCA(scale=True).fit(truth + shifts).cleaned_
     assert np.mean(np.abs(cleaned - truth)[bad] < shifts[bad] / 2) > 0.9
+
+
+def later(rng, change):
+    """A cleaner of sound rows, and 300 later ones after a `change`, given the time from 0 to 1."""
+    X = related(rng, 800)
+    change(X[500:], np.linspace(0, 1, 300), rng)
+    return RobustPCA(scale=True).fit(X[:500]), X[500:]
+
+
+CHANGES = {
+    "level": lambda X, time, rng: np.add(X[:, 0], 2, out=X[:, 0]),
+    "drift": lambda X, time, rng: np.add(X[:, 0], 3 * time, out=X[:, 0]),
+    "gain": lambda X, time, rng: np.multiply(X[:, 0], 1.8, out=X[:, 0]),
+    "episode": lambda X, time, rng: np.add(X[:, 0], 2 * (time > 0.92), out=X[:, 0]),
+    "new factor": lambda X, time, rng: np.add(X[:, :3], rng.normal(size=(300, 1)), out=X[:, :3]),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES.values(), ids=list(CHANGES))
+def test_later_rows_that_have_shifted_are_kept_and_their_gross_errors_repaired(rng, change):
+    model, truth = later(rng, change)
+    assert outlier_scores_of(model, truth, fitted=True).wrong.sum() > 15
+    assert_array_equal(model.clean(truth), truth)
+    bad = np.zeros(truth.shape, bool)
+    bad[np.arange(0, 288, 8), np.arange(36) % 12] = True
+    cleaned = model.clean(truth + 30 * bad)
+    assert np.mean(np.abs(cleaned - truth)[bad] < 4) > 0.9
+    assert_array_equal(cleaned[~bad], truth[~bad])
+
+
+def test_a_later_run_of_gross_errors_is_repaired(rng):
+    model, truth = later(rng, lambda *_: None)
+    X = truth.copy()
+    X[100:120, 4] = -999
+    assert np.abs(model.clean(X) - truth).max() < 0.6
+
+
+def test_one_later_row_keeps_cells_that_agree_and_a_close_relation_that_has_slipped(rng):
+    X = related(rng, 600)
+    X[:, 1] = X[:, 0] + 0.005 * rng.standard_normal(600)
+    model, row = RobustPCA(scale=True).fit(X[1:]), X[:1]
+    slipped, together, wrong = row + np.pad([[0.15, 0], [3, 3], [3, 0]], ((0, 0), (0, 10)))[:, None]
+    for kept in slipped, together:
+        assert outlier_scores_of(model, kept).cell_flags.any()
+        assert_array_equal(model.clean(kept), kept)
+    assert np.abs(model.clean(wrong) - row).max() < 0.1

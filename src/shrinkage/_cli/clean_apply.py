@@ -61,15 +61,15 @@ class Cleaned:
 
 
 def clean_whole(
-    model: Any, table: Table, inputs: MaskedColumns
+    model: Any, table: Table, inputs: MaskedColumns, fitted: bool = False
 ) -> tuple[Cleaned, Repairs, pd.DataFrame]:
-    """With the repairs, and the flagged cells."""
+    """With the repairs, and the flagged cells. `fitted` says that the model learned this table."""
     log, notes = _log_for(model, list(table.frame.columns))
     events: list[Event] = []
     if log:
         block = in_time_order(log.clock.times(table.frame), inputs.frame.to_numpy())
-        events, log = _follow(model, log, [block])
-    repairs = Repairs.of(model, table, inputs, events)
+        events, log = _follow(model, log, [block], fitted)
+    repairs = Repairs.of(model, table, inputs, events, fitted)
     flags, notes = repairs.flags(), [*notes, *repair_notes(repairs)]
     findings = Findings.of(repairs, flags)
     return (
@@ -80,7 +80,11 @@ def clean_whole(
 
 
 def clean_parts(
-    model: Any, parts: TableParts, reader: TableReader, streams: Sequence[BinaryIO]
+    model: Any,
+    parts: TableParts,
+    reader: TableReader,
+    streams: Sequence[BinaryIO],
+    fitted: bool = False,
 ) -> Cleaned:
     """One pass finds the events, and another writes.
 
@@ -94,13 +98,14 @@ def clean_parts(
         numbers = TableReader(reader.options, reader.known, reader.wanted, ())
         blocks = parts.tables(numbers).map(partial(_block, model, log.clock))
         try:
-            events, log = _follow(model, log, filter(None, blocks))
+            events, log = _follow(model, log, filter(None, blocks), fitted)
         except _UnorderedError:
             notes.append(f"{ROWS_ALONE}: a file this large must be sorted by {log.clock.name}.")
             log = None
     styles = CsvStyle.of(reader.table(parts.first)), CsvStyle(), CsvStyle(), CsvStyle()
     outputs = list(zip(styles, streams, strict=False))
-    sums, remarks = write_parts(parts.tables(reader), partial(_clean_part, model, events), outputs)
+    work = partial(_clean_part, model, events, fitted)
+    sums, remarks = write_parts(parts.tables(reader), work, outputs)
     findings, facts = sums.pop("findings"), sums | {"columns": model.n_features_in_}
     return Cleaned(model, facts, [*remarks.notes, *notes], findings, events, log)
 
@@ -117,9 +122,9 @@ def _log_for(model: Any, names: Sequence[str]) -> tuple[Log | None, list[str]]:
     return log, []
 
 
-def _follow(model: Any, log: Log, blocks: Iterable[Block]) -> tuple[list[Event], Log]:
+def _follow(model: Any, log: Log, blocks: Iterable[Block], fitted: bool) -> tuple[list[Event], Log]:
     def wrong(X: NDArray) -> NDArray:
-        return outlier_scores_of(model, with_feature_names(model, X)).wrong
+        return outlier_scores_of(model, with_feature_names(model, X), fitted).wrong
 
     return log.follow(blocks, input_schema_of(model).rules.threshold, wrong)
 
@@ -131,8 +136,8 @@ def _block(model: Any, clock: Clock, table: Table) -> Block:
     return timed_rows(times, X)
 
 
-def _clean_part(model: Any, events: Sequence[Event], table: Table) -> PartResult:
-    repairs = Repairs.of(model, table, MaskedColumns.for_model(model, table), events)
+def _clean_part(model: Any, events: Sequence[Event], fitted: bool, table: Table) -> PartResult:
+    repairs = Repairs.of(model, table, MaskedColumns.for_model(model, table), events, fitted)
     frames = repairs.cleaned(), repairs.flags(), repairs.rows(), repairs.fillings()
     sums = repair_facts(repairs) | {"findings": Findings.of(repairs, frames[1])}
     return PartResult(frames, sums, repair_notes(repairs))

@@ -182,8 +182,8 @@ def _write_rows(
             log = input_schema_of(model).rules.log
             known = large.reader([*inputs.given.columns, *(log.clock.formats if log else ())]).known
             reader = TableReader(large.parts.options, known, known.__contains__)
-            return clean_parts(model, large.parts, reader, streams)
-        cleaned, repairs, flags = clean_whole(model, table, inputs)
+            return clean_parts(model, large.parts, reader, streams, fitted=True)
+        cleaned, repairs, flags = clean_whole(model, table, inputs, fitted=True)
         progress_callback()("Writing the results")
         write_csv(repairs.cleaned(), streams[0], copy_of=table)
         write_csv(repairs.located(flags), streams[1])

@@ -1,41 +1,32 @@
-"""Finding and replacing the wrong cells of a table: `Cleaner`, and `fit_cleaner` to learn one.
+"""Finding and replacing the wrong cells of a table: `Cleaner`.
 
-1. A Gaussian model of the clean rows is fitted, starting from their convex low-rank part.
+1. A Gaussian model of the clean rows comes from `cleaner_fit`.
 2. Each cell is compared with its prediction from the inliers of its row. Its error is scored
    against the prediction's standard deviation, its column's tail and its row's scale.
-3. Real columns have long tails, so a high score only flags a cell. Student's t is fitted to each
-   side of each column's residuals, and a flagged cell is replaced if it passes the
-   Benjamini-Hochberg test over the whole table. Few errors thus meet a strict threshold, and many
-   a looser one.
+3. Real columns have long tails, so a high score only flags a cell. It is replaced if it passes the
+   thresholds from `replacement`, and no change in the rows' distribution explains it.
 """
 
-import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import pdtrc
+from scipy.special import bdtrc
 
 from shrinkage._decomposition.gaussian import (
-    MAX_FULL_COLUMNS,
     CovarianceModel,
     FactorConditionals,
-    FactorModel,
     GaussianModel,
     conditionals,
-    sample_moments,
 )
 from shrinkage._decomposition.robust_statistics import (
     OUTLIER_Z,
     Marginals,
-    StudentTails,
-    benjamini_hochberg,
     column_quantiles,
     tail_thresholds,
 )
-from shrinkage._decomposition.subspace import hard_threshold
-from shrinkage._utils.arrays import column_squares, row_squares, spans
-from shrinkage._utils.linalg import eigh, smaller_gram
+from shrinkage._utils.arrays import spans
 from shrinkage._utils.resources import parallel_map
 
 # The median of a standard Gaussian's absolute value.
@@ -47,62 +38,71 @@ _MAX_Z = 1e8
 # Rules of thumb for wide rows: the z-score past which a cell starts as an outlier, the most passes
 # of the search, and the most cells that estimate a row's spread.
 _GROSS_Z, _MAX_PASSES, _SPREAD_CELLS = 30, 8, 1000
+# Rules of thumb for a block: cells that stay in cache, and rows enough for efficient products.
+_BLOCK_CELLS, _BLOCK_ROWS = 2**18, 25
 
-# A variance. The convex solver's default tolerance, 1e-3, cannot tell smaller noise from none.
-_MIN_NOISE = 1e-6
-# Rules of thumb for refitting: the rounds, the most cells that get more than one of a factor
-# model, and the change in the log noise at which a full covariance has converged.
-_ROUNDS, _MAX_REFITTED_CELLS, _CONVERGED = 4, 2**20, 0.03
-# Rule of thumb: with fewer rows for each column, a full covariance overfits, and factors are used.
-_ROWS_PER_COLUMN = 5
-# Rules of thumb: a column is mostly one value if it has at least so many other cells. Those say
-# how far out rows may lie if they are at least one row in so many.
-_MIN_RARE_CELLS, _RARE_ONE_IN = 5, 200
-# Rule of thumb: a row with more leverage than this has a factor to itself, and is left out.
-_MAX_LEVERAGE = 0.45
-# Rules of thumb: the most rows and cells in which errors are planted to measure the recall.
-_RECALL_ROWS, _RECALL_CELLS = 500, 2**17
-# Rules of thumb: the row model is refitted so often to this share of the rows, the nearest.
-_TRIM_ROUNDS, _KEPT_SHARE = 6, 0.75
-
-# The replacement rule's constants, from here on, were chosen on 50 real and simulated tables, with
-# and without planted errors. The p-values are cautious, so far fewer discoveries than this are
-# false.
-_FALSE_DISCOVERY_RATE = 0.3
-# A p-value that passes however few the errors: a tenth of the 0.05% of cells that may change.
-_SMALL_P = 5e-5
-# A residual is certainly an error if it has this p-value, passes Bonferroni's test at this level,
-# and is so many times any residual that does not.
-_TINY_P, _FAMILY_WISE, _SEPARATION = 1e-5, 0.05, 2.0
-# Degrees of freedom. A tail with more than the first is light, and with at most the second heavy.
-_LIGHT, _HEAVY = 3.5, 2.5
+# The next three lines were chosen with the constants of `replacement`.
 # Errors as shares of their column's range. One below the first does little harm, and is often the
-# model's own. A column follows from the others if 95% are below the second. The third is in a tail.
-_MIN_ERROR, _RELATED, _FAR = 0.3, 0.6, 8.0
+# model's own. One above the second is in a tail, or gross.
+_MIN_ERROR, FAR = 0.3, 8.0
 # A row with an unflagged cell past this multiple of its column's range is extreme.
 _EXTREME = 1.2
-# A table is contaminated if this share of its cells have a small p-value.
-_CONTAMINATED = 1.5e-3
-# To move a column's total by this share takes more than a small p-value.
-_INFLUENTIAL = 2.5e-3
+# An error stands clear of others if it is so many times as large.
+SEPARATION = 2.0
+# Rule of thumb: cells agree if, with all of them known, at most this share of an error is left.
+_AGREEING = 0.25
+# Rules of thumb: a column has shifted if, at this p-value, more than this share of its cells score
+# over half of what flags one. Of Gaussian errors, 5% do.
+_SHIFT_P, _SHIFTED_SHARE = 0.01, 0.25
+# Rule of thumb: an error that lasts for several rows is gross past this multiple of its column's
+# range, which for a Gaussian column is six standard deviations.
+_GROSS_RUN = 3.0
 
 
-@dataclass(frozen=True)
-class _Residuals:
-    """For n × d standardised rows. `studentised` is each error over its standard deviation."""
+class Residuals(NamedTuple):
+    """Of n × d standardised rows. `studentised` is each error over its standard deviation."""
 
     values: NDArray
     errors: NDArray
     studentised: NDArray
     flags: NDArray
 
-    def rows(self, chosen: NDArray) -> "_Residuals":
-        return _Residuals(*(cells[chosen] for cells in vars(self).values()))
+    def discounts(self, ranges: NDArray) -> NDArray:
+        """What each row's studentised errors are divided by: an extreme row is noisier."""
+        sizes = np.abs(self.values)
+        sizes *= 1 / (_EXTREME * ranges)
+        np.copyto(sizes, 0, where=self.flags)
+        return sizes.max(axis=1, initial=1)
 
-    def statistics(self, ranges: NDArray) -> NDArray:
-        """The studentised errors, discounted in rows that are extreme, and therefore noisier."""
-        extremes = np.max(np.abs(self.values) / ranges, axis=1, where=~self.flags, initial=0)
-        return self.studentised / np.maximum(extremes / _EXTREME, 1)[:, None]
+
+def most_flags(width: int) -> float:
+    """A row with more is of another kind, and predicts badly."""
+    return max(2, width / 3)
+
+
+class Candidates(NamedTuple):
+    """The flagged cells outside rows that have many, their errors and their test statistics."""
+
+    rows: NDArray
+    columns: NDArray
+    errors: NDArray
+    statistics: NDArray
+
+    @classmethod
+    def of(cls, residuals: Residuals, discounts: NDArray) -> Self:
+        width = residuals.flags.shape[1]
+        rows, columns = np.divmod(np.flatnonzero(residuals.flags), width)
+        few = np.bincount(rows)[rows] <= most_flags(width)
+        at = rows[few], columns[few]
+        return cls(*at, residuals.errors[at], residuals.studentised[at] / discounts[at[0]])
+
+    def large(self, ranges: NDArray) -> NDArray:
+        return np.abs(self.errors) > _MIN_ERROR * ranges[self.columns]
+
+    def past(self, thresholds: NDArray) -> NDArray:
+        """`thresholds` are each column's below and above zero (2 × d)."""
+        low, high = thresholds.take(self.columns, axis=1)
+        return (self.statistics < -low) | (self.statistics > high)
 
 
 @dataclass(frozen=True)
@@ -117,19 +117,17 @@ class Replacement:
     for_any_error: NDArray
     ranges: NDArray
 
-    def chosen(self, residuals: _Residuals) -> NDArray:
-        chosen, rows = np.zeros_like(residuals.flags), np.flatnonzero(residuals.flags.any(axis=1))
-        residuals = residuals.rows(rows)
-        statistics, large = residuals.statistics(self.ranges), _large(residuals, self.ranges)
-        wrong = _past(statistics, self.for_large_errors) & large
-        wrong |= _past(statistics, self.for_any_error)
-        chosen[rows] = wrong & _candidates(residuals.flags)
+    def chosen(self, residuals: Residuals) -> NDArray:
+        cells = Candidates.of(residuals, residuals.discounts(self.ranges))
+        wrong = cells.past(self.for_large_errors) & cells.large(self.ranges)
+        chosen = np.zeros_like(residuals.flags)
+        chosen[cells.rows, cells.columns] = wrong | cells.past(self.for_any_error)
         return chosen
 
 
 @dataclass(frozen=True)
-class OutlierScores:
-    """The scores of n × d rows. A missing value, or an empty row, scores 0.
+class CellScores:
+    """Of n × d rows. A missing value scores 0.
 
     `expected` is each cell's prediction, in the rows' units. `wrong` marks the flagged cells that
     should be replaced.
@@ -137,16 +135,28 @@ class OutlierScores:
 
     expected: NDArray
     cell_scores: NDArray
-    row_scores: NDArray
     wrong: NDArray
 
     def cleaned(self, X: NDArray) -> NDArray:
-        """A copy of the scored rows, with their missing and wrong cells replaced."""
-        return np.where(self.wrong | np.isnan(X), self.expected, X)
+        """The scored rows, with their missing and wrong cells replaced. Overwrites `expected`."""
+
+        def work(block: slice) -> None:
+            kept = ~(self.wrong[block] | np.isnan(X[block]))
+            np.copyto(self.expected[block], X[block], where=kept)
+
+        parallel_map(work, blocks_of_rows(X))
+        return self.expected
 
     @property
     def cell_flags(self) -> NDArray:
         return self.cell_scores > OUTLIER_Z
+
+
+@dataclass(frozen=True)
+class OutlierScores(CellScores):
+    """With each row's score, which is 0 for an empty row."""
+
+    row_scores: NDArray
 
     @property
     def row_flags(self) -> NDArray:
@@ -167,82 +177,92 @@ class Cleaner:
     row_threshold: float
     replacement: Replacement | None
 
-    def score(self, X: NDArray) -> OutlierScores:
-        """Score each row by itself, in X's dtype. NaN is a missing value."""
-        marginals = self.marginals
-        cells = _CellScorer(self.cell_model, self.thresholds, marginals.min_errors)
-        rows = self.row_model if isinstance(self.row_model, CovarianceModel) else cells.model
-        result = OutlierScores(
-            np.empty(X.shape, X.dtype),
-            np.empty(X.shape, X.dtype),
-            np.empty(len(X), X.dtype),
-            np.empty(X.shape, bool),
-        )
+    def score_cells(self, X: NDArray, later: bool = False) -> CellScores:
+        """Score each row by itself, in X's dtype. NaN is a missing value.
+
+        In rows `later` than the fit, related columns may have moved together, and are not wrong.
+        """
+        marginals, rule = self.marginals, self.replacement
+        cells = CellScorer(conditionals(self.cell_model), self.thresholds, marginals.min_errors)
+        result = CellScores(*(np.empty(X.shape, dtype) for dtype in (X.dtype, X.dtype, bool)))
 
         def work(block: slice) -> None:
-            Z, observed = _standardise(X[block], marginals)
-            expected, scores, residuals = cells.scores(Z, observed, cells.inliers(Z, observed))
-            rule = self.replacement
-            result.wrong[block] = rule.chosen(residuals) if rule else residuals.flags
+            Z, observed = standardise(X[block], marginals)
+            inliers = cells.inliers(Z, observed)
+            expected, result.cell_scores[block], residuals = cells.scores(Z, observed, inliers)
+            wrong = rule.chosen(residuals) if rule else residuals.flags
+            if later and rule and isinstance(cells.model, CovarianceModel):
+                wrong &= ~cells.agreeing(residuals, observed, inliers, FAR * rule.ranges)
             expected *= marginals.std
-            result.expected[block] = np.add(expected, marginals.median, out=expected)
-            result.cell_scores[block] = scores
-            result.row_scores[block] = (
-                OUTLIER_Z * _row_distances(rows, Z, observed) / self.row_threshold
-            )
+            np.add(expected, marginals.median, out=result.expected[block])
+            result.wrong[block] = wrong
 
-        parallel_map(work, spans(len(X), max(16, 2**18 // X.shape[1])))
+        parallel_map(work, blocks_of_rows(X))
         return result
 
+    def score_together(self, X: NDArray) -> CellScores:
+        """`score_cells` for later rows: a cell is not wrong for sharing in a shift of its column.
 
-@dataclass(frozen=True)
-class CleanerFit:
-    """In the data's units, clean rows lie near `origin` + the span of `directions` (d × rank).
+        One row cannot tell a changed relation from an error. But errors are rare and isolated.
+        """
+        scores = self.score_cells(X, later=True)
+        if self.replacement is None or not scores.wrong.any():
+            return scores
+        gross = _GROSS_RUN * self.replacement.ranges * self.marginals.std
+        return replace(scores, wrong=_beyond_shifts(X, scores) & ~_in_runs(X, scores, gross))
 
-    `recall` is the share of planted errors, of two standard deviations each, that are found.
+    def score_rows(self, X: NDArray) -> NDArray:
+        model = conditionals(self.row_model)
+
+        def work(block: slice) -> NDArray:
+            return row_distances(model, *standardise(X[block], self.marginals))
+
+        distances = np.concatenate(parallel_map(work, blocks_of_rows(X)))
+        return (OUTLIER_Z * distances / self.row_threshold).astype(X.dtype, copy=False)
+
+
+def _beyond_shifts(X: NDArray, scores: CellScores) -> NDArray:
+    """The wrong cells, less those of a shifted column that do not stand clear of its errors."""
+    usual = np.count_nonzero(scores.cell_flags, axis=1) <= most_flags(X.shape[1])
+    judged, wrong = ~np.isnan(X) & usual[:, None], scores.wrong.copy()
+    high = np.count_nonzero(judged & (scores.cell_scores > OUTLIER_Z / 2), axis=0)
+    chance = bdtrc(high - 1, np.count_nonzero(judged, axis=0), _SHIFTED_SHARE)
+    if (shifted := (chance < _SHIFT_P) & wrong.any(axis=0)).any():
+        errors = np.where(judged[:, shifted], X[:, shifted] - scores.expected[:, shifted], np.nan)
+        sizes = np.abs(errors - column_quantiles(errors, 0.5))
+        wrong[:, shifted] &= sizes > SEPARATION * tail_thresholds(sizes)
+    return wrong
+
+
+def _in_runs(X: NDArray, scores: CellScores, gross: NDArray) -> NDArray:
+    """The wrong cells, unless `gross`, whose error is shared by two of the four nearest rows.
+
+    Where isolated errors are so many that chance could give that, more of the four must share it.
     """
-
-    cleaner: Cleaner
-    origin: NDArray
-    directions: NDArray
-    recall: float
-
-
-def fit_cleaner(X: NDArray, low_rank: NDArray, marginals: Marginals, seed: int) -> CleanerFit:
-    """From rows X, with NaN where missing, and their `low_rank` part in the same units."""
-    training, fitted = _TrainingCells(X, marginals), _standardise(low_rank, marginals)[0]
-    (count, width), inflation = X.shape, 1.0
-    model: GaussianModel
-    if width <= MAX_FULL_COLUMNS and count >= _ROWS_PER_COLUMN * width:
-        model, thresholds, inliers = _fit_covariance(training, fitted)
-        directions, variances = _covariance_directions(model, inliers), np.diag(model.loadings)
-        row_model: GaussianModel = _trimmed_covariance(training, model, inliers)
-    else:
-        factors, model, thresholds, inliers = _fit_factors(training, fitted)
-        directions, row_model = factors.loadings, model
-        variances = row_squares(directions) + factors.noise
-        # New rows lie further from the factors than the rows that were fitted.
-        inflation = 1 / max(1 - (directions.shape[1] + 3) / count, 0.25)
-    Z, observed = training.Z, training.observed
-    distances = _row_distances(conditionals(row_model), Z, observed)
-    row_threshold = inflation * training.row_threshold(distances)
-    residuals = _CellScorer(model, thresholds, training.min_errors).scores(Z, observed, inliers)[2]
-    totals = np.abs(np.nansum(X / marginals.std, axis=0))
-    replacement = _fit_replacement(residuals, training.informative, totals)
-    cleaner = Cleaner(marginals, model, thresholds, row_model, row_threshold, replacement)
-    stds = np.where(marginals.step > 0, np.sqrt(variances) * marginals.std, 0)
-    return CleanerFit(
-        cleaner,
-        marginals.median + marginals.std * model.mean,
-        marginals.std[:, None] * directions,
-        _recall(cleaner, X, stds, np.random.default_rng(seed)),
-    )
+    rows, columns = np.divmod(np.flatnonzero(scores.wrong), X.shape[1])
+    near = rows + np.array([[0], [-2], [-1], [1], [2]])
+    at = np.clip(near, 0, len(X) - 1), columns
+    own, *others = np.where(near == at[0], X[at] - scores.expected[at], 0)
+    shared = np.count_nonzero(np.sign(own) * others > np.abs(own) / SEPARATION, axis=0)
+    isolated = np.count_nonzero(shared == 0)
+    chances = isolated * bdtrc([1, 2], 4, isolated / X.size)
+    marks = np.zeros_like(scores.wrong)
+    marks[rows, columns] = shared >= 2 + np.count_nonzero(chances > _SHIFT_P)
+    # The ends of a run have only two rows of it beside them.
+    marks[rows, columns] = marks[at].any(axis=0) & (shared >= 2) & (np.abs(own) < gross[columns])
+    return marks
 
 
-def _standardise(X: NDArray, marginals: Marginals) -> tuple[NDArray, NDArray]:
+def blocks_of_rows(X: NDArray) -> list[slice]:
+    return spans(len(X), max(_BLOCK_ROWS, _BLOCK_CELLS // X.shape[1]))
+
+
+def standardise(
+    X: NDArray, marginals: Marginals, out: NDArray | None = None
+) -> tuple[NDArray, NDArray]:
     """The rows as robust z-scores, with 0 where missing, and the mask of observed cells."""
     with np.errstate(over="ignore"):
-        Z = X - marginals.median
+        Z = np.subtract(X, marginals.median, out=out)
         Z /= marginals.std
     observed = ~np.isnan(Z) & np.isfinite(marginals.step)
     if not observed.all():
@@ -250,17 +270,33 @@ def _standardise(X: NDArray, marginals: Marginals) -> tuple[NDArray, NDArray]:
     return np.clip(Z, -_MAX_Z, _MAX_Z, out=Z), observed
 
 
-def _row_scale(studentised: NDArray, observed: NDArray) -> NDArray:
-    """For each cell, the root mean square of its row's other errors, each clipped."""
-    squares = np.minimum(studentised, OUTLIER_Z)
-    squares *= squares
-    totals = _PRIOR_CELLS + squares.sum(axis=1, keepdims=True)
-    np.subtract(totals, squares, out=squares)
+def _errors(
+    model: CovarianceModel | FactorConditionals, Z: NDArray, observed: NDArray, inliers: NDArray
+) -> tuple[NDArray, NDArray, NDArray]:
+    """The expected values, the errors (0 if missing) and their standard deviations."""
+    expected, variances = model.leave_cells_out(Z, inliers)
+    errors = Z - expected
+    if not observed.all():
+        errors *= observed
+    return expected, errors, np.sqrt(variances)
+
+
+def scaled_errors(
+    model: CovarianceModel | FactorConditionals, Z: NDArray, observed: NDArray, inliers: NDArray
+) -> tuple[NDArray, NDArray, NDArray]:
+    """`_errors`, with each standard deviation multiplied by the scale of the cell's row.
+
+    That is the root mean square of the row's other studentised errors, each clipped.
+    """
+    expected, errors, stds = _errors(model, Z, observed, inliers)
+    squares = errors / stds
+    np.clip(np.square(squares, out=squares), 0, OUTLIER_Z**2, out=squares)
+    np.subtract(_PRIOR_CELLS + squares.sum(axis=1, keepdims=True), squares, out=squares)
     squares /= _PRIOR_CELLS - 1 + np.count_nonzero(observed, axis=1, keepdims=True)
-    return np.sqrt(squares, out=squares)
+    return expected, errors, np.multiply(np.sqrt(squares, out=squares), stds, out=squares)
 
 
-def _row_distances(
+def row_distances(
     model: CovarianceModel | FactorConditionals, Z: NDArray, observed: NDArray
 ) -> NDArray:
     """The Mahalanobis distance per cell. Rows with fewer cells vary more, and are shrunk to 1."""
@@ -269,44 +305,46 @@ def _row_distances(
     return np.where(counts > 0, 1 + (distances - 1) * np.sqrt(counts / Z.shape[1]), 0.0)
 
 
-class _CellScorer:
+@dataclass(frozen=True)
+class CellScorer:
     """Scores standardised cells.
 
     An error is flagged if it exceeds both `thresholds` standard deviations and `min_errors`.
     """
 
-    def __init__(self, model: GaussianModel, thresholds: NDArray, min_errors: NDArray) -> None:
-        self.model, self.thresholds, self.min_errors = conditionals(model), thresholds, min_errors
-
-    def errors(
-        self, Z: NDArray, observed: NDArray, inliers: NDArray
-    ) -> tuple[NDArray, NDArray, NDArray]:
-        """The expected values, the absolute errors (0 if missing) and their standard deviations."""
-        expected, variances = self.model.leave_cells_out(Z, inliers)
-        errors = Z - expected
-        np.abs(errors, out=errors)
-        errors *= observed
-        return expected, errors, np.sqrt(variances)
+    model: CovarianceModel | FactorConditionals
+    thresholds: NDArray
+    min_errors: NDArray
 
     def scores(
         self, Z: NDArray, observed: NDArray, inliers: NDArray
-    ) -> tuple[NDArray, NDArray, _Residuals]:
+    ) -> tuple[NDArray, NDArray, Residuals]:
         """The expected values, the scores, and the residuals behind them."""
-        expected, errors, stds = self.errors(Z, observed, inliers)
-        scales = _row_scale(errors / stds, observed)
-        scales *= stds
-        allowed = scales * (self.thresholds / OUTLIER_Z)
-        errors /= np.maximum(allowed, self.min_errors / OUTLIER_Z, out=allowed)
-        residuals = np.subtract(Z, expected, out=allowed)
-        residuals *= observed
-        studentised = np.divide(residuals, scales, out=scales)
-        return expected, errors, _Residuals(Z, residuals, studentised, errors > OUTLIER_Z)
+        expected, errors, stds = scaled_errors(self.model, Z, observed, inliers)
+        scores = stds * (self.thresholds / OUTLIER_Z)
+        np.maximum(scores, self.min_errors / OUTLIER_Z, out=scores)
+        np.abs(np.divide(errors, scores, out=scores), out=scores)
+        studentised = np.divide(errors, stds, out=stds)
+        return expected, scores, Residuals(Z, errors, studentised, scores > OUTLIER_Z)
+
+    def agreeing(
+        self, residuals: Residuals, observed: NDArray, inliers: NDArray, gross: NDArray
+    ) -> NDArray:
+        """The outliers that their row's other outliers predict, unless their errors are `gross`.
+
+        Independent errors seldom agree. Related columns that have moved together do.
+        """
+        rows = np.flatnonzero(np.count_nonzero(observed & ~inliers, axis=1) > 1)
+        left = _errors(self.model, residuals.values[rows], observed[rows], observed[rows])[1]
+        agreeing, sizes = np.zeros_like(observed), np.abs(residuals.errors[rows])
+        agreeing[rows] = (np.abs(left) < _AGREEING * sizes) & (sizes < gross)
+        return agreeing
 
     def _excess(self, Z: NDArray, known: NDArray, inliers: NDArray) -> NDArray:
         """Errors as multiples of what is allowed in a row of the usual scale."""
-        _, errors, stds = self.errors(Z, known, inliers)
+        _, errors, stds = _errors(self.model, Z, known, inliers)
         errors /= np.maximum(stds * self.thresholds, self.min_errors)
-        return errors
+        return np.abs(errors, out=errors)
 
     def _worst_first(self, Z: NDArray, observed: NDArray) -> NDArray:
         """One outlier makes its row's other cells look wrong, so a few are removed at a time."""
@@ -325,11 +363,11 @@ class _CellScorer:
 
     def _all_at_once(self, Z: NDArray, observed: NDArray) -> NDArray:
         """In a wide row outliers spoil all predictions alike: the median error shows how much."""
-        inliers, active = observed & (np.abs(Z) < _GROSS_Z), np.arange(len(Z))
+        inliers, active = observed & (Z < _GROSS_Z) & (Z > -_GROSS_Z), np.arange(len(Z))
         earlier, stride = np.full(len(Z), np.inf), -(-Z.shape[1] // _SPREAD_CELLS)
         for _ in range(_MAX_PASSES):
             seen = observed[active]
-            excess = self._excess(Z[active], seen, inliers[active])
+            excess = self._excess(Z if len(active) == len(Z) else Z[active], seen, inliers[active])
             ordered = np.sort(excess[:, ::stride], axis=1)
             middle = -1 - np.count_nonzero(seen[:, ::stride], axis=1) // 2
             spread = np.maximum(ordered[np.arange(len(active)), middle] * OUTLIER_Z / _MAD, 1)
@@ -344,254 +382,3 @@ class _CellScorer:
         """The observed cells from which the others are predicted."""
         search = self._worst_first if isinstance(self.model, CovarianceModel) else self._all_at_once
         return search(Z, observed)
-
-
-class _TrainingCells:
-    """The standardised training rows. Thresholds are learned from their `informative` cells."""
-
-    def __init__(self, X: NDArray, marginals: Marginals) -> None:
-        self.Z, self.observed = _standardise(X, marginals)
-        self.min_errors = marginals.min_errors
-        # In a column of mostly one value, only the other cells show how large valid errors get.
-        varied = self.Z != 0
-        counts = np.count_nonzero(varied, axis=0)
-        common = (counts >= _MIN_RARE_CELLS) & (
-            2 * counts < np.count_nonzero(self.observed, axis=0)
-        )
-        self.informative, self.mostly_one_value = self.observed & (varied | ~common), common
-
-    def thresholds(self, sizes: NDArray) -> NDArray:
-        sizes = np.where(self.informative, sizes.astype(np.float32), np.float32("nan"))
-        return tail_thresholds(sizes)
-
-    def row_threshold(self, distances: NDArray) -> float:
-        """Where the distances' tail ends. A column's rarer values do not make rows outliers."""
-        middle = float(np.median(distances))
-        above = distances[distances >= middle] - middle
-        limit = max(middle + float(tail_thresholds(above[:, None])[0]), 1.0)
-        rare = self.informative[:, self.mostly_one_value]
-        rare = rare[:, np.count_nonzero(rare, axis=0) >= len(rare) / _RARE_ONE_IN]
-        of_rare_rows = column_quantiles(np.where(rare, distances[:, None], np.nan), 0.9)
-        return float(of_rare_rows.max(initial=limit))
-
-    def inliers_of(self, fitted: NDArray) -> NDArray:
-        """The observed cells that lie near a first fit."""
-        errors = np.abs(self.Z - fitted)
-        thresholds = np.maximum(self.thresholds(errors), self.min_errors)
-        return self.observed & (errors <= np.maximum(thresholds, OUTLIER_Z * math.sqrt(_MIN_NOISE)))
-
-    def scorer(self, model: GaussianModel, inliers: NDArray, least: float) -> _CellScorer:
-        """With thresholds, no lower than `least`, that fit the model's errors on these rows."""
-        scorer = _CellScorer(model, self.min_errors, self.min_errors)
-        _, sizes, stds = scorer.errors(self.Z, self.observed, inliers)
-        sizes /= stds
-        sizes /= _row_scale(sizes, self.observed)
-        scorer.thresholds = np.maximum(self.thresholds(sizes), least * (1 + 4 / len(sizes)))
-        return scorer
-
-
-def _fit_covariance(
-    training: _TrainingCells, fitted: NDArray
-) -> tuple[CovarianceModel, NDArray, NDArray]:
-    """The model, its cell thresholds and the inliers, each refitted in turn."""
-    Z, share = training.Z, training.Z.shape[1] / len(training.Z)
-    inliers = training.inliers_of(fitted)
-    model = CovarianceModel.of(*sample_moments(np.where(inliers, Z, fitted)), shrinkage=0.01)
-    for _ in range(2 * _ROUNDS):
-        # A row that is still far off has outliers that were missed.
-        distances = _row_distances(model, Z, inliers)
-        usual, earlier = distances <= training.row_threshold(distances), model.noise
-        for _ in range(2):
-            shrinkage = max(share * float(np.median(model.noise)), _MIN_NOISE)
-            model = CovarianceModel.of(*model.expected_moments(Z[usual], inliers[usual]), shrinkage)
-        # Errors on new rows exceed those on the rows that were fitted.
-        scorer = training.scorer(model, inliers, OUTLIER_Z / (1 - share))
-        inliers = scorer.inliers(Z, training.observed)
-        if np.median(np.abs(np.log(model.noise / earlier))) < _CONVERGED:
-            break
-    return model, scorer.thresholds, inliers
-
-
-def _covariance_directions(model: CovarianceModel, inliers: NDArray) -> NDArray:
-    """The directions that exceed any that noise, as large as each column's error, could make."""
-    width, count = inliers.shape[1], len(inliers) * max(float(inliers.mean()), 0.01) ** 2
-    share = min(width / count, 0.5)
-    noise = np.sqrt(model.noise / (1 - share))
-    values, vectors = eigh(model.loadings / np.outer(noise, noise))
-    kept = np.flatnonzero(values > (1 + math.sqrt(share) + 2 / math.sqrt(count)) ** 2)[::-1]
-    return noise[:, None] * vectors[:, kept] * np.sqrt(values[kept])
-
-
-def _trimmed_covariance(
-    training: _TrainingCells, start: CovarianceModel, inliers: NDArray
-) -> CovarianceModel:
-    """The shrunk covariance of the nearest three quarters of the rows, refitted as they change."""
-    Z, observed, model = training.Z, training.observed, start
-    variances = np.diag(start.matrix)
-    # Shrinking stops short of blurring the relations that the rows obey closely.
-    shrinkage = variances * min(0.25, 2 * float(np.median(start.noise / variances)))
-    for _ in range(_TRIM_ROUNDS):
-        distances = _row_distances(model, Z, observed)
-        kept = distances <= np.quantile(distances, _KEPT_SHARE)
-        mean, scatter = model.expected_moments(Z[kept], inliers[kept])
-        # Trimming can remove every rare value of a column, and its variance with them.
-        lost = np.where(training.mostly_one_value, variances - np.diag(scatter), 0)
-        model = CovarianceModel.of(mean, scatter + np.diag(np.maximum(shrinkage, lost)), _MIN_NOISE)
-    return model
-
-
-def _fit_factors(
-    training: _TrainingCells, fitted: NDArray
-) -> tuple[FactorModel, GaussianModel, NDArray, NDArray]:
-    """The factors, the model that scores cells, its cell thresholds and the inliers."""
-    Z, observed = training.Z, training.observed
-    inliers = training.inliers_of(fitted)
-    filled = np.where(inliers, Z, fitted)
-    noise = column_squares(filled - fitted) / np.maximum(np.count_nonzero(inliers, axis=0), 1)
-    for rounds_left in reversed(range(_ROUNDS if Z.size <= _MAX_REFITTED_CELLS else 1)):
-        factors = _factors_of(filled, inliers, noise)
-        model = factors.as_covariance() if Z.shape[1] <= MAX_FULL_COLUMNS else factors
-        scorer = training.scorer(model, inliers, OUTLIER_Z)
-        if rounds_left:
-            inliers, noise = scorer.inliers(Z, observed), factors.noise
-            filled = np.where(inliers, Z, scorer.errors(Z, observed, inliers)[0])
-    return factors, model, scorer.thresholds, inliers
-
-
-def _factors_of(filled: NDArray, inliers: NDArray, noise: NDArray) -> FactorModel:
-    """Principal components of the columns, weighted by an earlier estimate of their `noise`."""
-    noise = np.maximum(noise, max(0.1 * float(np.median(noise)), _MIN_NOISE))
-    least = math.sqrt(float(np.mean(_MIN_NOISE / noise)))
-    for attempt in range(3):
-        mean = filled.mean(axis=0)
-        whitened = filled - mean
-        whitened /= np.sqrt(noise)
-        left = _leading_rows(whitened, least)
-        # A row with a direction to itself would be fitted perfectly, however unusual it is.
-        alone = row_squares(left) > max(_MAX_LEVERAGE, 4 * left.shape[1] / len(left))
-        if attempt == 2 or not alone.any() or len(left) < 10:
-            break
-        filled, inliers = filled[~alone], inliers[~alone]
-    right = whitened.T @ left
-    whitened -= left @ right.T
-    whitened *= inliers
-    degrees = np.maximum(np.count_nonzero(inliers, axis=0) - left.shape[1] - 1, 1)
-    leverage = np.minimum(row_squares(right / np.sqrt(column_squares(right))), 0.5)
-    left_over = noise * column_squares(whitened) / degrees / (1 - leverage)
-    # A prior of two cells of the median noise steadies the estimate from a few rows.
-    left_over = (degrees * left_over + 2 * np.median(left_over)) / (degrees + 2)
-    loadings = right * np.sqrt(noise / len(left))[:, None]
-    return FactorModel(mean, loadings, np.maximum(left_over, _MIN_NOISE))
-
-
-def _leading_rows(whitened: NDArray, least: float) -> NDArray:
-    """The left singular vectors that stand above the noise."""
-    rows, width = whitened.shape
-    squares, vectors = eigh(smaller_gram(whitened))
-    values, ratio = np.sqrt(np.maximum(squares, 0)), min(rows, width) / max(rows, width)
-    threshold = hard_threshold(values, ratio)
-    floor = max(least * (math.sqrt(rows) + math.sqrt(width)), 1e-6 * values[-1])
-    kept = values > max(threshold, floor)
-    return vectors[:, kept] if rows < width else whitened @ (vectors[:, kept] / values[kept])
-
-
-def _recall(cleaner: Cleaner, X: NDArray, stds: NDArray, rng: np.random.Generator) -> float:
-    """Plant errors in a few rows, and count those found."""
-    width = X.shape[1]
-    columns = np.flatnonzero(stds > cleaner.marginals.step)
-    if not len(columns):
-        return 0.0
-    count = min(max(_RECALL_CELLS // width, 4), _RECALL_ROWS)
-    X = X[rng.integers(len(X), size=count)].astype(np.float64)
-    rows = np.repeat(np.arange(len(X)), 1 + width // 100)
-    columns = rng.choice(columns, len(rows))
-    X[rows, columns] += rng.choice([-2, 2], len(rows)) * stds[columns]
-    found = replace(cleaner, replacement=None).score(X).cell_flags[rows, columns]
-    return float(found.sum() / max(np.isfinite(X[rows, columns]).sum(), 1))
-
-
-def _fit_replacement(residuals: _Residuals, informative: NDArray, totals: NDArray) -> Replacement:
-    """From the `informative` cells. `totals` are the columns' absolute sums, standardised."""
-    ranges = column_quantiles(np.where(informative, np.abs(residuals.values), np.nan), 0.95)
-    ranges, count = np.maximum(ranges, 1e-6), max(int(np.count_nonzero(informative)), 1)
-    statistics, errors = residuals.statistics(ranges), np.abs(residuals.errors)
-    candidates = _candidates(residuals.flags) & _large(residuals, ranges)
-    unflagged = informative & ~residuals.flags
-    sparse = 2 * informative.sum(axis=0) <= np.count_nonzero(errors, axis=0)
-    usual_errors = column_quantiles(np.where(unflagged, errors, np.nan), 0.95)
-    related = ~sparse & (usual_errors < _RELATED * ranges)
-
-    def level_by(tails: StudentTails, cells: NDArray = candidates) -> float:
-        p_values = tails.p_values(statistics[cells], np.nonzero(cells)[1])
-        return benjamini_hochberg(p_values, count, _FALSE_DISCOVERY_RATE)
-
-    # Many errors would fatten the tails that test them, so a contaminated table's tails are fitted
-    # without them. Few rows hide a tail's length, so a short table needs more errors to count.
-    tails = StudentTails.of(statistics, unflagged)
-    obvious = candidates & _past(statistics, tails.thresholds(_SMALL_P))
-    obvious &= related | (~sparse & ~tails.heavier_than(_LIGHT))
-    if contaminated := obvious.sum() > max(_CONTAMINATED * (1 + 100 / len(obvious)) * count, 2):
-        for _ in range(2):
-            thresholds = tails.thresholds(max(level_by(tails), _SMALL_P))
-            kept = unflagged | (informative & ~_past(statistics, thresholds))
-            tails = StudentTails.of(statistics, kept)
-    else:
-        tails = StudentTails.of(statistics, informative)
-    probable, heavy = tails.thresholds(max(level_by(tails), _SMALL_P)), tails.heavier_than(_HEAVY)
-    tiny = _SMALL_P if contaminated else min(_TINY_P, _FAMILY_WISE / count)
-    certain = np.where(related & ~heavy, tails.thresholds(tiny), np.inf)
-    certain = certain if contaminated else _past_tail(statistics, certain)
-
-    def far(cells: NDArray) -> NDArray:
-        return np.max(errors, axis=0, where=cells, initial=0) > _FAR * ranges
-
-    # Doubtful cells that would move their column's total are taken for the column's own tail.
-    wrong = candidates & _past(statistics, probable)
-    if not contaminated and (wide := far(wrong)).any():
-        of_values = StudentTails.of(residuals.values[:, wide], informative[:, wide])
-        wide[wide] = of_values.heavier_than(_HEAVY)
-        certain[:, wide] = np.inf
-    wrong &= ~_past(statistics, certain)
-    in_tail = np.sum(errors, axis=0, where=wrong) > _INFLUENTIAL * totals
-    if contaminated:
-        in_tail &= sparse | (heavy & ~related)
-    else:
-        in_tail &= ~related | far(wrong) | (level_by(tails, candidates & related) == 0)
-        in_tail |= wrong[_clustered_rows(residuals.flags)].any(axis=0)
-    beyond = np.maximum(probable, _SEPARATION * _extremes(statistics, wrong))
-    return Replacement(np.where(in_tail, beyond, probable), certain, ranges)
-
-
-def _clustered_rows(flags: NDArray) -> NDArray:
-    """The rows with more flags than errors that fall at random would give them."""
-    counts = flags.sum(axis=1)
-    return (counts > 1) & (pdtrc(np.maximum(counts - 2, 0), counts.mean()) < 0.01)
-
-
-def _large(residuals: _Residuals, ranges: NDArray) -> NDArray:
-    return np.abs(residuals.errors) > _MIN_ERROR * ranges
-
-
-def _candidates(flags: NDArray) -> NDArray:
-    """The flags outside rows that have many. Such a row is of another kind, and predicts badly."""
-    return flags & (flags.sum(axis=1, keepdims=True) <= max(2, flags.shape[1] / 3))
-
-
-def _past(statistics: NDArray, thresholds: NDArray) -> NDArray:
-    return (statistics < -thresholds[0]) | (statistics > thresholds[1])
-
-
-def _extremes(statistics: NDArray, cells: NDArray) -> NDArray:
-    """Each column's greatest size below and above zero, among the `cells` (2 × d)."""
-    return np.array(
-        [np.max(side, axis=0, where=cells, initial=0) for side in (-statistics, statistics)]
-    )
-
-
-def _past_tail(statistics: NDArray, thresholds: NDArray) -> NDArray:
-    """The thresholds, moved outwards until a clear interval separates them from the tail."""
-    while True:
-        further = _SEPARATION * _extremes(statistics, ~_past(statistics, thresholds))
-        if not (further > thresholds).any():
-            return thresholds
-        thresholds = np.maximum(thresholds, further)

@@ -23,7 +23,7 @@ from shrinkage._decomposition.completion import (
     to_dense,
     with_values,
 )
-from shrinkage._utils.arrays import spans
+from shrinkage._utils.arrays import row_blocks, spans
 from shrinkage._utils.linalg import eigh, gram
 from shrinkage._utils.resources import parallel_map, parallel_reduce
 
@@ -270,39 +270,52 @@ class FactorConditionals:
     """A factor model's conditionals for dense, mostly known rows, prepared for many calls."""
 
     def __init__(self, model: FactorModel) -> None:
-        self.model = model
-        self.whitened = np.ascontiguousarray(model.loadings / np.sqrt(model.noise)[:, None])
-        self.weighted = model.loadings / model.noise[:, None]
-        self.information = gram(self.whitened) + np.eye(model.loadings.shape[1])
-        projected = self.whitened @ np.linalg.inv(self.information)
+        self.model, self.weights = model, 1 / np.sqrt(model.noise)
+        self.whitened, blocks = np.empty(model.loadings.shape), row_blocks(*model.loadings.shape)
+
+        def whiten(rows: slice) -> NDArray:
+            weights = self.weights[rows, None]
+            return gram(np.multiply(model.loadings[rows], weights, out=self.whitened[rows]))
+
+        def leverage(rows: slice) -> NDArray:
+            return np.vecdot(self.whitened[rows] @ inverse, self.whitened[rows])
+
+        self.information = parallel_reduce(whiten, operator.add, blocks)
+        self.information += np.eye(len(self.information))
+        inverse = np.linalg.inv(self.information)
         # One cell among hundreds has little leverage, so a complete row's serves for all rows.
-        self.leverage = np.minimum(np.einsum("jk,jk->j", projected, self.whitened), 1 - 1e-9)
+        self.leverage = np.minimum(np.concatenate(parallel_map(leverage, blocks)), 1 - 1e-9)
 
     def _fit(self, Z: NDArray, known: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-        """The factors, the fitted rows, and the known cells' residuals."""
-        residuals = Z - self.model.mean
-        residuals *= known
-        right, unknown = residuals @ self.weighted, cells_where(~known, Z)
-        scores = np.empty_like(right)
+        """The factors, the right side of their normal equations, and the whitened rows."""
+        from shrinkage._decomposition import loops
+
+        whitened = loops.whitened_rows(Z, known, self.model.mean, self.weights)
+        right = whitened @ self.whitened
+        if known.all():
+            return np.linalg.solve(self.information, right.T).T, right, whitened
+        unknown, width, scores = np.flatnonzero(~known), Z.shape[1], np.empty_like(right)
+        starts = np.searchsorted(unknown, width * np.arange(len(Z) + 1))
+        cells = Cells((np.ones(len(unknown)), unknown % width, starts), shape=Z.shape)
         for rows in gram_blocks(*right.shape):
-            information = self.information - row_grams(unknown, rows, self.whitened)
+            information = self.information - row_grams(cells, rows, self.whitened)
             scores[rows] = np.linalg.solve(information, right[rows, :, None])[..., 0]
-        fitted = scores @ self.model.loadings.T
-        fitted += self.model.mean
-        np.subtract(Z, fitted, out=residuals)
-        residuals *= known
-        return scores, fitted, residuals
+        return scores, right, whitened
 
     def squared_distances(self, Z: NDArray, known: NDArray) -> NDArray:
-        scores, _, residuals = self._fit(Z, known)
-        return np.square(residuals, out=residuals) @ (1 / self.model.noise) + (scores**2).sum(1)
+        """By Woodbury's identity."""
+        scores, right, whitened = self._fit(*map(np.ascontiguousarray, (Z, known)))
+        return np.maximum(np.vecdot(whitened, whitened) - np.vecdot(scores, right), 0)
 
     def leave_cells_out(self, Z: NDArray, known: NDArray) -> tuple[NDArray, NDArray]:
         """Every cell's mean given the row's other known cells, and each column's variance."""
-        _, fitted, residuals = self._fit(Z, known)
-        residuals *= self.leverage / (1 - self.leverage)
-        fitted -= residuals
-        return fitted, self.model.noise / (1 - self.leverage)
+        from shrinkage._decomposition import loops
+
+        Z, known, kept = np.ascontiguousarray(Z), np.ascontiguousarray(known), 1 - self.leverage
+        scores, _, spare = self._fit(Z, known)
+        fitted = np.matmul(scores, self.model.loadings.T, out=spare)
+        loops.leave_out(fitted, Z, known, self.model.mean, self.leverage / kept)
+        return fitted, self.model.noise / kept
 
 
 GaussianModel: TypeAlias = CovarianceModel | FactorModel

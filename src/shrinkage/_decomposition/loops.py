@@ -108,3 +108,24 @@ def deflated(A: NDArray, axis: NDArray) -> NDArray:
             out[i, j] = A[i, j] - along * axis[j]
         out[i, width] = along
     return out
+
+
+@compiled
+def whitened_rows(Z: NDArray, known: NDArray, mean: NDArray, weights: NDArray) -> NDArray:
+    """(Z − mean)·weights, and 0 where not known."""
+    out = np.empty(Z.shape)
+    for i in range(Z.shape[0]):
+        for j in range(Z.shape[1]):
+            value = (Z[i, j] - mean[j]) * weights[j]
+            out[i, j] = value if known[i, j] else 0.0
+    return out
+
+
+@compiled
+def leave_out(fitted: NDArray, Z: NDArray, known: NDArray, mean: NDArray, share: NDArray) -> None:
+    """Add the `mean` to `fitted`, and take `share` times its residual from each known cell."""
+    for i in range(Z.shape[0]):
+        for j in range(Z.shape[1]):
+            value = fitted[i, j] + mean[j]
+            own = share[j] * (Z[i, j] - value)
+            fitted[i, j] = value - own if known[i, j] else value

@@ -19,11 +19,13 @@ from shrinkage._data.cluster import map_chunks, partitions_of, require_whole_arr
 from shrinkage._data.dataset import QRFactor, unlabelled
 from shrinkage._data.folds import uniform_from
 from shrinkage._data.partitions import add_each
-from shrinkage._decomposition.cleaning import Cleaner, CleanerFit, OutlierScores, fit_cleaner
+from shrinkage._decomposition.cleaner_fit import CleanerFit, fit_cleaner
+from shrinkage._decomposition.cleaning import Cleaner, OutlierScores
 from shrinkage._decomposition.pursuit import PursuitFit, pursue
 from shrinkage._decomposition.robust_statistics import (
     OUTLIER_Z,
     Marginals,
+    column_counts,
     marginals_of,
     medians_on_device,
 )
@@ -80,10 +82,10 @@ class Scoring:
         cleaner = fit.cleaner
         if on_cluster(X):
             example = np.zeros((1, X.shape[1]), X.dtype)
-            scores = map_chunks(lambda rows: cleaner.score(rows).cell_scores, X, example)
-            filled = map_chunks(lambda rows: cleaner.score(rows).cleaned(rows), X, example)
+            scores = map_chunks(lambda rows: cleaner.score_cells(rows).cell_scores, X, example)
+            filled = map_chunks(lambda rows: cleaner.score_cells(rows).cleaned(rows), X, example)
         else:
-            result = cleaner.score(rows := arrays_to_numpy(X))
+            result = cleaner.score_cells(rows := arrays_to_numpy(X))
             scores, filled = to_device(result.cell_scores, X), to_device(result.cleaned(rows), X)
         return cls(cleaner, fit.origin, scores, scores > OUTLIER_Z, filled, notes)
 
@@ -313,6 +315,9 @@ class RobustPCA(Transformer):
     def clean(self, X: Any) -> Array:
         """Replace missing values and wrong cells by their predictions from the rest of the row.
 
+        A column that is off in over a quarter of these rows, or in several consecutive ones, may
+        really have changed. Only the errors that are gross beside that change are replaced.
+
         Parameters
         ----------
         X : array or frame of shape (n_samples, n_features)
@@ -324,7 +329,7 @@ class RobustPCA(Transformer):
             A cleaned copy. A cell that is only rare is kept.
         """
         X = self._new_rows(X)
-        return self._scored.cleaner.score(X).cleaned(X)
+        return self._scored.cleaner.score_together(X).cleaned(X)
 
     @rowwise
     def outlier_score(self, X: Any) -> Array:
@@ -340,11 +345,11 @@ class RobustPCA(Transformer):
         array of shape (n_samples,)
             The scores. Above 4 is an outlier.
         """
-        return outlier_scores_of(self, X).row_scores
+        return self._scored.cleaner.score_rows(self._new_rows(X))
 
     @rowwise
     def transform(self, X: Any) -> Array:
-        """Clean rows, and project them on the components.
+        """Clean each row by itself, and project it on the components.
 
         Parameters
         ----------
@@ -356,7 +361,8 @@ class RobustPCA(Transformer):
         array of shape (n_samples, n_components)
             Each row's code: its coordinates along `components_`.
         """
-        rows = to_numpy(self.clean(X))
+        X = self._new_rows(X)
+        rows = self._scored.cleaner.score_cells(X).cleaned(X)
         codes = ((rows - self._origin) / to_numpy(self.scale_)) @ to_numpy(self.components_).T
         return codes.astype(rows.dtype, copy=False)
 
@@ -379,9 +385,14 @@ class RobustPCA(Transformer):
         return rows.astype(codes.dtype, copy=False)
 
 
-def outlier_scores_of(model: RobustPCA, X: Any) -> OutlierScores:
-    """Every cell's expected value, score and flag, and every row's score and flag."""
-    return model._scored.cleaner.score(model._new_rows(X))
+def outlier_scores_of(model: RobustPCA, X: Any, fitted: bool = False) -> OutlierScores:
+    """Every cell's expected value, score and flag, and every row's score and flag.
+
+    Rows that were `fitted` have set the thresholds, so they cannot have shifted away from them.
+    """
+    cleaner, X = model._scored.cleaner, model._new_rows(X)
+    cells = cleaner.score_cells(X) if fitted else cleaner.score_together(X)
+    return OutlierScores(**vars(cells), row_scores=cleaner.score_rows(X))
 
 
 def _fit_cleaner(X: Array, low_rank: Array, marginals: Marginals, seed: int) -> CleanerFit:
@@ -400,7 +411,7 @@ def _fit_cleaner(X: Array, low_rank: Array, marginals: Marginals, seed: int) -> 
 def _observed_counts(partition: tuple[int, NDArray, NDArray]) -> tuple[int, NDArray]:
     """The rows that have any observed cell, and the observed cells of each column."""
     observed = ~np.isnan(partition[1])
-    return int(np.count_nonzero(observed.any(axis=1))), observed.sum(axis=0)
+    return int(np.count_nonzero(observed.any(axis=1))), column_counts(observed)
 
 
 def _drawn(

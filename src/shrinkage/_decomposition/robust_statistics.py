@@ -15,7 +15,16 @@ from scipy.special import stdtr, stdtrit
 
 from shrinkage._data.cluster import partitions_of
 from shrinkage._data.partitions import Partitions
-from shrinkage._utils.arrays import Array, from_numpy, namespace, on_cluster, on_device, to_numpy
+from shrinkage._utils.arrays import (
+    Array,
+    from_numpy,
+    namespace,
+    on_cluster,
+    on_device,
+    spans,
+    to_numpy,
+)
+from shrinkage._utils.resources import parallel_map
 
 # Scores above this are outliers. Gaussian errors pass 4 standard deviations once in 16,000 cells.
 OUTLIER_Z = 4.0
@@ -26,13 +35,15 @@ _NEIGHBOUR_STEPS = 1.5
 # A Gaussian's |z| has the 75% and 95% quantiles 1.15 and 1.96. So many such spans further is 4.
 _TAIL_SPANS = 2.5
 # No tail is taken to have more degrees of freedom than the first or, with few rows, the second.
-# These were chosen with the constants of the replacement rule in `cleaning`.
+# These were chosen with the constants of `replacement`.
 _LIGHTEST, _LIGHTEST_IF_SHORT, _ROWS_PER_DEGREE = 5.0, 3.0, 15
 # A table for inverting the ratio of two quantiles of Student's t, from nearly Gaussian tails on.
 _DEGREES = np.geomspace(50, 0.3, 200)
 # The 95% quantile of |t| over its median.
 _RATIOS = stdtrit(_DEGREES, 0.975) / stdtrit(_DEGREES, 0.75)
 
+# Rules of thumb for a block of columns: cells that stay in cache, and columns to fill its lines.
+_BLOCK_CELLS, _BLOCK_COLUMNS = 2**19, 64
 # Rule of thumb: the cells, 8 MiB, that are fetched from a cluster to estimate the columns' steps.
 _STEP_CELLS = 2**20
 # The values of a byte.
@@ -40,11 +51,24 @@ _DIGITS = np.arange(256, dtype=np.uint64)
 _INFINITY = int(np.float64(np.inf).view(np.int64))
 
 
+def by_columns(function: Callable[..., NDArray], *arrays: NDArray) -> NDArray:
+    """`function` on blocks of the arrays' columns, in parallel. Columns are the last axis."""
+    rows, width = arrays[0].shape
+    blocks = spans(width, max(_BLOCK_COLUMNS, _BLOCK_CELLS // max(rows, 1)))
+    results = parallel_map(lambda block: function(*(a[..., block] for a in arrays)), blocks)
+    return np.concatenate(results, axis=-1)
+
+
+def column_counts(marks: NDArray) -> NDArray:
+    """As `np.count_nonzero` along the rows. Narrow integers add several times faster."""
+    return marks.view(np.uint8).sum(axis=0, dtype=np.min_scalar_type(len(marks))).astype(int)
+
+
 def _sorted_columns(values: NDArray) -> tuple[NDArray, NDArray]:
     """One row for each column, with NaN last, and how many numbers each has."""
     ordered = np.array(values.T, order="C")
     ordered.sort(axis=1)
-    return ordered, ordered.shape[1] - np.count_nonzero(np.isnan(ordered), axis=1)
+    return ordered, len(values) - column_counts(np.isnan(values))
 
 
 def _quantile_by(
@@ -61,24 +85,27 @@ def _quantile_by(
 
 
 def _quantile(ordered: NDArray, counts: NDArray, share: float) -> NDArray:
-    return _quantile_by(partial(np.take_along_axis, ordered, axis=1), counts, share)
+    """`_quantile_by` for the rows of `ordered`."""
+    position, starts = share * np.maximum(counts - 1, 0), ordered.shape[1] * np.arange(len(counts))
+    below, above = (starts + rank.astype(int) for rank in (position, np.ceil(position)))
+    low, high = (np.where(counts > 0, ordered.take(at), np.float64(0)) for at in (below, above))
+    return low + (position - (below - starts)) * (high - low)
 
 
-def _column_summaries(X: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+def _column_summaries(X: NDArray) -> NDArray:
     """The fields of `Marginals`, with a standard deviation of 0 where a column does not vary."""
     ordered, counts = _sorted_columns(X)
     median = _quantile(ordered, counts, 0.5)
     steps = np.diff(ordered, axis=1)
-    steps[~(steps > 0)] = np.inf
     steps.sort(axis=1)
-    distinct = np.count_nonzero(steps < np.inf, axis=1)
-    step = np.where(counts > 0, 0.0, np.inf)
-    if distinct.any():
-        step[distinct > 0] = steps[distinct > 0, (distinct[distinct > 0] - 1) // 2]
+    distinct, step = column_counts((steps > 0).T), np.where(counts > 0, 0.0, np.inf)
+    varies = np.flatnonzero(distinct)
+    step[varies] = steps[varies, (counts - 2 - distinct // 2)[varies]]
     ordered -= median[:, None].astype(ordered.dtype)
     np.abs(ordered, out=ordered).sort(axis=1)
-    ties = np.count_nonzero(ordered == 0, axis=1)
-    return median, _std_by(partial(np.take_along_axis, ordered, axis=1), counts, ties), step
+    ties = column_counts((ordered == 0).T)
+    std = _std_by(partial(np.take_along_axis, ordered, axis=1), counts, ties)
+    return np.array([median, std, step])
 
 
 def _std_by(pick: Callable[[NDArray], NDArray], counts: NDArray, ties: NDArray) -> NDArray:
@@ -107,7 +134,7 @@ class Marginals:
 
     @classmethod
     def of(cls, X: NDArray) -> Self:
-        return cls.around(*_column_summaries(X))
+        return cls.around(*by_columns(_column_summaries, X))
 
     @classmethod
     def around(cls, median: NDArray, std: NDArray, step: NDArray) -> Self:
@@ -135,7 +162,7 @@ def tail_thresholds(sizes: NDArray) -> NDArray:
     median, quartile = (_quantile(ordered, counts, share) for share in (0.5, 0.75))
     thresholds = np.maximum(8 * median, 1.5 * quartile)
     for _ in range(4):
-        inside = np.count_nonzero(ordered <= thresholds[:, None].astype(ordered.dtype), axis=1)
+        inside = column_counts(sizes <= thresholds.astype(sizes.dtype))
         near, far = (_quantile(ordered, inside, share) for share in (0.75, 0.95))
         thresholds = np.maximum(far + _TAIL_SPANS * (far - near), 1.5 * far)
     return thresholds
@@ -151,24 +178,46 @@ class StudentTails:
     @classmethod
     def of(cls, statistics: NDArray, cells: NDArray) -> Self:
         """Matched to the quantiles of the `statistics` in the marked `cells`."""
-        statistics = np.where(cells, statistics, np.nan).astype(np.float32)
-        middle, both = column_quantiles(np.abs(statistics), (0.5, 0.95))
-        low, high = column_quantiles(statistics, (0.025, 0.975))
+
+        def quantiles(statistics: NDArray, cells: NDArray) -> NDArray:
+            statistics = statistics.astype(np.float32)
+            statistics[~cells] = np.nan
+            ordered, counts = _sorted_columns(statistics)
+            ends = [_quantile(ordered, counts, share) for share in (0.025, 0.975)]
+            np.abs(ordered, out=ordered).sort(axis=1)
+            return np.array([*ends, *(_quantile(ordered, counts, s) for s in (0.5, 0.95)), counts])
+
+        low, high, middle, both, counts = by_columns(quantiles, statistics, cells)
         far = np.maximum(np.maximum([-low, high], both), 1e-6)
-        lightest = np.clip(cells.sum(axis=0) / _ROWS_PER_DEGREE, _LIGHTEST_IF_SHORT, _LIGHTEST)
+        lightest = np.clip(counts / _ROWS_PER_DEGREE, _LIGHTEST_IF_SHORT, _LIGHTEST)
         degrees = np.interp(far / np.maximum(middle, 1e-12), _RATIOS, _DEGREES)
         degrees = np.minimum(degrees, lightest)
-        return cls(far / stdtrit(degrees, 0.975), degrees)
+        return cls(far / _student_quantiles(degrees, 0.05), degrees)
+
+    def refitted(self, statistics: NDArray, cells: NDArray, changed: NDArray) -> Self:
+        """`of`, for `cells` that differ from the earlier ones only in the `changed` columns."""
+        scales, degrees = self.scales.copy(), self.degrees.copy()
+        if len(columns := np.flatnonzero(changed)):
+            new = self.of(statistics.take(columns, axis=1), cells.take(columns, axis=1))
+            scales[:, columns], degrees[:, columns] = new.scales, new.degrees
+        return type(self)(scales, degrees)
 
     def heavier_than(self, degrees: float) -> NDArray:
         return self.degrees.min(axis=0) <= degrees
 
     def p_values(self, statistics: NDArray, columns: NDArray) -> NDArray:
         at = (statistics > 0).astype(int), columns
-        return 2 * stdtr(self.degrees[at], -np.abs(statistics) / self.scales[at])
+        degrees, t = self.degrees[at], -np.abs(statistics) / self.scales[at]
+        parallel_map(lambda part: stdtr(degrees[part], t[part], out=t[part]), spans(len(t), 8192))
+        return 2 * t
 
     def thresholds(self, p_value: float) -> NDArray:
-        return -self.scales * stdtrit(self.degrees, p_value / 2)
+        return self.scales * _student_quantiles(self.degrees, p_value)
+
+
+def _student_quantiles(degrees: NDArray, p_value: float) -> NDArray:
+    """The |t| that has this p-value. Its logarithm is nearly linear in 1/degrees."""
+    return np.exp(np.interp(1 / degrees, 1 / _DEGREES, np.log(-stdtrit(_DEGREES, p_value / 2))))
 
 
 def benjamini_hochberg(p_values: NDArray, count: int, rate: float) -> float:

@@ -50,8 +50,10 @@ _CLEAR_SCORE = 5.0
 # A stuck run is certain at this score, if its errors are this many times the usual ones, and those
 # are under this share of the column's standard deviation.
 _CERTAIN_SCORE, _CERTAIN_ERROR, _PREDICTABLE = 6.0, 3.0, 0.5
-# Any event is certain if this share of its cells are wrong by their rows alone, of at most so many.
+# Any event is certain if this share of its cells are wrong, of at most so many.
 _CONDEMNED, _JUDGED_ROWS = 0.8, 50
+# Rule of thumb: up to this many other rows go with each, to show how much of the log it covers.
+_CONTEXT = 8
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,7 @@ class Monitor:
     ) -> list[Event]:
         """Those that score above the `threshold`, in consecutive blocks of times and rows.
 
-        `wrong` marks the cells that their row alone condemns. An event made of those is certain.
+        `wrong` marks the wrong cells of some rows. An event made of those is certain.
         """
         found: list[Event] = []
         for times, X, core in _windows(blocks, len(self.errors)):
@@ -112,7 +114,12 @@ def _confirmed(
         return event
     within = (times >= event.start) & (times <= event.end)
     rows = np.flatnonzero(within & ~np.isnan(X[:, event.column]))
-    condemned = wrong(X[rows[evenly_spaced(len(rows), _JUDGED_ROWS)]])[:, event.column]
+    rows = rows[evenly_spaced(len(rows), _JUDGED_ROWS)]
+    others = np.flatnonzero(~within)
+    count = int(len(rows) * min(len(others) / within.sum(), _CONTEXT))
+    condemned = wrong(X[np.append(rows, others[evenly_spaced(len(others), count)])])[
+        : len(rows), event.column
+    ]
     return replace(event, certain=bool(condemned.mean() >= _CONDEMNED))
 
 

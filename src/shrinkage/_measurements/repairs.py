@@ -51,14 +51,22 @@ class Repairs:
 
     @classmethod
     def of(
-        cls, model: Any, table: Table, inputs: MaskedColumns, events: Sequence[Event] = ()
+        cls,
+        model: Any,
+        table: Table,
+        inputs: MaskedColumns,
+        events: Sequence[Event] = (),
+        fitted: bool = False,
     ) -> "Repairs":
-        """`model` is a `RobustPCA`, or an imputer, which only fills missing values."""
+        """`model` is a `RobustPCA`, or an imputer, which only fills missing values.
+
+        `fitted` says that it was learned from this table.
+        """
         frame, X = inputs.frame, inputs.frame.to_numpy()
-        fitted = input_schema_of(model).columns or numeric_columns(frame, table.formats)
+        known = input_schema_of(model).columns or numeric_columns(frame, table.formats)
         columns = tuple(
             replace(column, name=name, format=table.formats[name])
-            for column, name in zip(fitted, frame.columns, strict=True)
+            for column, name in zip(known, frame.columns, strict=True)
         )
         rules = input_schema_of(model).rules
         lasting = EventCells.of(rules.log, events, table.frame, X)
@@ -69,10 +77,10 @@ class Repairs:
                 filled, cell_scores=zeros, row_scores=zeros[:, 0], wrong=zeros > 0
             )
             return cls(table, inputs, columns, verdict, verdict.row_flags, lasting, rules)
-        verdict = outlier_scores_of(model, with_feature_names(model, X))
+        verdict = outlier_scores_of(model, with_feature_names(model, X), fitted)
         if (rows := lasting.mask.any(axis=1)).any():
             X = np.where(lasting.mask, np.nan, X)
-            again = outlier_scores_of(model, with_feature_names(model, X[rows]))
+            again = outlier_scores_of(model, with_feature_names(model, X[rows]), fitted)
             verdict.expected[rows] = np.where(
                 lasting.mask[rows], lasting.expected[rows], again.expected
             )
