@@ -4,13 +4,15 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from shrinkage._decomposition import gaussian
 from shrinkage._decomposition.completion import cells_where
 from shrinkage._decomposition.gaussian import FactorConditionals, FactorModel
 
 
 @pytest.fixture
-def example(rng):
+def example(rng, monkeypatch):
     """A model, its covariance matrix, and rows that know from none to all of their cells."""
+    monkeypatch.setattr(gaussian, "_TILE_COLUMNS", 5)  # Two tiles, and a column of padding.
     model = FactorModel(rng.normal(size=9), rng.normal(size=(9, 3)), rng.uniform(0.1, 1, 9))
     known = rng.permuted(np.arange(9) < np.arange(30)[:, None] % 10, axis=1)
     matrix = model.loadings @ model.loadings.T + np.diag(model.noise)

@@ -246,7 +246,7 @@ def _fit_factors(
     def fill(Z: NDArray, fitted: NDArray, inliers: NDArray) -> NDArray:
         changes = Z - fitted
         changes *= inliers
-        np.copyto(fitted, Z, where=inliers)
+        fitted += changes
         return column_squares(changes) / np.maximum(column_counts(inliers), 1)
 
     noise, filled = by_columns(fill, Z, fitted, inliers), fitted
@@ -306,7 +306,7 @@ def _leading_rows(whitened: NDArray, least: float) -> NDArray:
     """The left singular vectors that stand above the noise."""
     rows, width = whitened.shape
     tall = whitened.T if rows < width else whitened
-    blocks = row_blocks(*tall.shape, fewest=8 * tall.shape[1])
+    blocks = row_blocks(len(tall), tall.shape[1], fewest=8 * tall.shape[1])
     squares, vectors = eigh(parallel_reduce(lambda b: gram(tall[b]), operator.add, blocks))
     values, ratio = np.sqrt(np.maximum(squares, 0)), min(rows, width) / max(rows, width)
     threshold = hard_threshold(values, ratio)

@@ -81,7 +81,7 @@ def most_flags(width: int) -> float:
 
 
 class Candidates(NamedTuple):
-    """The flagged cells outside rows that have many, their errors and their test statistics."""
+    """Some flagged cells, their errors and their test statistics."""
 
     rows: NDArray
     columns: NDArray
@@ -90,6 +90,7 @@ class Candidates(NamedTuple):
 
     @classmethod
     def of(cls, residuals: Residuals, discounts: NDArray) -> Self:
+        """Those outside the rows that have many."""
         width = residuals.flags.shape[1]
         rows, columns = np.divmod(np.flatnonzero(residuals.flags), width)
         few = np.bincount(rows)[rows] <= most_flags(width)

@@ -23,7 +23,7 @@ from shrinkage._decomposition.completion import (
     to_dense,
     with_values,
 )
-from shrinkage._utils.arrays import row_blocks, spans
+from shrinkage._utils.arrays import spans
 from shrinkage._utils.linalg import eigh, gram
 from shrinkage._utils.resources import parallel_map, parallel_reduce
 
@@ -41,6 +41,8 @@ _MAX_SHRINKAGE, _LOSS_RATIO = 100, 0.9995
 _TUNING_CELLS = 12_000
 # Rule of thumb: a prior of so many cells of the mean noise steadies the columns that have few.
 _PRIOR_CELLS = 5
+# Rule of thumb: so many columns of the loadings, and of a block of rows, fit in cache together.
+_TILE_COLUMNS = 512
 
 
 @dataclass(frozen=True)
@@ -267,55 +269,72 @@ class FactorModel:
 
 
 class FactorConditionals:
-    """A factor model's conditionals for dense, mostly known rows, prepared for many calls."""
+    """A factor model's conditionals for dense, mostly known rows, prepared for many calls.
+
+    The columns are padded into equal tiles. For a few long rows, products by tiles stay in cache,
+    and take half the time.
+    """
 
     def __init__(self, model: FactorModel) -> None:
         self.model, self.weights = model, 1 / np.sqrt(model.noise)
-        self.whitened, blocks = np.empty(model.loadings.shape), row_blocks(*model.loadings.shape)
+        width, rank = model.loadings.shape
+        count = -(-width // _TILE_COLUMNS)
+        size = -(-width // count)
+        self.whitened, self.transposed = (
+            np.zeros((count, size, rank)),
+            np.zeros((count, rank, size)),
+        )
 
-        def whiten(rows: slice) -> NDArray:
-            weights = self.weights[rows, None]
-            return gram(np.multiply(model.loadings[rows], weights, out=self.whitened[rows]))
+        def prepare(tile: int) -> NDArray:
+            columns = slice(tile * size, (tile + 1) * size)
+            loadings = model.loadings[columns]
+            self.transposed[tile, :, : len(loadings)] = loadings.T
+            self.whitened[tile, : len(loadings)] = loadings * self.weights[columns, None]
+            return gram(self.whitened[tile])
 
-        def leverage(rows: slice) -> NDArray:
-            return np.vecdot(self.whitened[rows] @ inverse, self.whitened[rows])
+        def leverages(tiles: slice) -> NDArray:
+            return np.vecdot(self.whitened[tiles] @ inverse, self.whitened[tiles])
 
-        self.information = parallel_reduce(whiten, operator.add, blocks)
-        self.information += np.eye(len(self.information))
+        self.information = parallel_reduce(prepare, operator.add, range(count)) + np.eye(rank)
         inverse = np.linalg.inv(self.information)
         # One cell among hundreds has little leverage, so a complete row's serves for all rows.
-        self.leverage = np.minimum(np.concatenate(parallel_map(leverage, blocks)), 1 - 1e-9)
+        leverage = np.concatenate(parallel_map(leverages, spans(count, 8)), axis=None)
+        self.leverage = np.minimum(leverage[:width], 1 - 1e-9)
+
+    def _tiles(self, padded: NDArray) -> NDArray:
+        return padded.reshape(len(padded), *self.whitened.shape[:2]).swapaxes(0, 1)
 
     def _fit(self, Z: NDArray, known: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-        """The factors, the right side of their normal equations, and the whitened rows."""
+        """The factors, the right side of their normal equations, and the padded, whitened rows."""
         from shrinkage._decomposition import loops
 
-        whitened = loops.whitened_rows(Z, known, self.model.mean, self.weights)
-        right = whitened @ self.whitened
+        count, size, rank = self.whitened.shape
+        padded = loops.whitened_rows(Z, known, self.model.mean, self.weights, count * size)
+        right = (self._tiles(padded) @ self.whitened).sum(axis=0)
         if known.all():
-            return np.linalg.solve(self.information, right.T).T, right, whitened
+            return np.linalg.solve(self.information, right.T).T, right, padded
         unknown, width, scores = np.flatnonzero(~known), Z.shape[1], np.empty_like(right)
         starts = np.searchsorted(unknown, width * np.arange(len(Z) + 1))
         cells = Cells((np.ones(len(unknown)), unknown % width, starts), shape=Z.shape)
         for rows in gram_blocks(*right.shape):
-            information = self.information - row_grams(cells, rows, self.whitened)
-            scores[rows] = np.linalg.solve(information, right[rows, :, None])[..., 0]
-        return scores, right, whitened
+            lost = row_grams(cells, rows, self.whitened.reshape(count * size, rank))
+            scores[rows] = np.linalg.solve(self.information - lost, right[rows, :, None])[..., 0]
+        return scores, right, padded
 
     def squared_distances(self, Z: NDArray, known: NDArray) -> NDArray:
         """By Woodbury's identity."""
-        scores, right, whitened = self._fit(*map(np.ascontiguousarray, (Z, known)))
-        return np.maximum(np.vecdot(whitened, whitened) - np.vecdot(scores, right), 0)
+        scores, right, padded = self._fit(*map(np.ascontiguousarray, (Z, known)))
+        return np.maximum(np.vecdot(padded, padded) - np.vecdot(scores, right), 0)
 
     def leave_cells_out(self, Z: NDArray, known: NDArray) -> tuple[NDArray, NDArray]:
         """Every cell's mean given the row's other known cells, and each column's variance."""
         from shrinkage._decomposition import loops
 
         Z, known, kept = np.ascontiguousarray(Z), np.ascontiguousarray(known), 1 - self.leverage
-        scores, _, spare = self._fit(Z, known)
-        fitted = np.matmul(scores, self.model.loadings.T, out=spare)
-        loops.leave_out(fitted, Z, known, self.model.mean, self.leverage / kept)
-        return fitted, self.model.noise / kept
+        scores, _, padded = self._fit(Z, known)
+        np.matmul(scores, self.transposed, out=self._tiles(padded))
+        loops.leave_out(padded, Z, known, self.model.mean, self.leverage / kept)
+        return padded[:, : Z.shape[1]], self.model.noise / kept
 
 
 GaussianModel: TypeAlias = CovarianceModel | FactorModel

@@ -111,13 +111,17 @@ def deflated(A: NDArray, axis: NDArray) -> NDArray:
 
 
 @compiled
-def whitened_rows(Z: NDArray, known: NDArray, mean: NDArray, weights: NDArray) -> NDArray:
-    """(Z − mean)·weights, and 0 where not known."""
-    out = np.empty(Z.shape)
+def whitened_rows(
+    Z: NDArray, known: NDArray, mean: NDArray, weights: NDArray, width: int
+) -> NDArray:
+    """(Z − mean)·weights, with 0 where not known, and in the columns that pad it to `width`."""
+    out = np.empty((Z.shape[0], width))
     for i in range(Z.shape[0]):
         for j in range(Z.shape[1]):
             value = (Z[i, j] - mean[j]) * weights[j]
             out[i, j] = value if known[i, j] else 0.0
+        for j in range(Z.shape[1], width):
+            out[i, j] = 0.0
     return out
 
 

@@ -572,8 +572,8 @@ class _PartitionSolution:
             codes = as_float64(block.A) @ to_left
             fitted = codes @ from_left
             residual = block.masked(block.exact_rows() - fitted)
-            noise_part = _clip(residual, noise_bound)
-            sparse = residual - noise_part
+            noise_part = _clip(residual, noise_bound) if noise_bound else residual[:0, :]
+            sparse = residual - noise_part if noise_bound else residual
             parts = unit * fitted, unit * sparse, shrink * as_float64(block.dual), codes
             for whole, part in zip(arrays, parts, strict=True):
                 whole[rows, :] = xp.astype(part, dtype, copy=False)

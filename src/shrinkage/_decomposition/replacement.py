@@ -53,10 +53,9 @@ def fit_replacement(residuals: Residuals, informative: NDArray, totals: NDArray)
     The studentised errors are overwritten.
     """
     values, errors, statistics, flags = residuals
-    ranges, usual_errors, erring = by_columns(_column_sizes, values, errors, informative, flags)
-    ranges, counts = np.maximum(ranges, 1e-6), column_counts(informative)
-    count, unflagged, sparse = max(int(counts.sum()), 1), informative & ~flags, 2 * counts <= erring
-    related = ~sparse & (usual_errors < _RELATED * ranges)
+    ranges, unflagged = by_columns(_ranges, values, informative), informative & ~flags
+    sparse, related = by_columns(_kinds, errors, informative, unflagged, ranges)
+    count = max(int(np.count_nonzero(informative)), 1)
 
     def discounts_of(block: slice) -> NDArray:
         return Residuals(*(part[block] for part in residuals)).discounts(ranges)
@@ -80,16 +79,14 @@ def fit_replacement(residuals: Residuals, informative: NDArray, totals: NDArray)
     obvious = large & cells.past(tails.thresholds(_SMALL_P))
     obvious &= (related | (~sparse & ~tails.heavier_than(_LIGHT)))[columns]
     if contaminated := obvious.sum() > max(_CONTAMINATED * (1 + 100 / len(values)) * count, 2):
-        kept = unflagged
+        at = np.divmod(np.flatnonzero(flags & informative), len(ranges))
+        flagged, kept = Candidates(*at, errors[at], statistics[at]), unflagged
         for _ in range(2):
-            thresholds = tails.thresholds(max(level_by(tails), _SMALL_P))
-            earlier, kept = (
-                kept,
-                by_columns(_without_errors, statistics, thresholds, flags, informative),
-            )
-            tails = tails.refitted(statistics, kept, (kept != earlier).any(axis=0))
+            within = ~flagged.past(tails.thresholds(max(level_by(tails), _SMALL_P)))
+            changed, kept[at] = flagged.columns[kept[at] != within], within
+            tails = tails.refitted(statistics, kept, np.unique(changed))
     else:
-        tails = tails.refitted(statistics, informative, flags.any(axis=0))
+        tails = tails.refitted(statistics, informative, np.flatnonzero(flags.any(axis=0)))
     probable, heavy = tails.thresholds(max(level_by(tails), _SMALL_P)), tails.heavier_than(_HEAVY)
     tiny = _SMALL_P if contaminated else min(_TINY_P, _FAMILY_WISE / count)
     certain = np.where(related & ~heavy, tails.thresholds(tiny), np.inf)
@@ -115,15 +112,17 @@ def fit_replacement(residuals: Residuals, informative: NDArray, totals: NDArray)
     return Replacement(np.minimum(probable, certain), caution * certain, ranges)
 
 
-def _column_sizes(
-    values: NDArray, errors: NDArray, informative: NDArray, flags: NDArray
-) -> NDArray:
-    """The 95% quantiles of the values' and the unflagged errors' sizes, and the errors' number."""
+def _ranges(values: NDArray, informative: NDArray) -> NDArray:
     sizes = np.abs(values, dtype=np.float32)
     sizes[~informative] = np.nan
-    ranges = column_quantiles(sizes, 0.95)
-    np.abs(errors, out=sizes)[flags | ~informative] = np.nan
-    return np.array([ranges, column_quantiles(sizes, 0.95), column_counts(errors != 0)])
+    return np.maximum(column_quantiles(sizes, 0.95), 1e-6)
+
+
+def _kinds(errors: NDArray, informative: NDArray, unflagged: NDArray, ranges: NDArray) -> NDArray:
+    """Which columns are mostly one value, and which of the rest follow from the others."""
+    sparse = 2 * column_counts(informative) <= column_counts(errors != 0)
+    large = unflagged & (np.abs(errors) >= (_RELATED * ranges).astype(errors.dtype))
+    return np.array([sparse, ~sparse & (20 * column_counts(large) <= column_counts(unflagged))])
 
 
 def _clustered_rows(flags: NDArray) -> NDArray:
@@ -136,12 +135,6 @@ def _past(statistics: NDArray, thresholds: NDArray) -> NDArray:
     with np.errstate(over="ignore"):
         low, high = thresholds.astype(statistics.dtype)
     return (statistics < -low) | (statistics > high)
-
-
-def _without_errors(
-    statistics: NDArray, thresholds: NDArray, flags: NDArray, informative: NDArray
-) -> NDArray:
-    return informative & ~(flags & _past(statistics, thresholds))
 
 
 def _past_tail(statistics: NDArray, thresholds: NDArray) -> NDArray:

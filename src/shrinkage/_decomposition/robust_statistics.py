@@ -194,10 +194,10 @@ class StudentTails:
         degrees = np.minimum(degrees, lightest)
         return cls(far / _student_quantiles(degrees, 0.05), degrees)
 
-    def refitted(self, statistics: NDArray, cells: NDArray, changed: NDArray) -> Self:
-        """`of`, for `cells` that differ from the earlier ones only in the `changed` columns."""
+    def refitted(self, statistics: NDArray, cells: NDArray, columns: NDArray) -> Self:
+        """`of`, for `cells` that differ from the earlier ones only in these `columns`."""
         scales, degrees = self.scales.copy(), self.degrees.copy()
-        if len(columns := np.flatnonzero(changed)):
+        if len(columns):
             new = self.of(statistics.take(columns, axis=1), cells.take(columns, axis=1))
             scales[:, columns], degrees[:, columns] = new.scales, new.degrees
         return type(self)(scales, degrees)
