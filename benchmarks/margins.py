@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.feature_extraction.text import TfidfTransformer, TfidfVectorizer
 from sklearn.linear_model import LogisticRegressionCV
 from sklearn.metrics import log_loss
 from sklearn.model_selection import StratifiedShuffleSplit
@@ -69,7 +70,7 @@ def _logistic(name: str, standardised: bool) -> None:
         race_row(job, ours, f"LogisticRegressionCV, {scoring}", theirs)
 
 
-def _sparse() -> None:
+def _zipf_words() -> tuple:
     """Like text: a few columns are common, and most are rare."""
     rng, rows, columns, words = np.random.default_rng(0), 60_000, 100_000, 50
     indices = (columns ** rng.random(rows * words)).astype(np.int32) - 1
@@ -77,19 +78,49 @@ def _sparse() -> None:
     X = sparse.csr_array((np.full(len(indices), words**-0.5), indices, starts), (rows, columns))
     X.sum_duplicates()
     scores = X @ rng.standard_normal(columns) + 0.3 * rng.standard_normal(rows)
-    y = scores > np.median(scores)
-    problem = X[:50_000], y[:50_000], X[50_000:], y[50_000:]
+    return X, scores > np.median(scores)
+
+
+def _topics(classes: int, rows: int, on_topic: float) -> tuple:
+    """TF-IDF of documents of any length, in which some words follow their class's frequencies."""
+    rng, columns = np.random.default_rng(1), 60_000
+    y, lengths = rng.integers(classes, size=rows), 3 + rng.lognormal(4.3, 0.7, rows).astype(int)
+    documents, zipf = np.arange(rows, dtype=np.int32).repeat(lengths), 1 / np.arange(3, columns + 3)
+    topics = np.where(rng.random(len(documents)) < on_topic, y[documents], -1)
+    words = np.empty_like(documents)
+    for topic in range(-1, classes):
+        shares = zipf * rng.lognormal(0, 1.5 * (topic >= 0) * (np.arange(columns) > 30))
+        words[topics == topic] = rng.choice(
+            columns, np.sum(topics == topic), p=shares / shares.sum()
+        )
+    counts = sparse.csr_array((np.ones(len(words)), (documents, words)), (rows, columns))
+    return TfidfTransformer(sublinear_tf=True).fit_transform(counts), y
+
+
+def _messages() -> tuple:
+    table = pd.read_csv(data_file("arena/sms_spam.csv.gz")).sample(frac=1, random_state=0)
+    return TfidfVectorizer().fit_transform(table["text"]), table["label"].to_numpy()
+
+
+def _sparse(name: str, X, y) -> None:
+    count = len(y) * 5 // 6
+    problem = X[:count], y[:count], X[count:], y[count:]
     theirs = measure(partial(_error, LinearSVC(loss="hinge", max_iter=100_000), *problem))
-    for name, alpha in (("C=1", 0.5), ("tuning included", "auto")):
+    for setting, alpha in (("C=1", 0.5), ("tuning included", "auto")):
         ours = measure(partial(_error, MarginClassifier(alpha=alpha), *problem))
-        job = f"Sparse hinge, {name}; {ours.result:.1%} wrong against {theirs.result:.1%}"
+        job = f"Sparse hinge, {name}, {count:,} × {X.shape[1]:,}, {setting}"
+        job += f"; {ours.result:.1%} wrong against {theirs.result:.1%}"
         race_row(job, ours, "LinearSVC", theirs)
 
 
 def run() -> None:
     race_heading("Margin classifiers")
     if wanted("sparse"):
-        _sparse()
+        _sparse("Zipf words", *_zipf_words())
+        _sparse("TF-IDF, 2 classes", *_topics(2, 36_000, 0.15))
+        _sparse("TF-IDF, 10 classes", *_topics(10, 14_400, 0.3))
+    if wanted("sms_spam"):
+        _sparse("sms_spam", *_messages())
     for name in filter(wanted, TABLES):
         for standardised in (True, False):
             _logistic(name, standardised)

@@ -14,7 +14,7 @@ from shrinkage import InputError, MarginClassifier, rank_features
 from shrinkage._margin import fit, spaces
 
 from ..peers import logistic_regression
-from .datasets import overlapping, rings
+from .datasets import overlapping, rings, words
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -134,6 +134,22 @@ def test_sparse_input_gives_the_dense_answer(loss, scale, rng, monkeypatch):
     assert_allclose(
         thin.decision_function(sparse.csr_array(X)), dense.decision_function(X), atol=1e-3
     )
+
+
+@pytest.mark.parametrize("alpha", [0.05, 5.0])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_sparse_hinge_matches_svc_and_leaves_its_input_alone(alpha, dtype, rng):
+    X, y = words(rng, 400, 4000)
+    X.data, weights = X.data.astype(dtype), rng.uniform(0.2, 3, len(y))
+    indices, products = X.indices.copy(), (X @ X.T).toarray().astype(float)
+    found = MarginClassifier(alpha=alpha).fit(X, y, weights).certificate_
+    assert_array_equal(X.indices, indices)
+    peer = SVC(C=1 / (2 * alpha), kernel="precomputed", tol=1e-8).fit(products, y, weights)
+    beta, support = peer.dual_coef_[0], peer.support_
+    least = 2 * alpha * np.abs(beta).sum() - alpha * beta @ products[support][:, support] @ beta
+    assert found.converged
+    assert found.objective == pytest.approx(least, rel=2e-6)
+    assert found.lower_bound <= least * (1 + 1e-9)
 
 
 @every_loss

@@ -7,8 +7,9 @@ from scipy import sparse
 
 from shrinkage._base.losses import HINGE, LOGISTIC, LOSSES, SQUARE
 from shrinkage._margin import spaces
+from shrinkage._margin.ascent import coordinate_ascent
 from shrinkage._margin.problem import MarginProblem, OneVsRest
-from shrinkage._margin.solvers import coordinate_ascent, newton
+from shrinkage._margin.solvers import newton
 from shrinkage._margin.spaces import DualSpace, PrimalSpace
 from shrinkage._margin.tuning import FoldProblems
 
@@ -26,16 +27,17 @@ def each(losses):
     return pytest.mark.parametrize("loss", losses, ids=lambda loss: loss.name)
 
 
-def test_the_hinges_intercept_beats_every_kink(rng):
+@pytest.mark.parametrize("miss", [0, 0.02, -0.04, 5])
+def test_the_hinges_intercept_beats_every_kink(miss, rng):
     X, signs, weights = weighted(rng)
 
     def total(intercept):
         return weights @ HINGE.value(signs * (X[:, 0] + intercept))
 
-    best = min(map(total, signs - X[:, 0]))
+    best = min(signs - X[:, 0], key=total)
     problem = MarginProblem(PrimalSpace(X), HINGE, signs, weights, 1.0, True)
-    found = problem.polished(problem.at(np.eye(X.shape[1])[0])).intercept
-    assert total(found) == pytest.approx(best, rel=1e-12)
+    found = problem.polished(problem.at(np.eye(X.shape[1])[0], best + miss)).intercept
+    assert total(found) == pytest.approx(total(best), rel=1e-12)
 
 
 @each(CONVEX)
@@ -47,8 +49,9 @@ def test_both_solvers_meet_in_every_space(loss, intercept, rng):
         solver(
             MarginProblem(space(X), loss, signs, weights, 10.0, intercept, offset), None, 1e-7, 500
         )
-        for space in SPACES.values()
+        for name, space in SPACES.items()
         for solver in (newton, coordinate_ascent)
+        if solver is newton or loss.is_hinge_like or name == "gram"
     ]
     least = min(solution.certificate.objective for solution in solutions)
     for solution in solutions:

@@ -1,13 +1,15 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 from sklearn.metrics import log_loss
 from sklearn.model_selection import KFold, cross_val_predict
 
 from shrinkage import MarginClassifier
+from shrinkage._margin import tuning
 
 from ..peers import logistic_regression
-from .datasets import overlapping
+from .datasets import overlapping, words
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -44,6 +46,26 @@ def test_the_shorter_search_on_many_rows_ends_as_low_as_a_whole_grid(loss, rng):
     searched = MarginClassifier(loss).fit(X, y).path_
     grid = MarginClassifier(loss, alphas=np.logspace(-1, 4, 11)).fit(X, y).path_
     assert searched.loss.min() < 1.005 * grid.loss.min()
+
+
+@pytest.mark.parametrize(("units", "other_units"), [(1e-3, 0), (1e3, 0), (1, 1e4)])
+def test_the_search_on_sparse_words_ends_as_low_as_a_whole_grid(units, other_units, rng):
+    X, y = words(rng, 400, 4000)
+    X = sparse.hstack([units * X, other_units * rng.standard_normal((400, 1))], format="csr")
+    search = MarginClassifier("logistic" if other_units else "hinge", cv=KFold(2))
+    searched = search.fit(X, y).path_
+    grid = search.set_params(alphas=units**2 * np.logspace(-1, 2, 7)).fit(X, y).path_
+    assert searched.loss.min() < 1.02 * grid.loss.min()
+
+
+def test_the_search_does_not_go_on_below_a_hard_margin(rng, monkeypatch):
+    monkeypatch.setattr(tuning, "_pilot_alpha", lambda validation: 0.5)
+    X = rng.standard_normal((60, 150))
+    y = X[:, :5].sum(axis=1) > 0
+    path = MarginClassifier().fit(X, y).path_
+    weaker = MarginClassifier(alphas=[path.alphas[0] / 100]).fit(X, y).path_
+    assert weaker.loss[0] == pytest.approx(path.loss[0], rel=0.01)
+    assert path.alphas[0] == 0.5
 
 
 def test_groups_keep_near_duplicates_from_calling_for_a_weak_penalty(rng):

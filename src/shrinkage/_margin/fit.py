@@ -32,6 +32,7 @@ from shrinkage._linear.ridge_solver import fit_ridge
 from shrinkage._linear.selection import AlphaSearch
 from shrinkage._margin import spaces, updates
 from shrinkage._margin.problem import MarginSolution, OneVsRest, coefficients, decisions
+from shrinkage._margin.rounded import rounded_embedding
 from shrinkage._margin.solvers import MAX_ITER, solve_all
 from shrinkage._margin.spaces import DualSpace, Embedding, MarginModel
 from shrinkage._margin.tuning import (
@@ -50,6 +51,8 @@ RULE_SOLVERS = ("gradient", "sgd")
 
 # Rule of thumb: the kernel matrix of so many rows takes 3.2 GB.
 _MAX_EXACT_ROWS = 20_000
+# Rule of thumb: the exact matrix of so many rows is small (128 MB), and about as quick.
+_MAX_UNROUNDED_ROWS = 4000
 # Rule of thumb: a large fit chooses alpha on so many rows, few enough for a path of exact fits.
 _TUNING_ROWS = 4000
 # Rules of thumb. Every row's landmark features are held, in 2 GiB, so more rows get fewer.
@@ -85,11 +88,21 @@ class MarginOptions:
     ) -> tuple[Embedding, Kernel | None]:
         centre = rows.intercept and not self.loss.is_rule_only
         if self.choose_kernel is None:
+            centre = centre and (self.solver in RULE_SOLVERS or spaces.needs_centring(rows.X))
             standardiser = spaces.fit_standardiser(rows, self.scale, centre)
             return spaces.linear_embedding(rows, standardiser), None
         kernel = self.choose_kernel(rows[choose_on])
+        is_flat_past_margin = self.loss.is_hinge_like and self.loss.is_monotone
+        is_rule = self.solver in RULE_SOLVERS
+        if (
+            kernel.radial
+            and is_flat_past_margin
+            and not is_rule
+            and len(rows) > _MAX_UNROUNDED_ROWS
+        ):
+            return rounded_embedding(kernel, rows.X), kernel
         problem = KernelProblem.of(rows, kernel, self.kept)
-        return spaces.kernel_embedding(problem, centre and self.solver in RULE_SOLVERS), kernel
+        return spaces.kernel_embedding(problem, centre and is_rule), kernel
 
     def folds(self, rows: Dataset) -> Sequence[Fold]:
         if self.search.folds:

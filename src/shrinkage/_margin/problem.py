@@ -23,6 +23,8 @@ Result = TypeVar("Result")
 
 # Rule of thumb: on smaller matrices, threads would only queue for the interpreter.
 _MIN_PARALLEL_CELLS = 500_000
+# Rule of thumb: a solver's intercept is mostly this near the best, so few rows need be sorted.
+_INTERCEPT_WINDOW = 0.03
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,12 @@ class MarginProblem:
     alpha: float
     intercept: bool
     offset: NDArray | float = 0.0
+
+    def restricted(self, rows: NDArray) -> "MarginProblem":
+        """The problem of only these rows."""
+        offset = self.offset[rows] if isinstance(self.offset, np.ndarray) else self.offset
+        space, signs, weights = self.space.restricted(rows), self.signs[rows], self.weights[rows]
+        return replace(self, space=space, signs=signs, weights=weights, offset=offset)
 
     def at(self, coef: NDArray, intercept: float = 0.0) -> Point:
         return Point(coef, intercept, self.space.scores(coef))
@@ -120,19 +128,24 @@ class MarginProblem:
         if not self.loss.is_hinge_like:
             return point
         if self.intercept:
-            point = replace(point, intercept=self._hinge_intercept(point.scores + self.offset))
+            point = replace(point, intercept=self._hinge_intercept(point))
         least = self.margins(point)[self.weights > 0].min()
         if 0.9 < least < 1:
             return min(point, point * ((1 + 1e-14) / least), key=self.objective)
         return point
 
-    def _hinge_intercept(self, scores: NDArray) -> float:
+    def _hinge_intercept(self, point: Point) -> float:
         """The best b, a weighted quantile of the rows' kinks. Where a range ties, its middle."""
-        kinks, (lowest, highest) = self.signs - scores, self.loss.dual_range
-        order = np.argsort(kinks)
-        passed, positive = np.cumsum(self.weights[order]), self.weights @ (self.signs > 0)
-        wanted = (highest * positive - lowest * (passed[-1] - positive)) / (highest - lowest)
-        ends = np.searchsorted(passed, wanted + 1e-12 * passed[-1] * np.array([-1, 1]))
+        kinks, (lowest, highest) = self.signs - (point.scores + self.offset), self.loss.dual_range
+        total, positive = self.weights.sum(), self.weights @ (self.signs > 0)
+        wanted = (highest * positive - lowest * (total - positive)) / (highest - lowest)
+        wanted += 1e-12 * total * np.array([-1, 1])
+        low, high = point.intercept - _INTERCEPT_WINDOW, point.intercept + _INTERCEPT_WINDOW
+        below, near = self.weights @ (kinks < low), np.flatnonzero((kinks >= low) & (kinks <= high))
+        if not below < wanted[0] < wanted[1] < below + self.weights[near].sum():
+            below, near = 0.0, np.arange(len(kinks))
+        order = near[np.argsort(kinks[near])]
+        ends = np.searchsorted(below + np.cumsum(self.weights[order]), wanted)
         return float(kinks[order[np.minimum(ends, len(order) - 1)]].mean())
 
 

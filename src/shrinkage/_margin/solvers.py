@@ -11,7 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shrinkage._base.losses import Loss
+from shrinkage._margin.ascent import coordinate_ascent
 from shrinkage._margin.problem import MarginProblem, MarginSolution, OneVsRest, Point
+from shrinkage._margin.rounded import RoundedSpace
+from shrinkage._margin.working_sets import refine
 from shrinkage._utils.arrays import TINY
 from shrinkage._utils.krylov import conjugate_gradients
 
@@ -19,6 +22,8 @@ from shrinkage._utils.krylov import conjugate_gradients
 VALIDATION_TOL = 3e-3
 # Rule of thumb: a safety net, well above what a problem that can be solved takes.
 MAX_ITER = 1000
+# Rule of thumb: on a rounded kernel, a gap that is enough to show which rows are near the margin.
+_ROUNDED_TOL = 1e-3
 
 # Rule of thumb: Newton's method gives up after so many checks of the gap without progress.
 _PATIENCE = 8
@@ -31,13 +36,6 @@ _SLOPE_TOL, _MAX_LINE_STEPS = 0.05, 60
 
 # Rules of thumb: on fewer rows, or fewer explicit features, a Hessian is cheap.
 _MIN_ASCENT_ROWS, _MIN_ASCENT_COLUMNS = 100, 200
-# Rules of thumb: the rounds of ascent that cost about as much as Newton's method, with a factorised
-# Hessian and without one.
-_MAX_ROUNDS, _MAX_ROUNDS_UNFACTORISED = 80, 300
-# Rule of thumb: the penalty on Σβ, as a share of the features' variance. More shortens the steps.
-_CONSTRAINT_PENALTY = 0.05
-# Rule of thumb: a row whose dual is at a bound, and this far from the kink, skips the next round.
-_CLEARANCE = 0.1
 
 
 def solve_all(
@@ -46,16 +44,30 @@ def solve_all(
     starts: Sequence[Sequence[MarginSolution]] | None = None,
     tol: float = VALIDATION_TOL,
     max_iter: int = MAX_ITER,
+    to_validate: bool = False,
 ) -> list[list[MarginSolution]]:
-    """For each of the problems and each of its columns, at that column's alpha."""
-    columns = problems[0].n_columns
+    """For each of the problems and each of its columns, at that column's alpha.
 
-    def job(number: int) -> MarginSolution:
-        k, column = divmod(number, columns)
-        start = None if starts is None else starts[k][column]
-        return _solve(problems[k].problem(column, alpha[column]), start, tol, max_iter)
+    Solutions that are only `to_validate` may rest on a rounded kernel, if it moves their scores by
+    less than `tol`.
+    """
+    columns, is_rounded = problems[0].n_columns, isinstance(problems[0].space, RoundedSpace)
+    each = [whole.problem(column, alpha[column]) for whole in problems for column in range(columns)]
 
-    solutions = problems[0].map(job, len(problems) * columns)
+    def job(k: int) -> MarginSolution:
+        start = None if starts is None else starts[k // columns][k % columns]
+        return _solve(each[k], start, max(tol, is_rounded * _ROUNDED_TOL), max_iter)
+
+    solutions = problems[0].map(job, len(each))
+    rough = [
+        k
+        for k, (problem, found) in enumerate(zip(each, solutions, strict=True))
+        if isinstance(space := problem.space, RoundedSpace)
+        and (found.ill_conditioned or space.typical_error(found.point.coef) > to_validate * tol)
+    ]
+    exact = refine([each[k] for k in rough], [solutions[k] for k in rough], _solve, tol, max_iter)
+    for k, solution in zip(rough, exact, strict=True):
+        solutions[k] = solution
     return [solutions[k : k + columns] for k in range(0, len(solutions), columns)]
 
 
@@ -80,6 +92,8 @@ def _solve(
             return found
         # A good dual point can still give a poor primal one.
         start = min(found, start or found, key=lambda each: problem.objective(each.point))
+    if start is not None and isinstance(problem.space, RoundedSpace):
+        return replace(start, ill_conditioned=True)  # Rounding leaves no Hessian to factorise.
     found = newton(problem, start, tol, max_iter - rounds)
     certificate = replace(found.certificate, iterations=rounds + found.certificate.iterations)
     return replace(found, certificate=certificate, ill_conditioned=ill_conditioned)
@@ -87,6 +101,8 @@ def _solve(
 
 def _suits_ascent(problem: MarginProblem) -> bool:
     """In primal form, Newton's method is the quicker for a smooth loss or a small Hessian."""
+    if isinstance(problem.space, RoundedSpace):
+        return True  # Newton's method cannot take it.
     wide = problem.loss.is_hinge_like and problem.space.size >= _MIN_ASCENT_COLUMNS
     return len(problem.signs) >= _MIN_ASCENT_ROWS and (wide or problem.space.is_dual)
 
@@ -251,76 +267,3 @@ def _line_search(
             guess = (low + high) / 2 if low else high / 8
         length, last_change = guess, abs(guess - length)
     return low
-
-
-def coordinate_ascent(
-    problem: MarginProblem, start: MarginSolution | None, tol: float, max_iter: int
-) -> MarginSolution:
-    """Gives up, as `ill_conditioned`, once it has cost about what Newton's method would."""
-    from shrinkage._margin import loops
-
-    space, count, is_dual = problem.space, len(problem.signs), problem.space.is_dual
-    max_iter = min(max_iter, _MAX_ROUNDS if space.factorises else _MAX_ROUNDS_UNFACTORISED)
-    factors = problem.weights * problem.signs / (2 * problem.alpha)
-
-    def certified(duals: NDArray, intercept: float, n_iter: int) -> tuple[Point, MarginSolution]:
-        """The model of the nearest feasible duals, scored afresh, and its polished solution."""
-        feasible = problem.feasible(duals)
-        point = problem.at(space.combine(factors * feasible), intercept)
-        bound = problem.dual_objective(feasible, problem.squared_norm(point))
-        polished = problem.polished(point)
-        certificate = problem.certify(problem.objective(polished), bound, tol, n_iter)
-        return point, MarginSolution(polished, feasible, problem.alpha, certificate)
-
-    point, duals = problem.origin(), np.zeros(count)
-    if start is not None:
-        guess = problem.warm_start_duals(start) * (problem.weights > 0)
-        point, solution = certified(guess, start.point.intercept, 0)
-        if solution.certificate.converged:
-            return solution
-        duals = solution.duals
-    state, offsets = point.scores if is_dual else point.coef, np.zeros(count) + problem.offset
-    means = space.row_means * problem.intercept
-    penalty = problem.intercept * _CONSTRAINT_PENALTY * (space.diagonal.mean() - means.mean())
-    loss, rng = loops.compile_loss(problem.loss), np.random.default_rng(0)
-    for n_iter in range(1, max_iter + 1):
-        rows = _active_rows(problem, point, duals)
-        # A round updates about as many rows as the support has; in primal form, a few times more.
-        support = max(int(np.sum(np.abs(duals) > 1e-2 * np.abs(duals).max())), 200)
-        intercept = loops.ascent_sweeps(
-            space.flat_matrix,
-            is_dual,
-            space.diagonal,
-            means,
-            penalty,
-            loss,
-            rng.permutation(rows),
-            factors,
-            offsets,
-            duals,
-            state,
-            point.intercept,
-            support if is_dual else 4 * max(support, len(rows) // 2),
-        )
-        if is_dual:
-            point = Point(factors * duals, intercept, state)
-        else:
-            point = problem.at(state, intercept)
-        polished = problem.polished(point)
-        objective = problem.objective(polished)
-        gap = objective - problem.dual_objective(duals, problem.squared_norm(point))
-        gap += 2 * problem.alpha * polished.intercept * float(factors @ duals)
-        if gap <= tol * objective or n_iter == max_iter:
-            solution = certified(duals, intercept, n_iter)[1]
-            if solution.certificate.converged:
-                return solution
-    return replace(solution, ill_conditioned=True)
-
-
-def _active_rows(problem: MarginProblem, point: Point, duals: NDArray) -> NDArray:
-    """The rows whose duals may still move."""
-    if not problem.loss.is_hinge_like:
-        return np.flatnonzero(problem.weights)
-    excess, (lowest, highest) = problem.margins(point) - 1, problem.loss.dual_range
-    idle = (duals == lowest) & (excess > _CLEARANCE) | (duals == highest) & (excess < -_CLEARANCE)
-    return np.flatnonzero(problem.weights * ~idle)

@@ -34,6 +34,8 @@ _MAX_FACTORISED_COLUMNS = 3000
 _HESSIAN_BUDGET = 4e9
 # Rule of thumb: sparse input of up to this many cells (8 MB) is made dense, for speed.
 _MAX_DENSIFIED_CELLS = 2**20
+# A column with no more than this share filled has a mean of at most ten standard deviations.
+_MAX_UNCENTRED_FILL = 0.99
 # Rule of thumb: a sample cheap enough to check for negative eigenvalues on every fit.
 _CHECKED_ROWS = 400
 
@@ -42,6 +44,8 @@ _CHECKED_ROWS = 400
 class Space(ABC):
     matrix: Any
     is_dual: ClassVar[bool]
+    # What an entry of 1 in the matrix stands for.
+    unit: ClassVar[float] = 1.0
 
     @property
     def size(self) -> int:
@@ -53,8 +57,10 @@ class Space(ABC):
         """As the compiled loops take it."""
         matrix = self.matrix
         if sparse.issparse(matrix):
-            return matrix.data, matrix.indices.astype(np.uint32), matrix.indptr.astype(np.int64)
-        return matrix.ravel(), np.zeros(0, np.uint32), self.size * np.arange(len(matrix) + 1)
+            columns = matrix.indices.astype(np.int32, copy=False).view(np.uint32)
+            return matrix.data, columns, matrix.indptr.astype(np.uint64)
+        starts = self.size * np.arange(len(matrix) + 1, dtype=np.uint64)
+        return matrix.ravel(), np.zeros(0, np.uint32), starts
 
     @cached_property
     def row_means(self) -> NDArray:
@@ -75,6 +81,10 @@ class Space(ABC):
     @abstractmethod
     def max_hessian_rows(self) -> float:
         """How many rows `hessian_solver` can afford."""
+
+    @abstractmethod
+    def restricted(self, rows: NDArray) -> "Space":
+        """The space of only these rows."""
 
     @abstractmethod
     def min_alpha(self, weights: NDArray) -> float:
@@ -115,7 +125,9 @@ class PrimalSpace(Space):
 
     @cached_property
     def _sparse_squares(self) -> Any:
-        return self.matrix.power(2) if sparse.issparse(self.matrix) else None
+        if not sparse.issparse(matrix := self.matrix):
+            return None
+        return sparse.csr_array((matrix.data**2, matrix.indices, matrix.indptr), matrix.shape)
 
     @cached_property
     def diagonal(self) -> NDArray:
@@ -132,6 +144,9 @@ class PrimalSpace(Space):
         if not self.factorises or sparse.issparse(self.matrix):
             return np.inf
         return max(8 * self.size, _HESSIAN_BUDGET / self.size**2)
+
+    def restricted(self, rows: NDArray) -> Space:
+        return PrimalSpace(self.matrix[rows])
 
     def min_alpha(self, weights: NDArray) -> float:
         sums = self._column_squares(weights)
@@ -206,6 +221,9 @@ class DualSpace(Space):
     def max_hessian_rows(self) -> float:
         """Factorising this many costs about ten passes over the matrix."""
         return max(1000, 8 * self.size ** (2 / 3))
+
+    def restricted(self, rows: NDArray) -> Space:
+        return DualSpace(self.matrix[np.ix_(rows, rows)])
 
     def min_alpha(self, weights: NDArray) -> float:
         return 1e-10 * float(weights @ self.diagonal) or 1.0
@@ -291,15 +309,34 @@ def fit_standardiser(rows: Dataset, scale: bool, centre: bool) -> Standardiser:
         return Standardiser(means, 1 / stats.multipliers(scale))
 
 
+def needs_centring(X: Any) -> bool:
+    """Whether a column's mean may be so far beyond its spread as to cost digits."""
+    if not _stays_sparse(X):
+        return True
+    return bool(np.bincount(X.indices, minlength=1).max() > _MAX_UNCENTRED_FILL * X.shape[0])
+
+
+def _standardised(X: Any, standardiser: Standardiser) -> Any:
+    """A sparse X that needs no change is not copied. A sparse result has each cell at most once."""
+    if not sparse.issparse(X) or standardiser.center.any() or (standardiser.scale != 1).any():
+        return standardiser.apply(X)
+    matrix = sparse.csr_array(X, dtype=np.float64)
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    return matrix
+
+
 def linear_embedding(rows: Dataset, standardiser: Standardiser, form: str = "auto") -> Embedding:
     """In "primal" or "dual" form. "auto" rotates features that outnumber the rows into as many."""
     X = rows.X.toarray() if sparse.issparse(rows.X) and not _stays_sparse(rows.X) else rows.X
-    matrix, rotation, is_dual = standardiser.apply(X), None, form == "dual"
-    require_finite(PrimalSpace(matrix).diagonal.sum())
+    space, rotation, is_dual = PrimalSpace(_standardised(X, standardiser)), None, form == "dual"
+    require_finite(space.diagonal.sum())
+    matrix = space.matrix
     dense, (count, width) = not sparse.issparse(matrix), matrix.shape
     if dense and form == "auto" and count < min(width, _MAX_FACTORISED_COLUMNS):
         rotation, r_factor = np.linalg.qr(matrix.T)
-        matrix = np.ascontiguousarray(r_factor.T)
+        space = PrimalSpace(matrix := np.ascontiguousarray(r_factor.T))
 
     def to_model(coef: NDArray, intercept: NDArray) -> MarginModel:
         w = matrix.T @ coef if is_dual else coef if rotation is None else rotation @ coef
@@ -307,8 +344,8 @@ def linear_embedding(rows: Dataset, standardiser: Standardiser, form: str = "aut
         return MarginModel(predictor, predictor.intercept, coef if is_dual else None)
 
     if not is_dual:
-        return Embedding(PrimalSpace(matrix), to_model)
-    _require_kernel_memory(count, 'Use form="primal".')
+        return Embedding(space, to_model)
+    require_kernel_memory(count, 'Use form="primal".')
     products = gram(matrix.T) if dense else (matrix @ matrix.T).toarray()
     return Embedding(DualSpace(products), to_model)
 
@@ -316,7 +353,7 @@ def linear_embedding(rows: Dataset, standardiser: Standardiser, form: str = "aut
 def kernel_embedding(problem: KernelProblem, centre: bool = False) -> Embedding:
     """With `centre`, the features have their mean taken off, which speeds up a learning rule."""
     rows = problem.rows
-    _require_kernel_memory(len(rows), 'Use fewer rows, or MarginClassifier with solver="auto".')
+    require_kernel_memory(len(rows))
     matrix = replace(problem, rows=replace(rows, weights=None)).weighted_matrix()
     if problem.anchors.kernel.radial is None:  # No solver need factorise it all, and so find out.
         stride = -(-len(rows) // _CHECKED_ROWS)
@@ -354,9 +391,13 @@ def landmark_embedding(problem: KernelProblem, count: int, rng: np.random.Genera
     return Embedding(PrimalSpace(basis.features), to_model)
 
 
+def support_rows(dual_coef: NDArray) -> NDArray:
+    """The positions of the support vectors, or of one row if there is none."""
+    return np.flatnonzero(dual_coef.any(axis=1)) if dual_coef.any() else np.arange(1)
+
+
 def support_expansion(anchors: Anchors, dual_coef: NDArray, intercept: NDArray) -> Expansion:
-    """On the support vectors alone, or on one row if there is none."""
-    support = np.flatnonzero(dual_coef.any(axis=1)) if dual_coef.any() else np.arange(1)
+    support = support_rows(dual_coef)
     return Expansion(anchors[support], dual_coef[support], intercept)
 
 
@@ -365,5 +406,7 @@ def _stays_sparse(X: Any) -> bool:
     return sparse.issparse(X) and cells > max(_MAX_DENSIFIED_CELLS, 3 * X.nnz)
 
 
-def _require_kernel_memory(count: int, remedy: str) -> None:
+def require_kernel_memory(
+    count: int, remedy: str = 'Use fewer rows, or MarginClassifier with solver="auto".'
+) -> None:
     require_memory(1.2 * count**2, f"The kernel matrix of {count:,} rows", remedy)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from shrinkage._base.losses import SQUARE, Loss
 from shrinkage._base.path import RegularisationPath
@@ -27,10 +28,14 @@ _PATIENCE = 2
 ENOUGH_VALIDATION_ROWS, _CLEAR_RISE = 4000, 0.02
 # Rule of thumb: losses within this share tie. Validation rows miss a weak penalty's outliers.
 _TIE = 0.005
+# Rule of thumb: a rough solution's dual below this share of its bound would not reach the bound.
+_CLEAR_OF_BOUND = 0.9
 # Rule of thumb: this much of an imagined mislabelled row keeps alpha off 0 on separable classes.
 _LABEL_NOISE = 0.05
 # Rules of thumb: ridge picks the first alpha on so many rows, or so many multiplications' worth.
 _PILOT_ROWS, _PILOT_BUDGET = 500, 2e9
+# Rule of thumb: columns share a scale if their entries are within this factor, as word counts are.
+_SAME_SCALE = 100
 
 
 @dataclass(frozen=True)
@@ -68,7 +73,7 @@ class FoldProblems:
     ) -> PathStep:
         first, positions = self.problems[0], self.positions
         tol = VALIDATION_TOL if self.folds else VALIDATION_TOL / 100
-        solutions = solve_all(self.problems, alpha, starts, tol)
+        solutions = solve_all(self.problems, alpha, starts, tol, to_validate=True)
         if self.folds:
             pairs = zip(solutions, self.folds, strict=True)
             held_out = np.vstack([decisions(own)[fold.test] for own, fold in pairs])
@@ -98,6 +103,8 @@ def choose_alpha(validation: FoldProblems, alphas: NDArray | None) -> PathStep:
                 idle += 1
             if (idle := 0 if gained else idle + 1) >= patience:
                 return
+            if patience < math.inf and path[-1] < alpha and _has_hard_margin(first.loss, step):
+                return
 
     if alphas is not None:
         follow(np.unique(first.positive_alphas(alphas))[::-1], None)
@@ -113,6 +120,20 @@ def choose_alpha(validation: FoldProblems, alphas: NDArray | None) -> PathStep:
                 follow(factor * best.alpha[:1], best)
     tried = sorted((step.alpha[0], step.loss, step.norm) for step in steps)
     return replace(_best_step(steps), path=RegularisationPath(*np.transpose(tried)))
+
+
+def _has_hard_margin(loss: Loss, step: PathStep) -> bool:
+    """Whether no row pays a hinge's loss, so that every smaller alpha gives the same models."""
+    return (
+        loss.is_hinge_like
+        and loss.is_monotone
+        and all(
+            solution.certificate.converged
+            and solution.duals.max() < _CLEAR_OF_BOUND * loss.dual_range[1]
+            for fold in step.solutions
+            for solution in fold
+        )
+    )
 
 
 def validation_loss(loss: Loss, margins: NDArray, weights: NDArray) -> float:
@@ -138,24 +159,35 @@ def _leave_one_out_shift(whole: OneVsRest, column: int, solution: MarginSolution
 def _pilot_alpha(validation: FoldProblems) -> float:
     """The largest alpha at which ridge, on a sample, gains nearly all it can, on this loss's scale.
 
-    One factorisation shows ridge the whole spectrum, so it copes with columns of any scale.
+    One factorisation shows ridge the whole spectrum, so it copes with columns of any scale. But a
+    sample says little of many sparse columns. If those share a scale, a row's length stands in.
     """
     first = validation.problems[0]
     space, count = first.space, len(first.signs)
     size = _PILOT_ROWS if space.is_dual else max(int(_PILOT_BUDGET / space.size**2), _PILOT_ROWS)
     sample = np.sort(np.random.default_rng(0).permutation(count)[:size])
+    to_loss_scale = first.loss.curvature_at_zero / SQUARE.curvature_at_zero
+    X, weights = space.restricted(sample).matrix, validation.weights[sample]
+    if sparse.issparse(X) and not space.factorises and (length := _squared_length(X)):
+        return length * float(validation.weights.mean()) * to_loss_scale
     options = AlphaSearch(folds=restrict_folds(validation.folds or [], sample, count) or None)
-    X, weights = space.matrix[sample], validation.weights[sample]
     rows = Dataset(X, first.signs[sample], weights, first.intercept)
     if space.is_dual:
-        path = search_by_eigh(KernelProblem.of(rows, Kernel("precomputed"), sample), options)[
-            0
-        ].path
+        path = search_by_eigh(KernelProblem.of(rows, Kernel("precomputed")), options)[0].path
     else:
         path = fit_ridge(rows, options).choice.path
     assert path is not None
     good = path.loss <= path.loss.min() + 0.02 * (path.loss[-1] - path.loss.min())
-    return float(path.alphas[good].max()) * first.loss.curvature_at_zero / SQUARE.curvature_at_zero
+    return float(path.alphas[good].max()) * to_loss_scale
+
+
+def _squared_length(X: sparse.csr_array) -> float | None:
+    """That of a typical row, unless some column's entries dwarf those of most columns."""
+    sums, counts = np.bincount(X.indices, X.data**2), np.bincount(X.indices)
+    squares = sums[sums > 0] / counts[sums > 0]
+    if not len(squares) or squares.max() > _SAME_SCALE**2 * np.median(squares):
+        return None
+    return float(min(sums.sum(), X.nnz * np.median(squares)) / X.shape[0])
 
 
 def _best_step(steps: Sequence[PathStep]) -> PathStep:
