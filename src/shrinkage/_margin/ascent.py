@@ -10,6 +10,8 @@ from shrinkage._margin.problem import MarginProblem, MarginSolution, Point
 # Rules of thumb: the rounds of ascent that cost about as much as Newton's method, with a factorised
 # Hessian and without one.
 _MAX_ROUNDS, _MAX_ROUNDS_UNFACTORISED = 80, 300
+# Rule of thumb: a gap that has not halved in so many rounds will not close within those.
+_PATIENCE = 30
 # Rule of thumb: the penalty on Σβ, as a share of the features' variance. More shortens the steps.
 _CONSTRAINT_PENALTY = 0.05
 # Rule of thumb: a row whose dual is at a bound, and this far from the kink, skips the next round.
@@ -21,7 +23,7 @@ _GAP_SHARE = 0.8
 def coordinate_ascent(
     problem: MarginProblem, start: MarginSolution | None, tol: float, max_iter: int
 ) -> MarginSolution:
-    """Gives up, as `ill_conditioned`, once it has cost about what Newton's method would.
+    """Gives up, as `ill_conditioned`, once it stalls or has cost what Newton's method would.
 
     In primal form, the loss must be a hinge.
     """
@@ -71,6 +73,7 @@ def coordinate_ascent(
         )
         return problem.at(point.coef, intercept)
 
+    gaps: list[float] = []
     for n_iter in range(1, max_iter + 1):
         if space.is_dual:
             point = dual_round(point)
@@ -80,10 +83,14 @@ def coordinate_ascent(
         objective = problem.objective(polished)
         bound = problem.dual_objective(duals, problem.squared_norm(point))
         bound -= 2 * problem.alpha * polished.intercept * float(factors @ duals)
-        if objective - bound <= tol * objective or n_iter == max_iter:
+        gaps.append(abs(objective - bound))
+        stalled = n_iter > _PATIENCE and not min(gaps) < min(gaps[:-_PATIENCE]) / 2
+        if objective - bound <= tol * objective or stalled or n_iter == max_iter:
             solution = certified(duals, point.intercept, n_iter)[1]
             if solution.certificate.converged:
                 return solution
+        if stalled:
+            break
     return replace(solution, ill_conditioned=True)
 
 
