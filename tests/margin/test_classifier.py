@@ -269,6 +269,13 @@ def test_max_features_is_a_fit_on_the_top_ranked_columns(kernel, rng):
     assert_allclose(model.decision_function(X), plain.decision_function(X[:, top]), atol=1e-8)
 
 
+@pytest.mark.parametrize("options", [{"max_features": 2}, {"solver": "landmarks"}])
+def test_a_bandwidth_that_is_chosen_on_some_rows_takes_their_groups(options, rng):
+    X, y = rings(rng, 60)
+    model = MarginClassifier("logistic", alphas=[0.05], kernel="gaussian", **options)
+    assert model.fit(X, y == 0, groups=np.arange(60) % 3).score(X, y == 0) > 0.85
+
+
 def test_automatic_selection_finds_planted_columns(rng):
     X, y = rng.standard_normal((80, 400)), np.arange(80) % 2
     X[:, [7, 99]] += 1.5 * y[:, None]

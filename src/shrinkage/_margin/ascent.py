@@ -16,6 +16,9 @@ _PATIENCE = 30
 _CONSTRAINT_PENALTY = 0.05
 # Rule of thumb: a row whose dual is at a bound, and this far from the kink, skips the next round.
 _CLEARANCE = 0.1
+# In dual form a round updates as many rows as the support has, and so many more: about what the
+# check after it costs.
+_EXTRA_UPDATES = 500
 # Rule of thumb: sweeps only estimate the gap, so they aim for this share of what is allowed.
 _GAP_SHARE = 0.8
 
@@ -54,13 +57,12 @@ def coordinate_ascent(
     centring, rng = (space.diagonal, means, penalty), np.random.default_rng(0)
 
     def dual_round(point: Point) -> Point:
-        """It updates about as many rows as the support has."""
         rows, scores = rng.permutation(_active_rows(problem, point, duals)), point.scores
-        support = max(int(np.sum(np.abs(duals) > 1e-2 * np.abs(duals).max())), 200)
+        updates = int(np.sum(np.abs(duals) > 1e-2 * np.abs(duals).max())) + _EXTRA_UPDATES
         model = factors, offsets, duals, scores, point.intercept
         loss = loops.compile_loss(problem.loss)
         intercept = loops.dual_sweeps(
-            space.matrix, space.unit, *centring, loss, rows, *model, support
+            space.matrix, space.unit, *centring, loss, rows, *model, updates
         )
         return Point(factors * duals, intercept, scores)
 

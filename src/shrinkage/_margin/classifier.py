@@ -176,7 +176,7 @@ class MarginClassifier(Classifier):
         solver, plan = self._choose_solver(loss, rows, kernel)
         alphas = alpha_per_target(self.alpha, self.alphas, data.n_targets)
         iteration, scale = self._iteration_options(loss, solver, plan), flag("scale", self.scale)
-        choose_kernel = partial(kernel.kernel_for, request=AlphaSearch(folds=folds), scale=scale)
+        choose_kernel = partial(kernel.kernel_for, scale=scale)
         options = MarginOptions(
             loss,
             AlphaSearch(*alphas, folds=folds),
@@ -186,6 +186,7 @@ class MarginClassifier(Classifier):
             None if kernel.linear else choose_kernel,
             self._feature_counts(rows.width, kernel),
             data.kept,
+            folds or (),
         )
         fit = self._solve(rows, options, plan)
         if fit.held_out is None or (loss.gives_log_odds and self._flat):

@@ -64,7 +64,7 @@ class MarginOptions:
     """`choose_kernel` gives the kernel for some rows. Without it the model is linear.
 
     `feature_counts` are the numbers of top-ranked columns to try. `kept` says which column of a
-    precomputed kernel belongs to each row.
+    precomputed kernel belongs to each row. `kernel_folds` validate the bandwidth.
     """
 
     loss: Loss
@@ -72,9 +72,10 @@ class MarginOptions:
     solver: str
     iteration: RuleOptions
     scale: bool = False
-    choose_kernel: Callable[[Dataset], Kernel] | None = None
+    choose_kernel: Callable[[Dataset, AlphaSearch], Kernel] | None = None
     feature_counts: Sequence[int] = ()
     kept: NDArray | None = None
+    kernel_folds: Sequence[Fold] = ()
 
     @property
     def limits(self) -> tuple[float, int]:
@@ -83,15 +84,23 @@ class MarginOptions:
             return self.iteration.tol / 100, MAX_ITER
         return self.iteration.tol, self.iteration.max_iter or MAX_ITER
 
+    def kernel_for(self, rows: Dataset, some: NDArray | None = None) -> Kernel:
+        """Chosen on all the rows, or on `some`."""
+        assert self.choose_kernel is not None
+        folds = list(self.kernel_folds)
+        if some is not None:
+            rows, folds = rows[some], restrict_folds(folds, some, len(rows))
+        return self.choose_kernel(rows, AlphaSearch(folds=folds or None))
+
     def embed(
-        self, rows: Dataset, choose_on: NDArray | slice = slice(None)
+        self, rows: Dataset, choose_on: NDArray | None = None
     ) -> tuple[Embedding, Kernel | None]:
         centre = rows.intercept and not self.loss.is_rule_only
         if self.choose_kernel is None:
             centre = centre and (self.solver in RULE_SOLVERS or spaces.needs_centring(rows.X))
             standardiser = spaces.fit_standardiser(rows, self.scale, centre)
             return spaces.linear_embedding(rows, standardiser), None
-        kernel = self.choose_kernel(rows[choose_on])
+        kernel = self.kernel_for(rows, choose_on)
         is_flat_past_margin = self.loss.is_hinge_like and self.loss.is_monotone
         is_rule = self.solver in RULE_SOLVERS
         if (
@@ -190,7 +199,7 @@ def _ranked_columns(rows: Dataset) -> NDArray:
 
 def fit_by_ridge(rows: Dataset, options: MarginOptions) -> MarginFit:
     """For the squared error, ridge has the whole path, with exact held-out residuals."""
-    kernel = options.choose_kernel and options.choose_kernel(rows)
+    kernel = options.choose_kernel and options.kernel_for(rows)
     if kernel is None:
         fit = fit_ridge(rows, options.search, options.scale)
         choice, certificate = fit.choice, fit.certificate
@@ -241,7 +250,6 @@ def fit_large_margin(rows: Dataset, options: MarginOptions, plan: SolverPlan) ->
 
     One fold calibrates the model and validates the neighbourhoods. Other rows choose alpha.
     """
-    assert options.choose_kernel is not None
     rng, fold = np.random.default_rng(options.iteration.seed), merge_folds(options.folds(rows))[-1]
     if not options.search.folds:
         fold = Fold(np.sort(rng.permutation(fold.test)[: 2 * ENOUGH_VALIDATION_ROWS]))
@@ -251,11 +259,12 @@ def fit_large_margin(rows: Dataset, options: MarginOptions, plan: SolverPlan) ->
         sample = np.sort(rng.permutation(others if len(others) > 1 else len(rows))[:_TUNING_ROWS])
         folds = merge_folds(restrict_folds(options.search.folds or [], sample, len(rows)))
         search = replace(options.search, folds=folds)
-        tuned = fit_margin(rows[sample], replace(options, search=search))
+        kernel_folds = restrict_folds(options.kernel_folds, sample, len(rows))
+        tuned = fit_margin(rows[sample], replace(options, search=search, kernel_folds=kernel_folds))
         alpha, path, selected, kernel = tuned.alpha, tuned.path, tuned.selected, tuned.kernel
         rows = rows if selected is None else replace(rows, X=rows.X[:, selected])
     else:
-        kernel = options.choose_kernel(rows)
+        kernel = options.kernel_for(rows)
     assert kernel is not None
 
     progress_callback()("Fitting the landmarks")

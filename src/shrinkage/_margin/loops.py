@@ -48,7 +48,8 @@ _MIN_SCALE = 1e-50
 
 # For the work on one row, where a call would cost as much, and so would counting references to the
 # arrays. It takes on its caller's other options.
-_inlined = numba.njit(forceinline=True, _nrt=False)
+_INLINED: dict[str, Any] = {"forceinline": True, "_nrt": False}
+_inlined = numba.njit(**_INLINED)
 
 
 class CompiledLoss(NamedTuple):
@@ -114,8 +115,7 @@ def _best_dual(loss: CompiledLoss, margin: float, dual: float, influence: float)
     return dual
 
 
-@intrinsic
-def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
+def _type_prefetch(typing_context: Any, array: Any, index: Any) -> Any:
     """Asks the processor to fetch `array[index]` into its cache, without waiting for it."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -127,6 +127,9 @@ def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
         builder.call(function, [address, flag(0), flag(3), flag(1)])  # To read, to keep, data.
 
     return numba.void(array, index), generate
+
+
+_prefetch: Any = intrinsic(_type_prefetch)
 
 
 @_inlined

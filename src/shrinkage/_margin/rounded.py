@@ -113,7 +113,7 @@ def rounded_embedding(kernel: Kernel, X: NDArray) -> Embedding:
 def _anchors(kernel: Kernel, X: NDArray, rows: NDArray, dtype: type = np.float64) -> Anchors:
     """A block at a time, so that the result is the only copy of the rows."""
     points: NDArray = np.empty((len(rows), X.shape[1]), dtype)
-    for block in row_blocks(*points.shape, fewest=1):
+    for block in row_blocks(len(rows), X.shape[1], fewest=1):
         points[block] = kernel.prepare(X[rows[block]])
     return Anchors(kernel, points)
 

@@ -51,11 +51,13 @@ def solve_all(
     Solutions that are only `to_validate` may rest on a rounded kernel, if it moves their scores by
     less than `tol`.
     """
-    columns, is_rounded = problems[0].n_columns, isinstance(problems[0].space, RoundedSpace)
-    each = [whole.problem(column, alpha[column]) for whole in problems for column in range(columns)]
+    count, is_rounded = len(problems), isinstance(problems[0].space, RoundedSpace)
+    # The folds of one column go together, since they read mostly the same rows of a kernel.
+    columns = range(problems[0].n_columns)
+    each = [whole.problem(column, alpha[column]) for column in columns for whole in problems]
 
     def job(k: int) -> MarginSolution:
-        start = None if starts is None else starts[k // columns][k % columns]
+        start = None if starts is None else starts[k % count][k // count]
         return _solve(each[k], start, max(tol, is_rounded * _ROUNDED_TOL), max_iter)
 
     solutions = problems[0].map(job, len(each))
@@ -68,7 +70,7 @@ def solve_all(
     exact = refine([each[k] for k in rough], [solutions[k] for k in rough], _solve, tol, max_iter)
     for k, solution in zip(rough, exact, strict=True):
         solutions[k] = solution
-    return [solutions[k : k + columns] for k in range(0, len(solutions), columns)]
+    return [solutions[k::count] for k in range(count)]
 
 
 # A trial step may overflow. It is then never the best, and the certificate says so.

@@ -103,7 +103,7 @@ def choose_alpha(validation: FoldProblems, alphas: NDArray | None) -> PathStep:
                 idle += 1
             if (idle := 0 if gained else idle + 1) >= patience:
                 return
-            if patience < math.inf and path[-1] < alpha and _has_hard_margin(first.loss, step):
+            if patience < math.inf and path[-1] < alpha and _has_hard_margin(validation, step):
                 return
 
     if alphas is not None:
@@ -122,17 +122,16 @@ def choose_alpha(validation: FoldProblems, alphas: NDArray | None) -> PathStep:
     return replace(_best_step(steps), path=RegularisationPath(*np.transpose(tried)))
 
 
-def _has_hard_margin(loss: Loss, step: PathStep) -> bool:
+def _has_hard_margin(validation: FoldProblems, step: PathStep) -> bool:
     """Whether no row pays a hinge's loss, so that every smaller alpha gives the same models."""
-    return (
-        loss.is_hinge_like
-        and loss.is_monotone
-        and all(
-            solution.certificate.converged
-            and solution.duals.max() < _CLEAR_OF_BOUND * loss.dual_range[1]
-            for fold in step.solutions
-            for solution in fold
-        )
+    loss = validation.problems[0].loss
+    if not (loss.is_hinge_like and loss.is_monotone):
+        return False
+    return all(
+        solution.certificate.converged
+        and solution.duals[problem.weights > 0].max() < _CLEAR_OF_BOUND * loss.dual_range[1]
+        for problem, solutions in zip(validation.problems, step.solutions, strict=True)
+        for solution in solutions
     )
 
 

@@ -36,8 +36,10 @@ class _WorkingSet:
 
     @classmethod
     def around(cls, problem: MarginProblem, solution: MarginSolution) -> "_WorkingSet":
-        near = (problem.margins(solution.point) < 1 + _CLEARANCE) | (solution.duals > 0)
-        return cls(problem, solution, near & (problem.weights > 0) | (solution.point.coef != 0))
+        """It has some row to train on, even if the solution is that of other rows."""
+        margins = np.where(problem.weights > 0, problem.margins(solution.point), np.inf)
+        near = margins <= max(1 + _CLEARANCE, margins.min())
+        return cls(problem, solution, near | (solution.point.coef != 0))
 
     @property
     def space(self) -> RoundedSpace:
