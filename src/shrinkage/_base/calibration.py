@@ -38,7 +38,7 @@ _COVERAGES = np.sort(np.r_[np.arange(1, 101) / 100, 0.975, 0.995, 0.998, 0.999])
 def _log_softplus(values: NDArray) -> tuple[NDArray, NDArray]:
     """log log(1 + eᵛ) and its derivative."""
     bounded = np.maximum(values, -30)  # Below this it is v itself, to 13 digits.
-    softplus = np.logaddexp(0, bounded)
+    softplus = np.maximum(bounded, 0) + np.log1p(np.exp(-np.minimum(np.abs(bounded), 40)))
     return np.log(softplus) + values - bounded, expit(bounded) / softplus
 
 
@@ -93,6 +93,8 @@ def calibrate(
     # Label smoothing worth one row keeps separable data from giving certainty.
     smoothing = 1 / (weights.sum() + 1)
     truth = (1 - smoothing) * np.eye(classes)[labels] + smoothing / classes
+    # NumPy is far quicker to sum across a few long columns than along many short rows.
+    scores, truth = np.asfortranarray(scores), np.asfortranarray(truth)
 
     def objective(variables: NDArray) -> tuple[float, NDArray]:
         slope, power, offset = np.exp(variables[0]), np.exp(variables[1]), variables[2]

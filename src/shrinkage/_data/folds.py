@@ -266,8 +266,10 @@ def row_hashes(X: Array) -> NDArray:
 
     if sparse.issparse(X):
         X = sparse.csr_array(X)
-        sums = np.r_[np.uint64(0), np.cumsum(mixed(X.data, factors[X.indices]))]
-        return np.diff(sums[X.indptr])
+        sums = np.zeros(X.nnz + 1, np.uint64)
+        for some in row_blocks(X.nnz, 4):
+            sums[1:][some] = mixed(X.data[some], factors[X.indices[some]])
+        return np.diff(np.cumsum(sums, out=sums)[X.indptr])
     return np.concatenate([mixed(X[some], factors).sum(axis=1) for some in row_blocks(*X.shape)])
 
 
@@ -288,8 +290,14 @@ def _chance_of_inputs(X: Array) -> NDArray:
         X = X[:, np.argsort(-np.bincount(X.indices, minlength=X.shape[1]))[:_MAX_COLUMNS]].tocsc()
     chance = np.ones(X.shape[0])
     for j in evenly_spaced(X.shape[1], _MAX_COLUMNS):
-        column = X[:, [j]].toarray()[:, 0] if sparse.issparse(X) else X[:, j]
-        chance *= _others_alike(column) / (len(column) - 1)
-        if chance.max() * len(column) < _UNLIKELY**2:
+        if sparse.issparse(X):
+            stored = slice(X.indptr[j], X.indptr[j + 1])
+            column = np.bincount(X.indices[stored], X.data[stored], len(chance))
+            alike = np.full(len(column), np.count_nonzero(column == 0) - 1)
+            alike[column != 0] = _others_alike(column[column != 0])
+        else:
+            alike = _others_alike(X[:, j])
+        chance *= alike / (len(chance) - 1)
+        if chance.max() * len(chance) < _UNLIKELY**2:
             break
     return chance

@@ -286,6 +286,12 @@ def _expanded(S: Array, T: Array, s_squares: Array, t_squares: Array) -> Array:
     # Taking the rounding error off makes equal points exactly 0 apart, as a square root needs.
     keep = 1 - 4 * math.sqrt(S.shape[1]) * EPS
     s_squares, t_squares = keep * s_squares[:, None], keep * t_squares[:, None]
+    if is_numpy(S) and S.shape[1] > min(len(S), len(T)) / 2:  # Copying the points would cost more.
+        distances = S @ T.T
+        distances *= -2
+        distances += s_squares
+        distances += t_squares.T
+        return distances.clip(0, np.inf, out=distances)
     left = xp.concat([-2 * S, s_squares, xp.ones_like(s_squares)], axis=1)
     right = xp.concat([T, xp.ones_like(t_squares), t_squares], axis=1)
     distances = left @ right.T
