@@ -14,7 +14,7 @@ from shrinkage import InputError, MarginClassifier, rank_features
 from shrinkage._margin import fit, spaces
 
 from ..peers import logistic_regression
-from .datasets import overlapping, rings
+from .datasets import overlapping, rings, words
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -136,6 +136,22 @@ def test_sparse_input_gives_the_dense_answer(loss, scale, rng, monkeypatch):
     )
 
 
+@pytest.mark.parametrize("alpha", [0.05, 5.0])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_sparse_hinge_matches_svc_and_leaves_its_input_alone(alpha, dtype, rng):
+    X, y = words(rng, 400, 4000)
+    X.data, weights = X.data.astype(dtype), rng.uniform(0.2, 3, len(y))
+    indices, products = X.indices.copy(), (X @ X.T).toarray().astype(float)
+    found = MarginClassifier(alpha=alpha).fit(X, y, weights).certificate_
+    assert_array_equal(X.indices, indices)
+    peer = SVC(C=1 / (2 * alpha), kernel="precomputed", tol=1e-8).fit(products, y, weights)
+    beta, support = peer.dual_coef_[0], peer.support_
+    least = 2 * alpha * np.abs(beta).sum() - alpha * beta @ products[support][:, support] @ beta
+    assert found.converged
+    assert found.objective == pytest.approx(least, rel=2e-6)
+    assert found.lower_bound <= least * (1 + 1e-9)
+
+
 @every_loss
 @pytest.mark.parametrize("solver", ["gradient", "sgd"])
 def test_gradient_rules_reach_the_optimum_in_both_forms(loss, solver, rng):
@@ -251,6 +267,13 @@ def test_max_features_is_a_fit_on_the_top_ranked_columns(kernel, rng):
     assert_array_equal(model.selected_, top)
     plain = MarginClassifier(alpha=1.0, kernel=kernel, bandwidth=3.0).fit(X[:, top], y)
     assert_allclose(model.decision_function(X), plain.decision_function(X[:, top]), atol=1e-8)
+
+
+@pytest.mark.parametrize("options", [{"max_features": 2}, {"solver": "landmarks"}])
+def test_a_bandwidth_that_is_chosen_on_some_rows_takes_their_groups(options, rng):
+    X, y = rings(rng, 60)
+    model = MarginClassifier("logistic", alphas=[0.05], kernel="gaussian", **options)
+    assert model.fit(X, y == 0, groups=np.arange(60) % 3).score(X, y == 0) > 0.85
 
 
 def test_automatic_selection_finds_planted_columns(rng):
