@@ -7,12 +7,13 @@ from functools import partial
 
 import numpy as np
 import torch
+from sklearn.metrics import log_loss
 from sklearn.neural_network import MLPClassifier
 from torch import nn
 
 from benchmarks.harness import data_file, heading, once, row, wanted
 from shrinkage import PCA, Autoencoder, ConvAutoencoder, LinearAutoencoder, NetworkClassifier
-from shrinkage._neural.architecture import random_weights
+from shrinkage._neural.initialisation import random_weights
 from shrinkage._neural.trainer import train
 from shrinkage._neural.training import Examples, TrainingPlan
 
@@ -153,15 +154,21 @@ def linear() -> None:
 
 def classification() -> None:
     (X, y), (new, truth) = mnist("train"), mnist("test")
-    heading("MNIST's classes", "Model", "Test error", "Cost")
+    heading("MNIST's classes", "Model", "Seed", "Test error", "Log loss", "Cost")
     for model in (
-        NetworkClassifier(),
+        *(NetworkClassifier(random_state=seed) for seed in range(3)),
         MLPClassifier((256, 256), early_stopping=True, random_state=0),
     ):
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="sklearn.neural_network")
             fit = once(partial(model.fit, flat(X), y))
-        row(f"`{type(model).__name__}`", f"{1 - model.score(flat(new), truth):.2%}", fit)
+        error, loss = (
+            1 - model.score(flat(new), truth),
+            log_loss(truth, model.predict_proba(flat(new))),
+        )
+        row(
+            f"`{type(model).__name__}`", str(model.random_state), f"{error:.2%}", f"{loss:.3f}", fit
+        )
 
 
 def run() -> None:

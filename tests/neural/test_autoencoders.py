@@ -8,7 +8,7 @@ from sklearn.decomposition import PCA
 
 from shrinkage import Autoencoder, ConvAutoencoder, DataWarning, InputError, LinearAutoencoder
 from shrinkage._neural import architecture, modules
-from shrinkage._neural.architecture import random_weights
+from shrinkage._neural.initialisation import random_weights
 from shrinkage._neural.trainer import train
 from shrinkage._neural.training import Examples, TrainingPlan
 
@@ -93,6 +93,30 @@ def test_signals_and_images_keep_their_shapes(rng, shape, code):
     assert code in (None, codes.shape[1])
     assert_allclose(model.inverse_transform(codes), rebuilt, atol=1e-5)
     assert_allclose(model.transform(X.reshape(12, -1)), codes, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("shape", "hidden", "activation"),
+    [
+        ((8, 12), "auto", "relu"),
+        ((7, 10), (32,), "gelu"),
+        ((9, 6, 3), (96, 96, 96), "relu"),
+        ((21,), (4, 4, 8), "linear"),
+        ((3, 1, 20), "auto", "relu"),
+    ],
+)
+def test_a_compressing_network_starts_as_pca(rng, shape, hidden, activation):
+    X = 3 * rng.standard_normal((9, *shape)) + 50  # Too few for any to be held out.
+    options = {"activation": activation, "alpha": 0, "epochs": 1, "learning_rate": 1e-12}
+    rebuilt = ConvAutoencoder(3, hidden=hidden, **options).fit(X).denoise(X)
+    rows = X.reshape(9, -1)
+    assert_allclose(rebuilt.reshape(9, -1), projected(rows, 3, rows), atol=1e-3)
+
+
+def test_convolutions_beat_pca_on_a_bump_that_moves(bumps):
+    X, new = bumps(400), bumps(100)
+    model = ConvAutoencoder(2, hidden=(16, 16), alpha=0, epochs=20).fit(X)
+    assert error(model.denoise(new), new) < error(projected(X, 2, new), new) / 5
 
 
 @pytest.mark.parametrize("shape", [(70, 50), (3000,)])

@@ -9,7 +9,9 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone, is_classifier
+from sklearn.datasets import load_digits
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import log_loss
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import shrinkage
@@ -120,6 +122,43 @@ def test_weight_decay_has_ridges_scale_and_spares_the_bias(rng):
     ridge = Ridge(30.0).fit(X, Y, weights)
     assert_allclose(network.weights[0], ridge.coef_, atol=2e-3)
     assert_allclose(network.biases[0], ridge.intercept_, atol=2e-3)
+
+
+def test_input_noise_on_a_linear_network_is_ridges_penalty(rng):
+    X = rng.standard_normal((200, 3)).astype(np.float32)
+    Y, rows, before = X @ np.float32([[1], [-2], [0]]) + 3, np.arange(200), X.copy()
+    start = NetworkRegressor((), alpha=0, epochs=1).fit(X, Y)._model
+    examples = Examples(X, Y, np.ones(200), rows, rows[:0])
+    plan = TrainingPlan(epochs=300, learning_rate=0.02, batch_size=200, input_noise=0.7)
+    network = trainer.train(start, examples, 0.0, plan).network
+    assert_allclose(network.weights[0], Ridge(200 * 0.7**2).fit(X, Y).coef_, atol=0.03)
+    assert_array_equal(X, before)
+
+
+def test_a_classifier_that_overfits_gains_from_input_noise():
+    X, y = load_digits(return_X_y=True)
+    X, new, y, truth = X[::3], X[1::3], y[::3], y[1::3]
+    noisy = NetworkClassifier(64, epochs=30).fit(X, y)
+    plain = NetworkClassifier(64, epochs=30, alpha=noisy.alpha_).fit(X, y)
+    assert plain.input_noise_ == 0 < noisy.input_noise_
+    assert log_loss(truth, noisy.predict_proba(new)) < log_loss(truth, plain.predict_proba(new))
+
+
+def test_only_the_first_trial_of_a_search_adapts_its_noise(rng, monkeypatch):
+    (X, y), noises, train = curved(rng, 60), [], trainer.train
+
+    def recording(initial, examples, alpha, plan):
+        noises.append(plan.input_noise)
+        return train(initial, examples, alpha, plan)
+
+    monkeypatch.setattr(trainer, "train", recording)
+    NetworkClassifier(4, epochs=1).fit(X, y > 0.7)
+    assert (noises[0], set(noises[1:])) == (None, {0})
+    noises.clear()
+    NetworkClassifier(4, epochs=1, input_noise=0.3).fit(X, y > 0.7)
+    assert set(noises) == {0.3}
+    with pytest.raises(InputError, match="input_noise"):
+        NetworkClassifier(input_noise=-1).fit(X, y > 0.7)
 
 
 def test_training_stops_early_and_restores_the_best_weights(rng):

@@ -1,7 +1,8 @@
 """Neural networks with weight decay.
 
-The estimators are in `networks` and `autoencoders`. `fitting` builds a network (`architecture`)
-and trains it (`training`). The convex network has its own solver, `convex_program`.
+The estimators are in `networks` and `autoencoders`. `fitting` builds a network (`architecture`,
+`initialisation`) and trains it (`training`). The convex network has its own solver,
+`convex_program`.
 
 Only `modules`, `objectives` and `trainer` import torch, and they are imported on first use.
 """

@@ -1,4 +1,4 @@
-"""A network as plain arrays, which a model file can hold: its layers and its initial weights."""
+"""A network as plain arrays, which a model file can hold: its layers and their weights."""
 
 import math
 from collections.abc import Sequence
@@ -13,25 +13,27 @@ from numpy.typing import NDArray
 from shrinkage._base.predictors import Standardiser
 from shrinkage._data.dataset import column_stats, unlabelled
 from shrinkage._neural import require_torch
-from shrinkage._neural.patches import Limits, by_tiles
+from shrinkage._neural.patches import Limits, Size, by_tiles
 from shrinkage._utils.arrays import spans
 
 Shape = tuple[int, ...]
 Layers = tuple["Layer", ...]
-WeightsAndBiases = tuple[tuple[NDArray, ...], tuple[NDArray, ...]]
 
 ACTIVATIONS = ("relu", "gelu", "linear")
 # The most outputs of one layer to hold at once: 16 MiB of float64, a rule of thumb.
 _MOST_OUTPUTS = 2**21
-# GELU(z) = z Φ(z), and Φ(4) is within 4e-5 of 1.
-_GELU_LINEAR_FROM = 4
+# On a processor, a layer of few channels and many pixels runs at a tenth of the usual speed. So a
+# compressing network takes blocks of this many pixels a side as its channels.
+_FIRST_STRIDE = 4
 
 
 @dataclass(frozen=True)
 class Layer:
-    """`kind` is "dense", "convolution" or "transposed".
+    """`kind` is "dense", "convolution", "transposed", "downsampling" or "upsampling".
 
-    A shape is a number of units, or channels × height × width.
+    A shape is a number of units, or channels × height × width. A downsampling layer makes each
+    `block` of pixels into channels, and then convolves. An upsampling one convolves, and then makes
+    channels into blocks, which is a sub-pixel convolution.
     """
 
     kind: str
@@ -42,11 +44,25 @@ class Layer:
     stride: int = 1
 
     @property
+    def block(self) -> Size:
+        """The pixels that the layer takes, or gives, at each position."""
+        if self.kind == "dense":
+            height, width = max(self.input_shape[1:], self.output_shape[1:]) or (1, 1)
+        elif self.kind in ("downsampling", "upsampling"):
+            height, width = (self.stride if size > 1 else 1 for size in self.kernel_size)
+        else:
+            height = width = 1
+        return height, width
+
+    @property
     def weight_shape(self) -> Shape:
         """Outputs × inputs, and then the kernel's size."""
         if self.kind == "dense":
             return math.prod(self.output_shape), math.prod(self.input_shape)
-        return self.output_shape[0], self.input_shape[0], *self.kernel_size
+        outputs, inputs, area = self.output_shape[0], self.input_shape[0], math.prod(self.block)
+        if self.kind == "upsampling":
+            return outputs * area, inputs, *self.kernel_size
+        return outputs, inputs * area, *self.kernel_size
 
     @property
     def multiplications(self) -> int:
@@ -165,81 +181,50 @@ def dense_encoder_decoder(
     return dense_layers([size, *hidden, code], activation), decoder
 
 
-def convolutional_encoder_decoder(
-    shape: Shape, hidden: Sequence[int], code: int | None, activation: str
+def local_encoder_decoder(
+    shape: Shape, hidden: Sequence[int], activation: str
 ) -> tuple[Layers, Layers]:
-    """With a `code`, each layer halves the image, and a dense one ends the encoder."""
+    """Convolutions that keep the image's size."""
     height, width, channels = image_shape(shape)
-    kernel = (1, 9) if height == 1 else (9, 1) if width == 1 else (3, 3)
-    stride, maps = 1 if code is None else 2, [(channels, height, width)]
-    for count in hidden:
-        maps.append((count, -(-maps[-1][1] // stride), -(-maps[-1][2] // stride)))
-    encoder = [Layer("convolution", *pair, activation, kernel, stride) for pair in pairwise(maps)]
+    kernel = _kernel_size(height, width)
+    maps = [(count, height, width) for count in (channels, *hidden)]
+    encoder = [Layer("convolution", *pair, activation, kernel) for pair in pairwise(maps)]
     # The decoder has each of the encoder's channel counts again, the innermost first.
-    rising = [maps[-1], *((inner[0], *outer[1:]) for outer, inner in list(pairwise(maps))[::-1])]
-    decoder = [Layer("transposed", *pair, activation, kernel, stride) for pair in pairwise(rising)]
+    rising = [maps[-1], *maps[:0:-1]]
+    decoder = [Layer("transposed", *pair, activation, kernel) for pair in pairwise(rising)]
     decoder.append(Layer("convolution", rising[-1], maps[0], "linear", kernel))
-    if code is not None:
-        encoder.append(Layer("dense", maps[-1], (code,), "linear"))
-        decoder.insert(0, Layer("dense", (code,), maps[-1], activation))
     return tuple(encoder), tuple(decoder)
 
 
-def random_weights(layers: Layers, rng: np.random.Generator) -> WeightsAndBiases:
-    """Normal weights of variance 1/fan-in, and zero biases."""
-    weights = []
-    for layer in layers:
-        shape = layer.weight_shape
-        fan_in = math.prod(shape[1:]) / (layer.stride**2 if layer.kind == "transposed" else 1)
-        weights.append(rng.standard_normal(shape, np.float32) / math.sqrt(fan_in))
-    return tuple(weights), tuple(np.zeros(len(weight), np.float32) for weight in weights)
+def compressing_encoder_decoder(
+    shape: Shape, hidden: Sequence[int], code: int, activation: str
+) -> tuple[Layers, Layers]:
+    """Convolutions, a dense layer that gives the code, and their mirror.
 
-
-@dataclass(frozen=True)
-class LinearMap:
-    """x ↦ (x encoder + shift) decoder + intercept. No code is expected to exceed `bound`."""
-
-    encoder: NDArray
-    shift: NDArray
-    decoder: NDArray
-    intercept: NDArray
-    bound: NDArray
-
-    @classmethod
-    def identity(cls, size: int, bound: float) -> "LinearMap":
-        identity, zeros = np.eye(size), np.zeros(size)
-        return cls(identity, zeros, identity, zeros, np.full(size, bound))
-
-
-def linear_weights(linear: LinearMap, layers: Layers, rng: np.random.Generator) -> WeightsAndBiases:
-    """Weights with which the network computes the linear map: for a convolution, at each pixel.
-
-    The units left over are random, and reach the output with weight 0 until they are trained.
+    The first layer divides each side by 4, the second keeps the size, and any others halve it.
     """
-    weights, biases = random_weights(layers, rng)
-    count = min(len(linear.shift), *(layer.weight_shape[0] for layer in layers[:-1] or layers))
-    # The codes z are read @ h + offset, for the outputs h of the layer before.
-    # This layer's outputs are write @ z + lift.
-    read, offset = linear.encoder.T[:count], linear.shift[:count]
-    for position, (layer, weight, bias) in enumerate(zip(layers, weights, biases, strict=True)):
-        write, lift = linear.decoder[:count].T, linear.intercept
-        if position < len(layers) - 1:
-            write, lift = _identity_units(layer, linear.bound[:count])
-        used = len(write)
-        weight[:used] = 0
-        taps = weight.reshape(*weight.shape[:2], -1)
-        taps[:used, : read.shape[1], taps.shape[2] // 2] = write @ read
-        bias[:used] = write @ offset + lift
-        read, offset = write.T, -write.T @ lift
-    return weights, biases
+    height, width, channels = image_shape(shape)
+    kernel, outer = _kernel_size(height, width), (channels, height, width)
+    encoder, decoder = [], []
+    for position, count in enumerate(hidden):
+        stride = {0: _FIRST_STRIDE, 1: 1}.get(position, 2)
+        inner = count, -(-outer[1] // stride), -(-outer[2] // stride)
+        last = activation if position else "linear"
+        encoder.append(Layer("downsampling", outer, inner, activation, kernel, stride))
+        decoder.append(Layer("upsampling", inner, outer, last, kernel, stride))
+        outer = inner
+    encoder.append(Layer("dense", outer, (code,), "linear"))
+    decoder.append(Layer("dense", (code,), outer, activation))
+    return tuple(encoder), tuple(decoder[::-1])
 
 
-def _identity_units(layer: Layer, bound: NDArray) -> tuple[NDArray, NDArray]:
-    """Weights and biases of units from which the codes z can be read after the activation g."""
-    identity = np.eye(len(bound))
-    if layer.activation == "linear":
-        return identity, np.zeros(len(bound))
-    if layer.weight_shape[0] >= 2 * len(bound):  # z = g(z) − g(−z), for ReLU and for GELU.
-        return np.vstack([identity, -identity]), np.zeros(2 * len(bound))
-    # Too few units for pairs: shift z to where g is the identity.
-    return identity, 2 * bound + _GELU_LINEAR_FROM * (layer.activation == "gelu")
+def compressing_channels(shape: Shape, code: int) -> int:
+    """A pair for each pixel of a grey block, and more if the code needs them to get through."""
+    height, width, channels = image_shape(shape)
+    positions = -(-height // _FIRST_STRIDE) * -(-width // _FIRST_STRIDE)
+    needed = min(max(channels, -(-2 * code // positions)), code)
+    return 2 * max(_FIRST_STRIDE**2, min(needed, _FIRST_STRIDE**2 * channels))
+
+
+def _kernel_size(height: int, width: int) -> Shape:
+    return (1, 9) if height == 1 else (9, 1) if width == 1 else (3, 3)

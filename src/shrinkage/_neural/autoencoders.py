@@ -261,12 +261,12 @@ class ConvAutoencoder(Autoencoder):
     Parameters
     ----------
     code : "auto", None or int
-        With an int, each layer halves the image, and a dense one gives that many numbers. With
+        With an int, the layers shrink the image, and a dense one gives that many numbers. With
         None, nothing is compressed: the code is the last layer's feature maps, which suits
         denoising. "auto" is None if there is `input_noise`, and otherwise chooses a length.
     hidden : "auto" or sequence of int
-        The channels of the encoder's layers, which the decoder mirrors. "auto" is (32, 64), or
-        (128, 32) if nothing is compressed.
+        The channels of the encoder's layers, which the decoder mirrors. "auto" is (32, 32), or
+        more if the code needs them, or (128, 32) if nothing is compressed.
     scale : bool
         Standardise the channels inside.
 

@@ -1,7 +1,7 @@
 """Fitting each kind of network, from a linear model as its initial weights.
 
 `fit_predictor` starts from ridge regression, and `fit_dense_autoencoder` from PCA. Each reverts to
-that model unless training beats it. `fit_conv_autoencoder` starts from the identity where it can.
+that model unless training beats it. `fit_conv_autoencoder` starts from PCA or the identity.
 """
 
 import math
@@ -11,25 +11,27 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shrinkage._base.path import PathOptions
-from shrinkage._base.predictors import Standardiser
+from shrinkage._base.predictors import LinearFunction, Standardiser
 from shrinkage._data.dataset import Dataset, unlabelled
 from shrinkage._data.folds import Fold, HeldOut
 from shrinkage._decomposition.pca_solver import RankChoice, fit_pca
 from shrinkage._linear.ridge_solver import fit_ridge
 from shrinkage._linear.selection import AlphaSearch
 from shrinkage._neural.architecture import (
-    LinearMap,
+    Layers,
     Network,
-    convolutional_encoder_decoder,
+    compressing_channels,
+    compressing_encoder_decoder,
     dense_encoder_decoder,
     dense_layers,
     image_shape,
-    linear_weights,
+    local_encoder_decoder,
     network_scaling,
-    random_weights,
 )
-from shrinkage._neural.patches import Limits, crops
+from shrinkage._neural.initialisation import LinearMap, linear_weights
+from shrinkage._neural.patches import Limits, blocks, crops
 from shrinkage._neural.training import NetworkFit, Noise, TrainingPlan, search_alpha, split_examples
+from shrinkage._utils.arrays import evenly_spaced
 
 # Rules of thumb, of capacity against time: layers have this width, or twice it from so many rows.
 _WIDTH, _MANY_ROWS_TO_PREDICT, _MANY_ROWS_TO_ENCODE = 128, 5000, 2000
@@ -44,8 +46,8 @@ _VARIANCE_KEPT, _LONGEST_CODE, _LONGEST_DENOISING_CODE = 0.99, 32, 128
 _LEAST_SIGNAL_TO_NOISE = 0.25
 # The channels of the reference denoiser in docs/networks.md.
 DENOISING_CHANNELS = 128, 32
-# A rule of thumb: the channels double as the image halves.
-_COMPRESSING_CHANNELS = 32, 64
+# Rules of thumb: so many blocks of pixels settle their PCA, if they come from enough images.
+_MOST_BLOCKS, _FEWEST_IMAGES = 2**16, 200
 # Rules of thumb: images of over two crops, or too few to make 50, are cut into 32 × 32 crops.
 _CROP_PIXELS, _FEWEST_CROPS = 1024, 50
 # Rules of thumb: a limit holds this share and count of the values, in this share of the columns.
@@ -81,9 +83,9 @@ def fit_predictor(
     def ridge_on(positions: NDArray) -> Network:
         subset = Dataset(Z[positions], Y[positions].astype(float), examples.weights[positions])
         fit = fit_ridge(subset, AlphaSearch())
-        bound = np.abs(subset.X @ fit.coef + fit.intercept).max(axis=0)
+        bound = np.abs(LinearFunction(fit.coef, fit.intercept).predict(subset.X)).max(axis=0)
         linear = LinearMap(fit.coef, fit.intercept, np.eye(n_targets), np.zeros(n_targets), bound)
-        weights = linear_weights(linear, layers, np.random.default_rng(plan.seed))
+        weights = linear_weights([linear], layers, np.random.default_rng(plan.seed))
         return Network(layers, len(layers), *weights, inputs, outputs, ((width,), (n_targets,)))
 
     initial = ridge_on(examples.training)
@@ -168,7 +170,7 @@ def fit_dense_autoencoder(
 
     def initial_at(alpha: float, pca: ShrunkPca = pca) -> Network:
         linear_map = pca.linear_map(code, alpha if linear else 0.0, balanced=linear)
-        values = linear_weights(linear_map, layers, np.random.default_rng(plan.seed))
+        values = linear_weights([linear_map], layers, np.random.default_rng(plan.seed))
         return Network(layers, len(encoder), *values, scaling, scaling, (shape, shape), limits)
 
     fit = search_alpha(initial_at, examples, search, plan, loss_scale)
@@ -191,7 +193,7 @@ def fit_conv_autoencoder(
     fold: Fold | None = None,
     compress: bool = False,
 ) -> NetworkFit:
-    """Unless it is to `compress`, it keeps the image's size, and starts as the identity."""
+    """To `compress`, it starts from PCA. Otherwise it starts as the identity."""
     shape, rng = X.shape[1:], np.random.default_rng(plan.seed)
     images = X.reshape(len(X), *image_shape(shape))
     scaling, Z, noise, loss_scale = _scaled(images, weights, options, plan.loss)
@@ -201,19 +203,42 @@ def fit_conv_autoencoder(
         per_image = len(Z) // len(X)
         weights = weights if weights is None else weights.repeat(per_image)
         fold = fold and Fold((per_image * fold.test[:, None] + np.arange(per_image)).ravel())
-    examples, code = split_examples(Z, Z, weights, plan.seed, fold, noise), options.code
-    if compress and code is None:
-        rows = examples.training
-        code = ShrunkPca.of(Z[rows], examples.weights[rows], None, noise, plan.seed).auto_code()
-    hidden = options.hidden or (_COMPRESSING_CHANNELS if compress else DENOISING_CHANNELS)
-    encoder, decoder = convolutional_encoder_decoder(Z.shape[1:], hidden, code, options.activation)
-    layers, limits = encoder + decoder, None if options.activation == "linear" else saturation(X)
-    identity = LinearMap.identity(Z.shape[-1], float(max(Z.max(), -Z.min())))
-    values = random_weights(layers, rng) if compress else linear_weights(identity, layers, rng)
+    examples, activation = split_examples(Z, Z, weights, plan.seed, fold, noise), options.activation
+    if compress:
+        rows = Z[examples.training], examples.weights[examples.training]
+        code = options.code or ShrunkPca.of(*rows, None, noise, plan.seed).auto_code()
+        hidden = options.hidden or (compressing_channels(Z.shape[1:], code),) * 2
+        encoder, decoder = compressing_encoder_decoder(Z.shape[1:], hidden, code, activation)
+        stack = _stacked_pca(*rows, encoder, plan.seed)
+        del rows  # A copy of the images, which training does not need.
+    else:
+        hidden = options.hidden or DENOISING_CHANNELS
+        encoder, decoder = local_encoder_decoder(Z.shape[1:], hidden, activation)
+        stack = [LinearMap.identity(Z.shape[-1], float(max(Z.max(), -Z.min())))]
+    layers, limits = encoder + decoder, None if activation == "linear" else saturation(X)
+    values = linear_weights(stack, layers, rng)
     shapes = (shape if compress else Z.shape[1:],) * 2
     initial = Network(layers, len(encoder), *values, scaling, scaling, shapes, limits)
     fit = search_alpha(lambda _: initial, examples, search, plan, loss_scale)
     return fit if compress else replace(fit, network=fit.network.resized(shape))
+
+
+def _stacked_pca(images: NDArray, weights: NDArray, encoder: Layers, seed: int) -> list[LinearMap]:
+    """For each layer, the PCA of the blocks that it takes from the layer before."""
+    stack = []
+    for layer in encoder:
+        images, units = blocks(images, layer.block), layer.output_shape[0]
+        rows, per_image = images.reshape(-1, images.shape[3]), images[0, ..., 0].size
+        some = evenly_spaced(len(images), max(_MOST_BLOCKS // per_image, _FEWEST_IMAGES))
+        sample = images[some].reshape(-1, rows.shape[1]), weights[some].repeat(per_image)
+        # An activation passes a number on in a pair of units.
+        count = units if layer.activation == "linear" else max(units // 2, 1)
+        linear = ShrunkPca.of(*sample, count, None, seed).linear_map(count, 0.0, balanced=False)
+        codes = rows @ linear.encoder.astype(np.float32)
+        codes += linear.shift.astype(np.float32)
+        stack.append(linear)
+        images = codes.reshape(*images.shape[:3], -1)
+    return stack
 
 
 def _scaled(

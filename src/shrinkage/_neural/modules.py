@@ -120,6 +120,10 @@ def _layer_modules(layer: Layer, weight: NDArray, bias: NDArray, dtype: Any) -> 
     modules = [operation]
     if layer.activation != "linear":
         modules.append(_ACTIVATIONS[layer.activation]())
+    if layer.kind == "downsampling" and layer.stride > 1:
+        modules.insert(0, SpaceToDepth(layer.block))
+    if layer.kind == "upsampling" and layer.stride > 1:
+        modules.append(DepthToSpace(layer.block, layer.output_shape[1:]))
     if layer.kind == "dense" and len(layer.input_shape) > 1:
         modules.insert(0, nn.Flatten())
     if layer.kind == "dense" and len(layer.output_shape) > 1:
@@ -133,8 +137,10 @@ def _empty_operation(layer: Layer) -> nn.Module:
     if layer.kind == "dense":
         return nn.Linear(inputs, outputs, device="meta")
     padding = [size // 2 for size in layer.kernel_size]
-    arguments = inputs, outputs, layer.kernel_size, layer.stride, padding
-    if layer.kind == "convolution":
+    # A layer with blocks changes the size outside its convolution.
+    stride = layer.stride if layer.block == (1, 1) else 1
+    arguments = inputs, outputs, layer.kernel_size, stride, padding
+    if layer.kind != "transposed":
         return nn.Conv2d(*arguments, device="meta")
     output_padding = [(size - 1) % layer.stride for size in layer.output_shape[1:]]
     return nn.ConvTranspose2d(*arguments, output_padding, device="meta")
@@ -183,3 +189,32 @@ class MoveChannels(nn.Module):
 
     def forward(self, rows: Tensor) -> Tensor:
         return rows.movedim(*self.axes)
+
+
+class SpaceToDepth(nn.Module):
+    """Each block of pixels becomes channels. Zeros fill the blocks at the edges."""
+
+    def __init__(self, block: Shape) -> None:
+        super().__init__()
+        self.block = block
+
+    def forward(self, images: Tensor) -> Tensor:
+        (tall, wide), (height, width) = self.block, images.shape[2:]
+        if height % tall or width % wide:
+            images = nn.functional.pad(images, (0, -width % wide, 0, -height % tall))
+        blocks = images.unflatten(3, (-1, wide)).unflatten(2, (-1, tall))
+        # The channels are last in memory, where convolutions are fastest.
+        return blocks.permute(0, 2, 4, 1, 3, 5).flatten(3).movedim(3, 1)
+
+
+class DepthToSpace(nn.Module):
+    """The inverse of `SpaceToDepth`, for images of this `size`."""
+
+    def __init__(self, block: Shape, size: Shape) -> None:
+        super().__init__()
+        self.block, self.size = block, size
+
+    def forward(self, maps: Tensor) -> Tensor:
+        blocks = maps.movedim(1, 3).unflatten(3, (-1, *self.block))
+        images = blocks.permute(0, 1, 4, 2, 5, 3).flatten(3, 4).flatten(1, 2)
+        return images[:, : self.size[0], : self.size[1]].movedim(3, 1)

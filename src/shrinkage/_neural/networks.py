@@ -1,6 +1,8 @@
 """The networks that predict numbers or classes, and what they share with the autoencoders."""
 
 from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -127,7 +129,7 @@ class NetworkRegressor(Regressor):
         self.random_state = random_state
 
     def _fit(self, data: TrainingSet) -> None:
-        _fit_predictor(self, data, REGRESSION_LOSSES)
+        _fit_predictor(self, data, training_plan(self, REGRESSION_LOSSES))
 
     def _scores(self, X: Array) -> Array:
         return self._model.predict(as_float64(X))
@@ -143,6 +145,10 @@ class NetworkClassifier(Classifier):
     ----------
     loss : "logistic", "hinge", "square", "exponential" or "perceptron"
         With more than two classes, "logistic" is the softmax loss. The others are one-vs-rest.
+    input_noise : "auto" or a number
+        The standard deviation of Gaussian noise that is added to the standardised columns in
+        training. "auto" tries as much as stops the overfitting, as part of the search for alpha.
+        It is 0 if `alpha` or `alphas` is given.
     class_weight : "balanced" or dict, optional
         A weight for each class.
 
@@ -150,6 +156,8 @@ class NetworkClassifier(Classifier):
     ----------
     classes_ : array
         The labels, sorted.
+    input_noise_ : float
+        The noise with which the weights were last trained.
     history_, hidden_, alpha_, epochs_, learning_rate_, batch_size_, device_, path_
         As in `NetworkRegressor`.
 
@@ -179,6 +187,7 @@ class NetworkClassifier(Classifier):
         *,
         activation: str = "relu",
         loss: str = "logistic",
+        input_noise: Any = "auto",
         alpha: Any = "auto",
         alphas: Any = None,
         epochs: Any = "auto",
@@ -192,6 +201,7 @@ class NetworkClassifier(Classifier):
         self.hidden = hidden
         self.activation = activation
         self.loss = loss
+        self.input_noise = input_noise
         self.alpha = alpha
         self.alphas = alphas
         self.epochs = epochs
@@ -203,7 +213,10 @@ class NetworkClassifier(Classifier):
         self.random_state = random_state
 
     def _fit(self, data: TrainingSet) -> None:
-        rows, held_out = data.rows, _fit_predictor(self, data, LOSSES)
+        noise = unless_auto("input_noise", self.input_noise, partial(number, zero=True))
+        plan = replace(training_plan(self, LOSSES), input_noise=noise)
+        fit, held_out = _fit_predictor(self, data, plan)
+        rows, self.input_noise_ = data.rows, fit.input_noise
         decisions = rows.Y[held_out.positions] - held_out.residuals
         self._calibration = calibrate_decisions(
             calibrate_any_scale, rows, held_out.positions, decisions
@@ -324,9 +337,9 @@ class ConvexNetworkRegressor(Regressor):
         warn_if_not_converged(fit.certificate, remedy)
 
 
-def _fit_predictor(model: Any, data: TrainingSet, losses: Collection[str]) -> HeldOut:
+def _fit_predictor(model: Any, data: TrainingSet, plan: TrainingPlan) -> tuple[NetworkFit, HeldOut]:
     """Validates on the last of `cv`'s folds, else on some whole groups, else on a sample."""
-    plan, hidden = training_plan(model, losses), hidden_sizes(model.hidden)
+    hidden = hidden_sizes(model.hidden)
     # The trainer's own sample keeps duplicates together.
     folds = data.folds(model.cv, join_duplicates=model.cv is not None)
     fold, search = (
@@ -336,7 +349,7 @@ def _fit_predictor(model: Any, data: TrainingSet, losses: Collection[str]) -> He
     activation = one_of("activation", model.activation, ACTIVATIONS)
     fit, held_out = fit_predictor(data.rows, hidden, activation, search, plan, fold, data.classes)
     set_fitted_attributes(model, fit)
-    return held_out
+    return fit, held_out
 
 
 def training_plan(model: Any, losses: Collection[str]) -> TrainingPlan:

@@ -51,6 +51,15 @@ def crops(images: NDArray, area: int) -> NDArray:
     return np.moveaxis(cut, 3, -1).reshape(-1, *size, images.shape[3])
 
 
+def blocks(images: NDArray, size: Size) -> NDArray:
+    """Each block of pixels as one pixel, channel after channel. Zeros fill those at the edges."""
+    (tall, wide), (height, width) = size, images.shape[1:3]
+    if height % tall or width % wide:
+        images = np.pad(images, [(0, 0), (0, -height % tall), (0, -width % wide), (0, 0)])
+    view = windows(images, size)[:, ::tall, ::wide]
+    return view.reshape(*view.shape[:3], -1)
+
+
 def some_images(images: NDArray, most_values: int, fewest: int = 1) -> NDArray:
     """Whole images, evenly spaced, with up to this many values in all."""
     return images[evenly_spaced(len(images), max(most_values // images[0].size, fewest))]

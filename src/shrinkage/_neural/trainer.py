@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
+from itertools import product
 
 import numpy as np
 import torch
@@ -20,6 +22,7 @@ from shrinkage._neural.training import (
     RateSchedule,
     TrainingCurve,
     TrainingPlan,
+    adapted_noise,
 )
 from shrinkage._utils.arrays import spans
 from shrinkage._utils.errors import InputError
@@ -38,6 +41,8 @@ _NEGLIGIBLE, _FLUSH_INTERVAL = 1e-15, 200
 _INVERSE_TEMPERATURES = tuple(2 ** (-k / 2) for k in range(7))
 # The a of `Noise`, a rule of thumb: more makes the inputs noisier, and less the targets.
 _RECORRUPTION = 0.5
+# Far more than there are epochs, so that a row hardly ever gets the same input noise twice.
+_SPARE_NORMALS = 2**18
 
 
 @modules.reproducible()
@@ -51,11 +56,15 @@ def train(initial: Network, examples: Examples, alpha: float, plan: TrainingPlan
     checks = [(0.0, training_loss + penalty, initial_loss + penalty)]
     best, best_loss, best_parameters = 0, initial_loss, run.snapshot()
     ceiling, interrupted = _DIVERGENCE_RATIO * max(training_loss, examples.targets[0].size), False
+    # It compares the training loss with the validation loss, which for a rule is another measure.
+    adapts_noise = plan.input_noise is None and len(examples.validation) > 0 and not run.is_rule
+    best_noise = run.input_noise
     step, losses, batches = 0, [], run.training_batches()
     try:
         while step < schedule.last:
             step += 1
-            losses.append(run.step(next(batches), schedule.rate_at(step)))
+            slowing = 1 + run.input_noise if adapts_noise else 1
+            losses.append(run.step(next(batches), schedule.rate_at(step) / slowing))
             if step % _FLUSH_INTERVAL == 0:
                 run.flush_denormals()
             if not schedule.checks_at(step):
@@ -70,7 +79,13 @@ def train(initial: Network, examples: Examples, alpha: float, plan: TrainingPlan
             checks.append((epoch, training_loss + penalty, loss + penalty))
             if loss + penalty < checks[best][2]:
                 best, best_loss, best_parameters = len(checks) - 1, loss, run.snapshot()
+                best_noise = run.input_noise
             schedule.observe(step, loss + penalty)
+            if adapts_noise and step < schedule.decay_start:
+                noise = adapted_noise(run.input_noise, training_loss, loss)
+                if noise and not run.input_noise and plan.epochs is None:
+                    schedule.shorten_for_noise(step)
+                run.input_noise = noise
             most_epochs = schedule.last / schedule.per_epoch
             announce(f"Training: epoch {epoch:.3g} of at most {most_epochs:.3g}")
     except KeyboardInterrupt:
@@ -80,7 +95,8 @@ def train(initial: Network, examples: Examples, alpha: float, plan: TrainingPlan
     curve = TrainingCurve(
         epochs, training, validation, best, schedule.peak_rate, schedule.batch_size, interrupted
     )
-    return NetworkFit(network, curve, alpha, best_loss, initial_loss, step * schedule.flops)
+    flops = step * schedule.flops
+    return NetworkFit(network, curve, alpha, best_loss, initial_loss, flops, best_noise)
 
 
 @modules.reproducible()
@@ -104,6 +120,12 @@ class _Run:
         self.step_counts = [torch.zeros((), device=plan.device) for _ in self.parameters]
         used = examples.weights[examples.all_rows]
         self.row_weights, self.decay = examples.weights / used.mean(), alpha / float(used.sum())
+        # The positions of the parameters with each share of the rate and decay. Biases have none.
+        self.groups: dict[tuple[float, float], list[int]] = {}
+        for position, key in enumerate(product(self.schedule.shares, (self.decay, 0.0))):
+            self.groups.setdefault(key, []).append(position)
+        self.input_noise = plan.input_noise or 0.0
+        self.is_rule = plan.loss in LOSSES and LOSSES[plan.loss].is_rule_only
         if noise := examples.noise:
             self.noise_std = self._to_device(noise.std)
             self.limits = [self._to_device(limit) for limit in noise.limits or ()]
@@ -114,18 +136,32 @@ class _Run:
         while True:
             order = shuffler.permutation(self.examples.training)
             for part in spans(len(order), self.schedule.batch_size):
-                yield self._batch(order[part], rng)
+                inputs, *rest = self._batch(order[part], rng)
+                if self.input_noise:
+                    start = int(shuffler.integers(len(self.normals) - inputs.numel()))
+                    drawn = self.normals[start : start + inputs.numel()].view_as(inputs)
+                    inputs.add_(drawn, alpha=self.input_noise)
+                yield inputs, *rest
+
+    @cached_property
+    def normals(self) -> Tensor:
+        """Input noise is a random stretch of these, which costs far less than fresh draws."""
+        count = self.schedule.batch_size * self.examples.inputs[0].size + _SPARE_NORMALS
+        return torch.randn(count, generator=self._noise_generator(0), device=self.plan.device)
 
     def step(self, batch: Batch, rate: float) -> Tensor:
         inputs, targets, weights = batch
         loss = ROW_LOSSES[self.plan.loss](self.module(inputs), targets) @ weights / len(weights)
         gradients = torch.autograd.grad(loss, self.parameters)
-        # The function, since the optimiser class takes seconds to import. Biases do not decay.
-        state = self.parameters, gradients, *self.moments, [], self.step_counts
+        # The function, since the optimiser class takes seconds to import.
+        state = self.parameters, gradients, *self.moments, self.step_counts
         with torch.no_grad():
-            for first, decay in enumerate((self.decay, 0.0)):
-                group = (list(tensors[first::2]) for tensors in state)
-                adam(*group, lr=rate, weight_decay=decay, fused=True, **_ADAM)
+            for (share, decay), positions in self.groups.items():
+                values, gradient, *moments, counts = (
+                    [each[k] for k in positions] for each in state
+                )
+                options = _ADAM | {"lr": share * rate, "weight_decay": decay, "fused": True}
+                adam(values, gradient, *moments, [], counts, **options)
         return loss.detach()
 
     @torch.no_grad()
@@ -143,8 +179,7 @@ class _Run:
     def mean_loss(self, positions: NDArray) -> float:
         """With the same noise every time."""
         # The perceptron's loss is least for a network of zeros, so its mistakes count instead.
-        is_rule = self.plan.loss in LOSSES and LOSSES[self.plan.loss].is_rule_only
-        loss = mistakes if is_rule else ROW_LOSSES[self.plan.loss]
+        loss = mistakes if self.is_rule else ROW_LOSSES[self.plan.loss]
         scales = _INVERSE_TEMPERATURES if self.plan.loss in CALIBRATED else (1.0,)
         totals, weight, rng = np.zeros(len(scales)), 0.0, self._noise_generator(1)
         for part in spans(len(positions), 4 * self.schedule.batch_size):

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from shrinkage._base.path import PathOptions, RegularisationPath
 from shrinkage._data.folds import Fold
 from shrinkage._neural.architecture import Network
-from shrinkage._utils.arrays import row_blocks
+from shrinkage._utils.arrays import TINY, row_blocks
 
 # For scaled rows, the best alpha is about the noise's variance over a weight's, whatever n is.
 DEFAULT_ALPHA = 0.1
@@ -37,11 +37,23 @@ _FLOPS_PER_LAYER, _FLOPS_PER_WEIGHT = 1e7, 100
 _USUAL_BATCH, _LARGEST_BATCH, _MULTIPLICATIONS_PER_BATCH = 64, 256, 3e8
 # Rules of thumb: the learning rate is the first over √width, and at most the second.
 _RATE_AT_UNIT_WIDTH, _HIGHEST_RATE = 0.05, 1e-2
+# Input noise holds the training loss at this share of the validation loss. On MNIST's validation
+# rows and on ten small tables, it did better than 0.5.
+_OVERFITTING_RATIO = 0.8
+# Rules of thumb: the noise starts small, and can reach the columns' own size in six checks.
+_FIRST_NOISE, _LARGEST_NOISE_FACTOR = 0.1, 1.5
+# Noise puts off the plateau, for ever smaller gains. Rules of thumb: training then takes these
+# epochs, or this many times as long as the network took to overfit.
+_AMPLE_NOISY_EPOCHS, _TIMES_TO_OVERFIT = 30, 4
 
 
 @dataclass(frozen=True)
 class TrainingPlan:
-    """None leaves an option to the schedule, which then spends about `flops` operations."""
+    """None leaves an option to the schedule, which then spends about `flops` operations.
+
+    `input_noise` is a standard deviation, which None adapts to the overfitting. It regularises, so
+    validation rows do not get it, as they do the `Noise` of a denoiser.
+    """
 
     loss: str = "l2"
     epochs: int | None = None
@@ -50,6 +62,7 @@ class TrainingPlan:
     seed: int = 0
     device: str = "cpu"
     flops: float = 5e12  # A minute or two on two cores.
+    input_noise: float | None = 0.0
 
 
 @dataclass(frozen=True)
@@ -142,13 +155,15 @@ def _sample_validation(keys: NDArray, distinct_inputs: int, rng: np.random.Gener
 class RateSchedule:
     """The learning rate warms up, holds while the objective falls, and then decays to 0.
 
-    Times are in steps, each of which costs `flops`. A plateau brings the decay forward.
+    Times are in steps, each of which costs `flops`. A plateau brings the decay forward. Each layer
+    has its share of the rate in `shares`.
     """
 
     batch_size: int
     per_epoch: int
     flops: float
     peak_rate: float
+    shares: tuple[float, ...]
     check_interval: int
     warmup: int
     decay_start: int
@@ -173,12 +188,16 @@ class RateSchedule:
         interval = max(min(per_epoch, last // 50), 3 * len(examples.validation) // batch, 10)
         if per_epoch <= 2 * interval:
             interval = per_epoch * max(min(round(interval / per_epoch), last // per_epoch // 20), 1)
-        widest = max(layer.weight_shape[0] for layer in layers[:-1] or layers)
+        widest = max(layer.output_shape[0] for layer in layers[:-1] or layers)
+        # A dense layer over feature maps is wider than their channels, by their area.
+        areas = [math.prod(layer.block) if layer.kind == "dense" else 1 for layer in layers]
+        shares = tuple(area**-0.5 for area in areas)
         # Noise in the inputs is noise in the gradients, which asks for shorter steps.
-        rate = _RATE_AT_UNIT_WIDTH / (2 if examples.noise else 1) / widest**0.5
+        slowing = 2 if examples.noise else 1 + (plan.input_noise or 0)
+        rate = _RATE_AT_UNIT_WIDTH / slowing / widest**0.5
         rate = plan.learning_rate or min(rate, _HIGHEST_RATE)
         warmup, decay_start = max(min(last // 20, 200), 1), int((1 - _DECAY_SHARE) * last)
-        return cls(batch, per_epoch, flops, rate, interval, warmup, decay_start, last)
+        return cls(batch, per_epoch, flops, rate, shares, interval, warmup, decay_start, last)
 
     def checks_at(self, step: int) -> bool:
         return step % self.check_interval == 0 or step == self.last
@@ -194,6 +213,20 @@ class RateSchedule:
         patience = max(_PATIENCE * self.check_interval, step / 3)
         if step < self.decay_start and step - self.best_step >= patience:
             self.decay_start, self.last = step, int(step / (1 - _DECAY_SHARE))
+
+    def shorten_for_noise(self, step: int) -> None:
+        """Record that the network began to overfit, and to get input noise, at this step."""
+        ample = max(_AMPLE_NOISY_EPOCHS * self.per_epoch, _AMPLE_STEPS, _TIMES_TO_OVERFIT * step)
+        if ample < self.last:
+            self.decay_start, self.last = int((1 - _DECAY_SHARE) * ample), ample
+
+
+def adapted_noise(std: float, training_loss: float, validation_loss: float) -> float:
+    """Input noise grows while the network overfits, and shrinks while it does not."""
+    excess = _OVERFITTING_RATIO * validation_loss / max(training_loss, TINY)
+    if std == 0:
+        return _FIRST_NOISE if excess > 1 else 0.0
+    return std * min(max(excess**0.5, 1 / _LARGEST_NOISE_FACTOR), _LARGEST_NOISE_FACTOR)
 
 
 @dataclass(frozen=True)
@@ -219,7 +252,10 @@ class TrainingCurve:
 
 @dataclass(frozen=True)
 class NetworkFit:
-    """The losses are means over the monitored rows, without the penalty. It took `flops`."""
+    """The losses are means over the monitored rows, without the penalty. It took `flops`.
+
+    `input_noise` is that with which the weights were last trained.
+    """
 
     network: Network
     curve: TrainingCurve
@@ -227,6 +263,7 @@ class NetworkFit:
     loss: float
     initial_loss: float
     flops: float
+    input_noise: float
     path: RegularisationPath | None = None
 
     def improved(self, search: PathOptions) -> bool:
@@ -235,7 +272,7 @@ class NetworkFit:
 
     def reverted_to(self, initial: Network) -> "NetworkFit":
         network = replace(initial, device=self.network.device)
-        return replace(self, network=network, curve=replace(self.curve, best=0))
+        return replace(self, network=network, curve=replace(self.curve, best=0), input_noise=0.0)
 
 
 def search_alpha(
@@ -249,14 +286,18 @@ def search_alpha(
 
     With no alphas given, it steps up or down from the usual one while that helps and `plan.flops`
     last. `initial_at` takes the alpha for the scaled rows, which is the caller's over `loss_scale`.
+
+    Only the first of those trials may adapt its input noise. Noise blurs a sharp boundary, and the
+    others then win without it.
     """
     from shrinkage._neural.trainer import train
 
     fits: dict[float, NetworkFit] = {}
 
-    def loss_at(alpha: float) -> float:
+    def loss_at(alpha: float, input_noise: float | None = plan.input_noise or 0.0) -> float:
         if alpha not in fits:
-            fits[alpha] = train(initial_at(alpha / loss_scale), examples, alpha / loss_scale, plan)
+            scaled, trial = alpha / loss_scale, replace(plan, input_noise=input_noise)
+            fits[alpha] = train(initial_at(scaled), examples, scaled, trial)
         return fits[alpha].loss
 
     def interrupted() -> bool:
@@ -274,7 +315,7 @@ def search_alpha(
             if not interrupted():
                 loss_at(alpha)
     else:
-        loss_at(alpha := DEFAULT_ALPHA * loss_scale)
+        loss_at(alpha := DEFAULT_ALPHA * loss_scale, plan.input_noise)
         for factor in (_ALPHA_FACTOR, 1 / _ALPHA_FACTOR) if len(examples.validation) else ():
             for _ in range(_MOST_ALPHA_STEPS):
                 if not step_helps(alpha, factor):
