@@ -37,6 +37,8 @@ from shrinkage._utils.arrays import evenly_spaced
 _WIDTH, _MANY_ROWS_TO_PREDICT, _MANY_ROWS_TO_ENCODE = 128, 5000, 2000
 # A rule of thumb: this many columns with one range are pixels, and not so by chance.
 _FEWEST_PIXELS = 16
+# A rule of thumb: the rows for a classifier's start, beyond which ridge costs more than an epoch.
+_MOST_TO_START = 10_000
 # A rule of thumb: a gain over ridge counts from this many standard errors.
 _STANDARD_ERRORS = 1.5
 
@@ -88,7 +90,11 @@ def fit_predictor(
         weights = linear_weights([linear], layers, np.random.default_rng(plan.seed))
         return Network(layers, len(layers), *weights, inputs, outputs, ((width,), (n_targets,)))
 
-    initial = ridge_on(examples.training)
+    # A classifier soon leaves its start behind, so a sample will do. A regressor has to beat it.
+    count = len(examples.training)
+    initial = ridge_on(
+        examples.training[evenly_spaced(count, _MOST_TO_START if classes else count)]
+    )
     fit = search_alpha(lambda _: initial, examples, search, plan)
     monitored, improved = examples.monitored, fit.improved(search)
     before, after = (

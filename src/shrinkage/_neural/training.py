@@ -37,14 +37,13 @@ _FLOPS_PER_LAYER, _FLOPS_PER_WEIGHT = 1e7, 100
 _USUAL_BATCH, _LARGEST_BATCH, _MULTIPLICATIONS_PER_BATCH = 64, 256, 3e8
 # Rules of thumb: the learning rate is the first over √width, and at most the second.
 _RATE_AT_UNIT_WIDTH, _HIGHEST_RATE = 0.05, 1e-2
-# Input noise holds the training loss at this share of the validation loss. On MNIST's validation
-# rows and on ten small tables, it did better than 0.5.
+# A rule of thumb: a training loss below this share of the validation loss is overfitting.
 _OVERFITTING_RATIO = 0.8
-# Rules of thumb: the noise starts small, and can reach the columns' own size in six checks.
-_FIRST_NOISE, _LARGEST_NOISE_FACTOR = 0.1, 1.5
+# Rules of thumb: input noise can reach the columns' own size in three checks.
+_FIRST_NOISE, _MOST_NOISE_GROWTH = 0.3, 1.5
 # Noise puts off the plateau, for ever smaller gains. Rules of thumb: training then takes these
 # epochs, or this many times as long as the network took to overfit.
-_AMPLE_NOISY_EPOCHS, _TIMES_TO_OVERFIT = 30, 4
+_AMPLE_NOISY_EPOCHS, _TIMES_TO_OVERFIT = 20, 3
 
 
 @dataclass(frozen=True)
@@ -222,11 +221,10 @@ class RateSchedule:
 
 
 def adapted_noise(std: float, training_loss: float, validation_loss: float) -> float:
-    """Input noise grows while the network overfits, and shrinks while it does not."""
-    excess = _OVERFITTING_RATIO * validation_loss / max(training_loss, TINY)
+    """Once the network overfits, input noise makes the training rows as hard as held-out ones."""
     if std == 0:
-        return _FIRST_NOISE if excess > 1 else 0.0
-    return std * min(max(excess**0.5, 1 / _LARGEST_NOISE_FACTOR), _LARGEST_NOISE_FACTOR)
+        return _FIRST_NOISE if training_loss < _OVERFITTING_RATIO * validation_loss else 0.0
+    return std * min((validation_loss / max(training_loss, TINY)) ** 0.5, _MOST_NOISE_GROWTH)
 
 
 @dataclass(frozen=True)
