@@ -30,7 +30,14 @@ from shrinkage._neural.architecture import (
 )
 from shrinkage._neural.initialisation import LinearMap, linear_weights
 from shrinkage._neural.patches import Limits, blocks, crops
-from shrinkage._neural.training import NetworkFit, Noise, TrainingPlan, search_alpha, split_examples
+from shrinkage._neural.training import (
+    Examples,
+    NetworkFit,
+    Noise,
+    TrainingPlan,
+    search_alpha,
+    split_examples,
+)
 from shrinkage._utils.arrays import evenly_spaced
 
 # Rules of thumb, of capacity against time: layers have this width, or twice it from so many rows.
@@ -211,12 +218,12 @@ def fit_conv_autoencoder(
         fold = fold and Fold((per_image * fold.test[:, None] + np.arange(per_image)).ravel())
     examples, activation = split_examples(Z, Z, weights, plan.seed, fold, noise), options.activation
     if compress:
-        rows = Z[examples.training], examples.weights[examples.training]
-        code = options.code or ShrunkPca.of(*rows, None, noise, plan.seed).auto_code()
+        if (code := options.code) is None:
+            rows = examples.training
+            code = ShrunkPca.of(Z[rows], examples.weights[rows], None, noise, plan.seed).auto_code()
         hidden = options.hidden or (compressing_channels(Z.shape[1:], code),) * 2
         encoder, decoder = compressing_encoder_decoder(Z.shape[1:], hidden, code, activation)
-        stack = _stacked_pca(*rows, encoder, plan.seed)
-        del rows  # A copy of the images, which training does not need.
+        stack = _stacked_pca(examples, encoder, plan.seed)
     else:
         hidden = options.hidden or DENOISING_CHANNELS
         encoder, decoder = local_encoder_decoder(Z.shape[1:], hidden, activation)
@@ -229,21 +236,22 @@ def fit_conv_autoencoder(
     return fit if compress else replace(fit, network=fit.network.resized(shape))
 
 
-def _stacked_pca(images: NDArray, weights: NDArray, encoder: Layers, seed: int) -> list[LinearMap]:
+def _stacked_pca(examples: Examples, encoder: Layers, seed: int) -> list[LinearMap]:
     """For each layer, the PCA of the blocks that it takes from the layer before."""
-    stack = []
+    images, weights = examples.inputs[examples.training], examples.weights[examples.training]
+    stack: list[LinearMap] = []
     for layer in encoder:
+        if stack:
+            images = images @ stack[-1].encoder.astype(np.float32)
+            images += stack[-1].shift.astype(np.float32)
         images, units = blocks(images, layer.block), layer.output_shape[0]
-        rows, per_image = images.reshape(-1, images.shape[3]), images[0, ..., 0].size
-        some = evenly_spaced(len(images), max(_MOST_BLOCKS // per_image, _FEWEST_IMAGES))
-        sample = images[some].reshape(-1, rows.shape[1]), weights[some].repeat(per_image)
+        per_image, width = images[0, ..., 0].size, images.shape[3]
+        most = max(_MOST_BLOCKS // per_image, _FEWEST_IMAGES)
+        some = evenly_spaced(len(images), most) if most < len(images) else slice(None)
         # An activation passes a number on in a pair of units.
         count = units if layer.activation == "linear" else max(units // 2, 1)
-        linear = ShrunkPca.of(*sample, count, None, seed).linear_map(count, 0.0, balanced=False)
-        codes = rows @ linear.encoder.astype(np.float32)
-        codes += linear.shift.astype(np.float32)
-        stack.append(linear)
-        images = codes.reshape(*images.shape[:3], -1)
+        rows = images[some].reshape(-1, width), weights[some].repeat(per_image)
+        stack.append(ShrunkPca.of(*rows, count, None, seed).linear_map(count, 0.0, balanced=False))
     return stack
 
 
