@@ -483,9 +483,9 @@ _NEURAL: list[Schema] = [
     ModelSchema(
         "NetworkClassifier",
         "_neural.networks.NetworkClassifier",
-        parameters="hidden activation loss alpha alphas epochs learning_rate batch_size cv "
-        "class_weight device random_state",
-        attributes=f"{_NEURAL_FIT} classes_",
+        parameters="hidden activation loss input_noise alpha alphas epochs learning_rate "
+        "batch_size cv class_weight device random_state",
+        attributes=f"{_NEURAL_FIT} classes_ input_noise_",
         state="one_target=_flat predictor=_model calibration=_calibration",
     ),
     ModelSchema(
