@@ -68,9 +68,9 @@ def _job_of(model: Any) -> str:
         return "split"
     if isinstance(model, RobustPCA | LowRankImputer):
         return "clean"
-    if getattr(model, "input_noise", 0):
-        return "denoise"
-    return "reduce" if hasattr(model, "inverse_transform") else "predict"
+    if not hasattr(model, "inverse_transform"):
+        return "predict"
+    return "denoise" if getattr(model, "input_noise", 0) else "reduce"
 
 
 def array_formats(model: Any) -> Mapping[str, ColumnFormat]:
