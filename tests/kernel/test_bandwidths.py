@@ -6,7 +6,7 @@ from scipy.linalg import null_space
 from scipy.optimize import approx_fprime
 
 from shrinkage._data.dataset import Dataset
-from shrinkage._kernel import bandwidths
+from shrinkage._kernel import evidence
 from shrinkage._kernel.bandwidths import negative_log_evidence
 from shrinkage._kernel.kernels import RADIAL, Kernel
 
@@ -40,9 +40,9 @@ def test_value_and_gradient_match_the_definition(rng, name):
 def test_single_precision_agrees_with_double(rng, monkeypatch, name, width):
     X = rng.standard_normal((600, 3))
     rows = Dataset(X, 1e40 * (np.sin(X[:, :1]) + 0.05 * rng.standard_normal((600, 1))))
-    arguments = rows, RADIAL[name], np.full(3, width), bandwidths._FLOAT32_ALPHA
+    arguments = rows, RADIAL[name], np.full(3, width), evidence._FLOAT32_ALPHA
     single = np.hstack(negative_log_evidence(*arguments))
-    monkeypatch.setattr(bandwidths, "_FLOAT32_ROWS", 10**6)
+    monkeypatch.setattr(evidence, "_FLOAT32_ROWS", 10**6)
     double = np.hstack(negative_log_evidence(*arguments))
     assert not np.array_equal(single, double)
     np.testing.assert_allclose(single / 600, double / 600, atol=2e-4)

@@ -223,3 +223,8 @@ def test_validating_some_rows_gives_the_whole_fit_and_their_own_residuals(share,
     np.testing.assert_allclose(residuals, whole.choice.loo_residuals[marked], atol=1e-9)
     np.testing.assert_allclose(fit.expansion.predict(rows.X), whole.expansion.predict(rows.X))
     assert fit.certificate.converged
+
+
+def test_a_nearly_singular_kernel_is_certified_at_a_small_alpha(rng):
+    X, y = rng.standard_t(2, (200, 1)), rng.standard_normal(200)
+    assert KernelRidge(alphas=[1e-7], bandwidth=0.5).fit(X, y).certificate_.gap < 1e-8

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,21 +12,19 @@ from scipy.optimize import minimize
 
 from shrinkage._base.losses import RegressionLoss
 from shrinkage._data.dataset import Dataset, column_stats, merge_stats
-from shrinkage._data.folds import random_positions, restrict_folds
+from shrinkage._data.folds import held_out_positions, random_positions, restrict_folds
 from shrinkage._data.partitions import AnyDataset
-from shrinkage._kernel.exact import KernelInverse, KernelProblem, search_by_eigh
+from shrinkage._kernel.evidence import Evidence
+from shrinkage._kernel.exact import KernelProblem, search_by_eigh
 from shrinkage._kernel.glm import KernelSpace
-from shrinkage._kernel.kernels import FLOAT32_FLOOR, Kernel, Radial, pairwise, weighted_column_sums
+from shrinkage._kernel.kernels import Kernel, Radial
 from shrinkage._linear.glm_path import tune
 from shrinkage._linear.newton import GlmProblem
-from shrinkage._linear.selection import AlphaSearch
+from shrinkage._linear.selection import AlphaChoice, AlphaSearch
 from shrinkage._utils.arrays import (
     Array,
     as_float64,
-    as_type_of,
     from_numpy,
-    namespace,
-    row_blocks,
     to_numpy,
 )
 from shrinkage._utils.resources import parallel_map
@@ -43,8 +42,6 @@ _FIRST_ALPHA, _ALPHA_BOUNDS = 0.05, (1e-7, 1e3)
 _LOG_BANDWIDTH_BOUNDS = (-7.0, 7.0)
 # Thirty evaluations of the evidence were enough in trials on 14 public tables.
 _EVALUATIONS = 30
-# From this many rows float32 halves the time, and from this alpha it has digits enough.
-_FLOAT32_ROWS, _FLOAT32_ALPHA = 400, 3e-3
 
 
 def choose_bandwidth(
@@ -62,15 +59,15 @@ def choose_bandwidth(
     """
     samples, radial = _sample_blocks(len(rows), np.random.default_rng(seed)), kernel.radial
     power = radial.power if radial else 2
-    bandwidth: Any = _typical_distance(stds, power)
+    bandwidth: Any = typical_distance(stds, power)
     if per_feature:
-        bandwidth = np.where(stds > 0, stds, 1.0) * _typical_distance(1.0 * (stds > 0), power)
+        bandwidth = np.where(stds > 0, stds, 1.0) * typical_distance(1.0 * (stds > 0), power)
     if per_feature and radial:
         bandwidth = _maximise_evidence([rows[sample] for sample in samples], radial, bandwidth)
         if not options.folds:
             return bandwidth
-    kernel = replace(kernel, bandwidth=bandwidth)
-    return bandwidth * _best_multiple(rows, kernel, options, samples[0])
+    trials = BandwidthTrials.of(rows, kernel, options, samples[0])
+    return bandwidth * 2 ** line_search(partial(trials.loss, bandwidth))
 
 
 def choose_glm_bandwidth(
@@ -89,9 +86,9 @@ def choose_glm_bandwidth(
     """
     stds, radial = means_and_stds(rows)[1], kernel.radial
     power = radial.power if radial else 2
-    bandwidth: Any = _typical_distance(stds, power)
+    bandwidth: Any = typical_distance(stds, power)
     if per_feature:
-        bandwidth = np.where(stds > 0, stds, 1.0) * _typical_distance(1.0 * (stds > 0), power)
+        bandwidth = np.where(stds > 0, stds, 1.0) * typical_distance(1.0 * (stds > 0), power)
     sample = _sample_blocks(len(rows), np.random.default_rng(seed))[0]
     sampled, offset = rows[sample], None if offset is None else offset[sample]
     if len(sample) < 2 or not loss.has_minimum(sampled.Y[:, 0]):
@@ -117,7 +114,7 @@ def choose_glm_bandwidth(
         best = tune(problem(bandwidth * 2**doublings, first.loss), options, rough=True)[1]
         return best.loss - trial.loss + trial.scatter
 
-    return bandwidth * 2 ** _line_search(held_out_loss)
+    return bandwidth * 2 ** line_search(held_out_loss)
 
 
 def means_and_stds(rows: AnyDataset) -> tuple[Array, NDArray]:
@@ -127,7 +124,7 @@ def means_and_stds(rows: AnyDataset) -> tuple[Array, NDArray]:
     return stats.x_mean, np.sqrt(variances)
 
 
-def _typical_distance(stds: NDArray, power: int) -> float:
+def typical_distance(stds: NDArray, power: int) -> float:
     """Between two rows: the bandwidth at which they are about 1 apart."""
     return float(np.sum((math.sqrt(2) * stds) ** power) ** (1 / power)) or 1.0
 
@@ -141,25 +138,50 @@ def _sample_blocks(count: int, rng: np.random.Generator) -> list[NDArray]:
     return [np.sort(order[start : start + _BLOCK_ROWS]) for start in starts]
 
 
-def _best_multiple(
-    rows: AnyDataset, kernel: Kernel, options: AlphaSearch, sample: NDArray
-) -> float:
-    """The multiple of the kernel's bandwidth that has the least held-out loss on a sample."""
-    folds = restrict_folds(options.folds, sample, len(rows)) if options.folds else None
-    alphas = options.alphas if options.alpha is None else np.unique(options.alpha)
-    options = AlphaSearch(alphas=alphas, folds=folds, per_target=options.per_target)
-    sampled = rows[sample]
+@dataclass(frozen=True)
+class BandwidthTrials:
+    """Held-out errors on a sample of the rows, at any bandwidth and the best alpha for it."""
 
-    def loss(doublings: float) -> float:
-        scaled = replace(kernel, bandwidth=kernel.bandwidth * 2**doublings)
-        choice = search_by_eigh(KernelProblem.of(sampled, scaled), options)[0]
-        return 0.0 if choice.path is None else float(choice.path.loss.min(axis=0).mean())
+    rows: Dataset
+    kernel: Kernel
+    search: AlphaSearch
+    found: dict[bytes, AlphaChoice] = field(default_factory=dict)
 
-    return 2 ** _line_search(loss)
+    @classmethod
+    def of(cls, rows: AnyDataset, kernel: Kernel, search: AlphaSearch, sample: NDArray) -> Self:
+        folds = restrict_folds(search.folds, sample, len(rows)) if search.folds else None
+        alphas = search.alphas if search.alpha is None else np.unique(search.alpha)
+        search = AlphaSearch(alphas=alphas, folds=folds, per_target=search.per_target)
+        return cls(rows[sample], kernel, search)
+
+    def _choice(self, bandwidth: Any) -> AlphaChoice:
+        if (key := np.asarray(bandwidth).tobytes()) not in self.found:
+            problem = KernelProblem.of(self.rows, replace(self.kernel, bandwidth=bandwidth))
+            self.found[key] = search_by_eigh(problem, self.search)[0]
+        return self.found[key]
+
+    def loss(self, bandwidth: Any, doublings: float) -> float:
+        path = self._choice(bandwidth * 2**doublings).path
+        return 0.0 if path is None else float(path.loss.min(axis=0).mean())
+
+    @property
+    def positions(self) -> NDArray:
+        """The rows that are held out."""
+        folds = self.search.folds
+        return held_out_positions(folds) if folds else np.arange(len(self.rows))
+
+    def errors(self, bandwidth: Any) -> NDArray:
+        """The weighted squared errors at `positions`, m × t."""
+        held = self._choice(bandwidth).held_out
+        assert held is not None
+        return to_numpy(self.rows.all_weights)[held.positions, None] * to_numpy(held.residuals) ** 2
 
 
-def _line_search(loss: Callable[[float], float]) -> float:
-    """A minimum near 0: walk downhill in steps of 2, then look between the steps."""
+def line_search(loss: Callable[[float], float], start: float | None = None) -> float:
+    """A minimum near 0: walk downhill in steps of 2, then look between the steps.
+
+    From a `start` that is known to be near, walk in the shortest steps alone.
+    """
     losses: dict[float, float] = {}
 
     def best_of(steps: Sequence[float], current: float) -> float:
@@ -169,10 +191,13 @@ def _line_search(loss: Callable[[float], float]) -> float:
         # A gain this small may be rounding, and must not decide.
         return best if losses[best] < losses[current] * (1 - 1e-4) else current
 
-    step = best_of([-4.0, -2.0, 2.0], 0.0)
-    while abs(step) < _MOST_DOUBLINGS and (moved := best_of([step - 2, step + 2], step)) != step:
+    stride, finer = (2.0, (1.0, 0.5)) if start is None else (0.5, ())
+    step = best_of([-4.0, -2.0, 2.0], 0.0) if start is None else start
+    while abs(step) < _MOST_DOUBLINGS:
+        if (moved := best_of([step - stride, step + stride], step)) == step:
+            break
         step = moved
-    for stride in (1.0, 0.5):
+    for stride in finer:
         step = best_of([step - stride, step + stride], step)
     return step
 
@@ -216,42 +241,8 @@ def _maximise_evidence(blocks: Sequence[Dataset], radial: Radial, start: NDArray
 def negative_log_evidence(
     rows: Dataset, radial: Radial, bandwidth: NDArray, alpha: float
 ) -> tuple[float, NDArray, float]:
-    """(t log det + t m log ⟨Y, G̃Y⟩)/2, for m = n − 1, with the signal's variance at its best.
-
-    Also its derivatives by each log bandwidth and by log α: both are ⟨sensitivity, dK⟩/2, where
-    sensitivity = t G̃ − t m AAᵀ/⟨Y, A⟩ and A = G̃Y.
-    """
-    xp, (count, targets) = namespace(rows.Y), rows.Y.shape
-    points, Y = rows.X / from_numpy(bandwidth, rows.X), rows.centred_targets()
-    # Units would shift the value by a constant, and could overflow float32.
-    max_weight = float(xp.max(rows.all_weights))
-    alpha, Y = alpha / max_weight, Y / (float(xp.max(xp.abs(Y))) or 1.0)
-    in_float32 = count >= _FLOAT32_ROWS and alpha >= _FLOAT32_ALPHA
-    in_float32 = in_float32 and float(xp.max(abs(points))) < 1e12
-    distances = pairwise(points, points, radial.power)
-    matrix = xp.astype(distances, xp.float32) if in_float32 else distances
-    roots, Y = as_type_of(rows.root_weights / max_weight**0.5, matrix), as_type_of(Y, matrix)
-    decay, blocks = xp.empty_like(matrix), row_blocks(count, 4 * count, fewest=16)
-    for block in blocks:
-        values = radial.value(matrix[block, :])
-        rates = radial.decay(matrix[block, :], values)
-        if in_float32:
-            values = xp.maximum(values, FLOAT32_FLOOR)
-        if rows.weights is not None:
-            products = roots[block][:, None] * roots
-            values, rates = values * products, rates * products
-        matrix[block, :], decay[block, :] = values, rates
-    inverse = KernelInverse.of(matrix, alpha, roots if rows.intercept else None)
-    dual = inverse.times(Y)
-    fit, dimension = float(xp.sum(Y * dual)), count - rows.intercept
-    if fit <= 0:
-        return 0.0, np.zeros(len(bandwidth)), 0.0
-    # Before the loop below, which reuses the memory of the factor.
-    value = inverse.log_determinant() + dimension * math.log(fit)
-    sensitivity, scaled = inverse.dense(), dual * (dimension / fit)
-    by_alpha = alpha * float(xp.sum(xp.linalg.diagonal(sensitivity)) - xp.sum(scaled * dual))
-    for block in blocks:
-        sensitivity[block, :] -= xp.tensordot(scaled[block, :], dual.T, axes=1)
-        distances[block, :] = as_float64(sensitivity[block, :] * decay[block, :])
-    by_bandwidth = radial.power * to_numpy(weighted_column_sums(points, distances, radial.power))
-    return targets * value / 2, targets * by_bandwidth / 2, targets * by_alpha / 2
+    """`Evidence.loss`, and its derivatives by each log bandwidth and by log α."""
+    points = replace(rows, X=rows.X / from_numpy(bandwidth, rows.X))
+    evidence = Evidence.of(points, radial, np.ones(len(bandwidth)), alpha)
+    gradient = evidence.gradient()
+    return evidence.loss, -radial.power * gradient[1:], gradient[0]

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from shrinkage._base.certificate import Certificate, certify
 from shrinkage._data.dataset import Dataset
 from shrinkage._data.folds import Fold, HeldOut, held_out_positions
+from shrinkage._kernel.band import strip_rows
 from shrinkage._kernel.banded import search_band
 from shrinkage._kernel.kernels import Anchors, Expansion, Kernel
 from shrinkage._linear.factorisation import Spectrum, StoredBasis, diagonalise
@@ -87,9 +88,13 @@ class KernelInverse:
         unit = image / constant_norm**0.5
         return cls(root, unit, unit @ root, constant_norm)
 
-    def times(self, Y: Array) -> Array:
+    def whiten(self, Y: Array) -> Array:
+        """Z such that ZᵀZ = YᵀG̃Y."""
         image = self.root @ Y
-        return self.root.T @ (image - self.unit[:, None] * (self.unit @ image))
+        return image - self.unit[:, None] * (self.unit @ image)
+
+    def times(self, Y: Array) -> Array:
+        return self.root.T @ self.whiten(Y)
 
     def diagonal(self) -> Array:
         return column_squares(self.root) - self.correction**2
@@ -155,6 +160,22 @@ class KernelProblem:
             matrix *= self.rows.root_weights
             matrix *= self.rows.root_weights[:, None]
         return matrix
+
+    def weighted_strips(self) -> list[Array]:
+        """√w K √w, as a `Band` takes it."""
+        count, roots, strips = len(self.rows), self.rows.root_weights, []
+        for rows in strip_rows(count):
+            strips.append(strip := self.anchors[rows.start : count].matrix(self.rows.X[rows, :]))
+            require_finite(namespace(strip).sum(strip, axis=0))
+            if self.rows.weights is not None:
+                strip *= roots[rows.start :]
+                strip *= roots[rows][:, None]
+        return strips
+
+    def times(self, columns: Array) -> Array:
+        """√w K √w columns."""
+        roots = self.rows.root_weights[:, None]
+        return roots * self.anchors.expand(self.rows.X, roots * columns)
 
     def diagonalise(self) -> tuple[Spectrum, StoredBasis]:
         return diagonalise(self.weighted_matrix(), self.rows.centred_targets(), self.constant)
@@ -346,18 +367,18 @@ def _by_eigh(problem: KernelProblem, options: AlphaSearch) -> _Solution:
     residual = penalty * dual + basis.outside
     # K takes the null space to zero, so this part of the exact dual solution changes no
     # prediction. At a negligible alpha it would only amplify rounding.
-    dual += basis.outside * reciprocal(penalty, penalty >= spectrum.floor / 2)
+    # Dividing by alpha also amplifies any part of it that K does not take to zero.
+    outside = basis.outside - basis.vectors @ (basis.vectors.T @ basis.outside)
+    roots = problem.rows.root_weights[:, None]
+    outside -= roots * (problem.shares @ (outside / roots))
+    dual += outside * reciprocal(penalty, penalty >= spectrum.floor / 2)
     return _Solution(dual, residual, choice, spectrum.residual_dof(alpha))
 
 
 def _by_band(problem: KernelProblem, options: AlphaSearch) -> _Solution:
-    matrix = problem.weighted_matrix()
-    xp = namespace(matrix)
-    trace = float(xp.sum(xp.linalg.diagonal(matrix)))
-    least = _LEAST_CHOLESKY_ALPHA * trace
-    if least <= 0 or (options.alphas is not None and options.alphas.min() <= least):
-        raise NotPositiveDefiniteError
-    choice, dual, dof = search_band(matrix, problem.rows, options, least, trace)
+    choice, dual, dof = search_band(
+        problem.weighted_strips, problem.times, problem.rows, options, _LEAST_CHOLESKY_ALPHA
+    )
     return _Solution(dual, from_numpy(choice.alpha, dual) * dual, choice, dof)
 
 

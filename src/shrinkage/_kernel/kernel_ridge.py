@@ -4,6 +4,7 @@ A fit chooses the kernel's bandwidth (`options`), then solves exactly (`exact`) 
 without the kernel matrix (`large`).
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -66,9 +67,11 @@ class KernelRidge(LeastSquaresRegressor):
     kernel : name or callable
         "gaussian" (or "rbf"), "exponential", "laplacian", "matern", "potential", "linear",
         "polynomial", "precomputed", or a function from two matrices of rows to their kernel matrix.
-    bandwidth : "auto", "per_feature", a number, or one number for each column
-        "auto" chooses one for all columns by held-out loss. "per_feature" learns one for each by
-        marginal likelihood, which suits columns in different units.
+    bandwidth : "auto", "isotropic", "per_feature", a number, or one number for each column
+        "isotropic" chooses one for all columns by held-out loss. "auto" also learns one for each
+        column, which can drop the irrelevant ones, and takes those if they are clearly better on
+        held-out rows. With a loss other than "squared", it is "isotropic". "per_feature" always
+        learns one for each by marginal likelihood, and keeps every column.
     degree : int
         That of the polynomial kernel, (coef0 + s·t)^degree.
     coef0 : number
@@ -88,13 +91,15 @@ class KernelRidge(LeastSquaresRegressor):
     dual_coef_, intercept_ : array
         A coefficient for each training row. Beyond the exact solver, they are the landmarks' part.
     bandwidth_ : number, one for each column, or None
-        The bandwidth that was used. For a standardised polynomial kernel, the columns' scales.
+        The bandwidth that was used. That of a dropped column is 1e8 times its standard deviation.
+        For a standardised polynomial kernel, the columns' scales.
     solver_ : str
         The solver that was used.
     n_landmarks_ : int or None
         How many landmarks it has, unless it is exact.
     alpha_, loo_residuals_, path_, certificate_
-        As in `Ridge`. Beyond the exact solver, the residuals come from folds.
+        As in `Ridge`. Beyond the exact solver, the residuals come from folds. Where "auto" takes a
+        bandwidth for each column, they and the path's loss are scaled up for having learned those.
     tweedie_power_, huber_threshold_
         As in `Ridge`.
 
@@ -274,7 +279,9 @@ def _fit_kernel(model: Any, data: TrainingSet) -> Validation:
     if not is_auto(model.n_landmarks):
         plan = replace(plan, landmarks=whole_number("n_landmarks", model.n_landmarks))
     solve = _solve_distributed if data.is_distributed else _solve
-    fit, result = solve(data, options, search, solver, plan)
+    fit, result, optimism = solve(data, options, search, solver, plan)
+    if optimism > 1:
+        fit, result = _allowing_for(optimism, fit, result)
     _keep(model, data, fit)
     keep_choice(model, data.flat, fit.choice, fit.certificate)
     return keep_residuals(model, data, search, result)
@@ -297,7 +304,7 @@ def _landmarks_for(
 
 def _solve(
     data: TrainingSet, options: KernelOptions, search: AlphaSearch, solver: str, plan: SolverPlan
-) -> tuple[KernelFit | LargeFit, AlphaChoice | DistributedChoice]:
+) -> tuple[KernelFit | LargeFit, AlphaChoice | DistributedChoice, float]:
     rows = data.rows
     if solver not in ("auto", "exact"):
         options.require_rows(f"solver={solver!r}")
@@ -305,31 +312,57 @@ def _solve(
     exact = exact or (solver == "auto" and suits_exact(rows, search, _MOST_EXACT_ROWS))
     if exact:
         require_room(rows, search)
-    kernel = options.kernel_for(rows, search)
+    kernel, optimism = options.kernel_for_ridge(rows, search)
     # The model keeps its rows, and must not change when the caller's arrays do.
     weights = None if rows.weights is None else copy_of(rows.weights)
     X = rows.X if options.precomputed else copy_of(rows.X)
     copied = Dataset(X, copy_of(rows.Y), weights, rows.intercept)
     problem = KernelProblem.of(copied, kernel, data.kept)
     if exact:
-        return (fit := fit_kernel_ridge(problem, search)), fit.choice
+        return (fit := fit_kernel_ridge(problem, search)), fit.choice, optimism
     large = fit_large(problem, search, plan, seed(options.random_state))
     held, residuals = large.choice.held_out, np.full(rows.Y.shape, np.nan)
     assert held is not None
     residuals[held.positions] = to_numpy(held.residuals)
-    return large, replace(large.choice, loo_residuals=from_numpy(residuals, X))
+    return large, replace(large.choice, loo_residuals=from_numpy(residuals, X)), optimism
 
 
 def _solve_distributed(
     data: TrainingSet, options: KernelOptions, search: AlphaSearch, solver: str, plan: SolverPlan
-) -> tuple[KernelFit | LargeFit, AlphaChoice | DistributedChoice]:
+) -> tuple[KernelFit | LargeFit, AlphaChoice | DistributedChoice, float]:
     if solver not in ("auto", "landmarks") or options.precomputed:
         raise InputError(
             'Rows on a cluster take solver="landmarks", and no precomputed kernel: the other '
             "solvers need the rows in one place."
         )
-    kernel = options.kernel_for(data.rows, search)
-    return fit_distributed(data.rows, kernel, search, plan.landmarks, seed(options.random_state))
+    kernel, optimism = options.kernel_for_ridge(data.rows, search)
+    fit, result = fit_distributed(
+        data.rows, kernel, search, plan.landmarks, seed(options.random_state)
+    )
+    return fit, result, optimism
+
+
+def _allowing_for(
+    optimism: float, fit: KernelFit | LargeFit, result: AlphaChoice | DistributedChoice
+) -> tuple[KernelFit | LargeFit, AlphaChoice | DistributedChoice]:
+    """The same fit, with every estimate of its errors multiplied by `optimism`."""
+    if (path := fit.choice.path) is not None:
+        path = replace(path, loss=optimism**2 * path.loss)
+        fit = replace(fit, choice=replace(fit.choice, path=path))
+    if isinstance(fit, KernelFit):
+        prior, noise = (optimism**2 * own for own in (fit.posterior.prior, fit.posterior.noise))
+        fit = replace(fit, posterior=replace(fit.posterior, prior=prior, noise=noise))
+    if isinstance(result, DistributedChoice):
+        residuals = partial(_scaled, optimism, result.held_out)
+        return fit, replace(result, left_out=residuals, held_out=residuals)
+    assert result.held_out is not None
+    assert result.loo_residuals is not None
+    held = replace(result.held_out, residuals=optimism * result.held_out.residuals)
+    return fit, replace(result, loo_residuals=optimism * result.loo_residuals, held_out=held)
+
+
+def _scaled(factor: float, residuals: Callable[[Partition], NDArray], part: Partition) -> NDArray:
+    return factor * residuals(part)
 
 
 def _keep(model: Any, data: TrainingSet, fit: KernelFit | LargeFit) -> None:

@@ -14,11 +14,13 @@ from shrinkage._base.validation import dense, is_auto, is_named
 from shrinkage._data.dataset import Dataset
 from shrinkage._data.partitions import AnyDataset
 from shrinkage._kernel import bandwidths
+from shrinkage._kernel.auto_bandwidth import auto_bandwidth
 from shrinkage._kernel.kernels import ALIASES, KERNELS, Kernel
 from shrinkage._linear.selection import AlphaSearch
 from shrinkage._utils.arrays import Array, evenly_spaced, namespace, row_blocks, to_numpy
 from shrinkage._utils.errors import InputError
 
+_CHOICES = ("auto", "isotropic", "per_feature")
 # Rule of thumb: a sample that shows whether the kernel's rank drops, and is quick to factorise.
 _CHECKED_ROWS = 200
 # The margin solvers' smallest alpha, as a share of the kernel matrix's trace.
@@ -65,7 +67,10 @@ class KernelOptions:
             raise InputError(f"{option} cannot use a precomputed kernel. Pass it as a callable.")
 
     def kernel_for(self, rows: AnyDataset, request: AlphaSearch, scale: bool = False) -> Kernel:
-        """With its bandwidth chosen. With `scale`, it is a kernel of the standardised columns."""
+        """With its bandwidth chosen. With `scale`, it is a kernel of the standardised columns.
+
+        Here "auto" is "isotropic".
+        """
         function = self.kernel
         if not callable(function):
             name = validation.one_of("kernel", function, (*KERNELS, *ALIASES))
@@ -93,6 +98,16 @@ class KernelOptions:
         within = self._bandwidth(standardised, plain, request, 1.0 * (stds > 0))
         return replace(kernel, bandwidth=kernel.bandwidth * within)
 
+    def kernel_for_ridge(self, rows: AnyDataset, search: AlphaSearch) -> tuple[Kernel, float]:
+        """`kernel_for`, where "auto" may give each column a bandwidth, and its optimism."""
+        if is_auto(self.bandwidth):
+            kernel = replace(self, bandwidth=1.0).kernel_for(rows, search)
+            if kernel.radial:
+                stds, seed = bandwidths.means_and_stds(rows)[1], validation.seed(self.random_state)
+                choice = auto_bandwidth(rows, kernel, search, stds, seed)
+                return replace(kernel, bandwidth=choice.bandwidth), choice.optimism
+        return self.kernel_for(rows, search), 1.0
+
     def kernel_for_loss(
         self, rows: Dataset, loss: RegressionLoss, offset: NDArray | None, search: AlphaSearch
     ) -> Kernel:
@@ -108,7 +123,7 @@ class KernelOptions:
 
     def _per_feature(self) -> bool:
         name = "bandwidth, unless it is in numbers,"
-        return validation.one_of(name, self.bandwidth, ("auto", "per_feature")) != "auto"
+        return validation.one_of(name, self.bandwidth, _CHOICES) == "per_feature"
 
     def _loses_digits(self, rows: AnyDataset, kernel: Kernel) -> bool:
         """Whether powers of large values would round away terms that the penalty lets count."""
