@@ -25,15 +25,17 @@ def problem(rows: int) -> tuple[np.ndarray, np.ndarray]:
 def beside_cholesky() -> None:
     X, y = problem(4000)
     matrix = rbf_kernel(X) + 0.1 * np.eye(len(X))
+    of_all = np.sin(X.sum(axis=1) / 4) + np.random.default_rng(1).normal(0, 0.3, len(X))
     jobs = {
-        "20 alphas at one bandwidth": (KernelRidge(alphas=ALPHAS, bandwidth=COLUMNS**0.5), X),
-        "Its own alphas at one bandwidth": (KernelRidge(bandwidth=COLUMNS**0.5), X),
-        "`KernelRidge()`, 3 of 20 columns matter": (KernelRidge(), X),
-        "`KernelRidge()`, all 3 columns matter": (KernelRidge(), X[:, :3]),
+        "20 alphas at one bandwidth": (KernelRidge(alphas=ALPHAS, bandwidth=COLUMNS**0.5), X, y),
+        "Its own alphas at one bandwidth": (KernelRidge(bandwidth=COLUMNS**0.5), X, y),
+        "`KernelRidge()`, 3 of 20 columns matter": (KernelRidge(), X, y),
+        "`KernelRidge()`, all 3 columns matter": (KernelRidge(), X[:, :3], y),
+        "`KernelRidge()`, all 20 columns matter": (KernelRidge(), X, of_all),
     }
     heading("Tuned kernel ridge on 4,000 rows", "Job", "Cost", "One Cholesky factor", "Ratio")
-    for job, (model, inputs) in jobs.items():
-        factor, fit = measure(partial(cholesky, matrix)), measure(partial(model.fit, inputs, y))
+    for job, (model, *data) in jobs.items():
+        factor, fit = measure(partial(cholesky, matrix)), measure(partial(model.fit, *data))
         row(job, fit, f"{factor.seconds:.3g} s", f"{fit.seconds / factor.seconds:.1f}")
 
 
