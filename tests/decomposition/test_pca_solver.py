@@ -5,7 +5,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from shrinkage._data.dataset import Dataset, Moments, QRFactor, moments_of, unlabelled
+from shrinkage._data.dataset import Dataset, Moments, QRFactor, unlabelled
+from shrinkage._data.products import rare_columns
 from shrinkage._decomposition import pca_solver as pca
 from shrinkage._decomposition.pca_solver import RankChoice, find_axes, fit_pca, fit_pca_summary
 from shrinkage._utils.arrays import row_blocks, to_numpy
@@ -51,15 +52,24 @@ def test_iterating_agrees_with_the_exact_route(
 
 
 @pytest.mark.parametrize("intercept", [True, False])
-def test_skipping_constant_columns_changes_no_moment(rng, intercept):
-    X, Y = rng.standard_normal((9000, 260)), rng.standard_normal((9000, 2))
-    X[:, :20], X[:4000, 20:60], X[6000:] = 3, 0, 1
-    rows = Dataset(X, Y, rng.uniform(0.5, 2, 9000), intercept)
-    moments, expected = moments_of(rows), Moments.of(rows)
-    assert_allclose(moments.xx, expected.xx, atol=1e-8)
-    assert_allclose(moments.xy, expected.xy, atol=1e-8)
-    assert_allclose(moments.stats.x_mean, expected.stats.x_mean, atol=1e-12)
-    assert_allclose(moments.stats.x_squares, expected.stats.x_squares, atol=1e-8)
+@pytest.mark.parametrize("weighted", [True, False])
+def test_moments_are_those_of_the_centred_rows(rng, intercept, weighted):
+    X, Y = rng.standard_normal((4500, 260)), rng.standard_normal((4500, 2))
+    X[:, 20:120] *= rng.random((4500, 100)) < 0.01
+    X[:, :5], X[:, 5:10], X[:, 200:] = 0.1, 0, X[:, 200:] + 1e3
+    weights = rng.uniform(0.5, 2, 4500) if weighted else np.ones(4500)
+    if weighted:  # Two rows that the sample misses, and that move the mean far from the sample's.
+        weights[1:3], X[1:3, 150] = 1e9, 1e4
+    assert len(rare_columns(X, 4500)) == 105
+    moments = Moments.of(Dataset(X, Y, weights if weighted else None, intercept))
+    both = np.hstack([X, Y]).astype(np.longdouble)
+    mean = (both[0] + np.average(both - both[0], axis=0, weights=weights)) * intercept
+    Z = (np.sqrt(weights)[:, None] * (both - mean)).astype(float)
+    norms = np.linalg.norm(Z, axis=0)
+    errors = np.hstack([moments.xx, moments.xy]) - Z[:, :260].T @ Z
+    assert (np.abs(errors) <= 1e-12 * np.outer(norms[:260], norms)).all()
+    assert_allclose(moments.stats.x_mean, mean[:260].astype(float), rtol=1e-13, atol=1e-13)
+    assert_allclose(moments.stats.x_squares, norms[:260] ** 2, rtol=1e-12)
 
 
 @pytest.mark.parametrize("scale", [False, True])

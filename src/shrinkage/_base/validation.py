@@ -42,16 +42,19 @@ from shrinkage._utils.arrays import (
     namespace,
     on_device,
     on_supported_device,
+    spans,
     to_numpy,
 )
 from shrinkage._utils.errors import InputError, listed, warn
-from shrinkage._utils.resources import require_memory
+from shrinkage._utils.resources import parallel_map, require_memory
 
 Value = TypeVar("Value")
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 FLOATS = [np.float64, np.float32]
 ALLOW_NAN: dict[str, Any] = {"dtype": FLOATS, "ensure_all_finite": "allow-nan"}
+# Rule of thumb: reading this many numbers takes longer than starting a thread.
+_LARGE = 2**22
 
 
 def is_named(value: Any, name: str) -> bool:
@@ -166,7 +169,23 @@ def rank_cap(rank: Any) -> int | None:
 
 def validated(model: Any, X: Any, *y: Any, reset: bool, **rules: Any) -> Any:
     """scikit-learn's `validate_data`, for columns with any labels."""
-    return validate_data(model, align_columns(model, X, reset), *y, reset=reset, **rules)
+    X = align_columns(model, X, reset)
+    if rules.get("dtype") == FLOATS and "ensure_all_finite" not in rules:
+        rules["ensure_all_finite"] = not _is_large_and_finite(X)
+    return validate_data(model, X, *y, reset=reset, **rules)
+
+
+def _is_large_and_finite(X: Any) -> bool:
+    """scikit-learn's check of a large array, on every core and at the speed of BLAS."""
+    if not (type(X) is np.ndarray and X.dtype in FLOATS and X.flags.forc and X.size > _LARGE):
+        return False
+    values = X.ravel(order="K")
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def is_finite(part: slice) -> bool:
+        return bool(np.isfinite(values[part] @ values[part]))
+
+    return all(parallel_map(is_finite, spans(X.size, _LARGE)))
 
 
 def align_columns(model: Any, X: Any, reset: bool) -> Any:

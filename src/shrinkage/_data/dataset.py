@@ -14,12 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from shrinkage._data.products import products_about, rare_columns
 from shrinkage._utils.arrays import (
     TINY,
     Array,
     Index,
     as_float64,
-    block_scale,
     column_squares,
     from_numpy,
     full,
@@ -34,16 +34,15 @@ from shrinkage._utils.arrays import (
 from shrinkage._utils.linalg import gram, require_finite, triangular_factor
 from shrinkage._utils.resources import parallel_reduce, require_memory
 
-# Rule of thumb: in blocks this tall, the products cost far more than merging their results.
-_BLOCK_ROWS = 2048
-# Rule of thumb: 2 MiB of float64, which stays in cache between centring and multiplying.
-_DENSE_BLOCK_SIZE = 2**18
+# Rule of thumb: rows enough to show which columns have offsets, and which are mostly zero.
+_SAMPLE_ROWS = 512
+# A column is multiplied uncentred if its squared mean is within this many variances, as a uniform
+# variable's is. That costs under one digit, and often saves a copy of the rows.
+_MAX_OFFSET = 4
 # Rule of thumb: sparse rows are cheap, so it takes this many to outweigh merging d × d results.
 _SPARSE_BLOCK_ROWS = 2**17
-# Rule of thumb: with fewer columns, or more of them varying, skipping constant ones saves no time.
-_MIN_COLUMNS, _MAX_VARYING = 256, 0.9
-# Rule of thumb: on fewer rows, float32 products save too little time to be worth their digits.
-_MIN_FLOAT32_ROWS = 16_384
+# Rule of thumb: on less data, float32 products save too little time to be worth their digits.
+_MIN_FLOAT32_ROWS, _MIN_FLOAT32_COLUMNS = 16_384, 256
 # float32 spans 1e-38 to 3e38. These sums of squares leave room for weaker columns, and for sums.
 _FLOAT32_RANGE = 1e-15, 1e30
 
@@ -313,6 +312,12 @@ class ColumnStats:
         """Column norms before centring, to which rounding errors in the data are proportional."""
         return namespace(self.x_mean).sqrt(self.x_squares + self.weight * self.x_mean**2)
 
+    @property
+    def has_offsets(self) -> bool:
+        """Whether centring a product with X, instead of X itself, would cost a digit or more."""
+        large = self.x_magnitudes**2 > 16 * self.x_squares
+        return bool(namespace(large).any(large))
+
     def multipliers(self, scale: bool | NDArray) -> Array:
         """What each centred column is multiplied by: 0 if it varies by no more than rounding.
 
@@ -362,23 +367,36 @@ class Moments:
     xy: Array
 
     @classmethod
-    def of(cls, rows: Dataset) -> "Moments":
-        def of_block(block: slice) -> Moments:
-            part = rows[block]
-            Z, x_mean = part.centre(part.X)
-            Y, y_mean = part.centre(part.Y)
-            xx = Z.column_gram()  # Its diagonal saves a pass over Z.
-            squares = abs(namespace(xx).linalg.diagonal(xx)), Y.column_squares()
-            stats = ColumnStats.of(part, x_mean, y_mean, *squares)
-            return cls(stats, xx, Z.transposed_times(Y.dense()))
-
-        width = rows.width + rows.Y.shape[1]
+    def of(cls, rows: Dataset, dtype: Any = None) -> "Moments":
+        """`dtype` is that of the products within a block, by default float64."""
         if sparse.issparse(rows.X):
             blocks = spans(len(rows), _SPARSE_BLOCK_ROWS)
-        else:  # In cache if they can be, but tall enough that merging costs little.
-            height = max(_DENSE_BLOCK_SIZE // width, min(8 * width, 2 * _BLOCK_ROWS))
-            blocks = spans(len(rows), block_scale() * height)
-        return parallel_reduce(of_block, cls.merge, blocks)
+            return parallel_reduce(lambda block: cls._of_sparse(rows[block]), cls.merge, blocks)
+        xp, (Y, y_mean) = namespace(rows.Y), rows.centre(rows.Y)
+        weights, Yc = rows.weights, Y.dense()
+        sample = rows[slice(0, len(rows), max(len(rows) // _SAMPLE_ROWS, 1) | 1)]
+        with np.errstate(over="ignore", invalid="ignore"):  # Callers check the statistics.
+            origin, rare = _origin(sample), rare_columns(sample.X, len(rows))
+            for _ in range(2):
+                if dtype is not None:
+                    origin = as_float64(origin.astype(dtype))
+                xx, xy, sums = products_about(rows.X, origin, weights, Yc, rare, dtype)
+                drift = sums * (rows.intercept / rows.total_weight)
+                xx -= (rows.total_weight * drift)[:, None] * drift
+                origin, squares = origin + drift, xp.abs(xp.linalg.diagonal(xx))
+                if not bool(xp.any(rows.total_weight * drift**2 > 4 * _MAX_OFFSET * squares)):
+                    break
+                rare = rare[:0]  # The sample misled, so start again from the mean itself.
+            xy -= drift[:, None] * (rows.root_weights @ Yc)
+        return cls(ColumnStats.of(rows, origin, y_mean, squares, Y.column_squares()), xx, xy)
+
+    @classmethod
+    def _of_sparse(cls, rows: Dataset) -> "Moments":
+        Z, x_mean = rows.centre(rows.X)
+        Y, y_mean = rows.centre(rows.Y)
+        xx = Z.column_gram()  # Its diagonal saves a pass over Z.
+        stats = ColumnStats.of(rows, x_mean, y_mean, np.abs(np.diagonal(xx)), Y.column_squares())
+        return cls(stats, xx, Z.transposed_times(Y.dense()))
 
     def merge(self, other: Self) -> "Moments":
         stats, x_row, y_row = self.stats.merge(other.stats)
@@ -396,59 +414,23 @@ class Moments:
         return xp.clip(self.stats.y_squares - explained, min=0.0), gradient
 
 
-def moments_of(rows: Dataset) -> Moments:
-    """`Moments.of`, which skips the columns that are constant in a block if there are many.
-
-    Image borders and rare categories are like that, and the cost is quadratic in what remains.
-    """
-    if not _is_broad(rows) or len(_varying(rows.X[:_BLOCK_ROWS])) > _MAX_VARYING * rows.width:
-        return Moments.of(rows)
-    return _by_blocks(rows, np.float64)
-
-
 def rough_moments_of(rows: Dataset) -> Moments | None:
     """The moments of many float32 rows, in half the time and to about seven digits, or else None.
 
-    Each block is centred before its products are taken, and the blocks are summed in float64.
+    Large offsets are removed before the products are taken, and the blocks are summed in float64.
     """
-    if not _is_broad(rows) or rows.X.dtype != np.float32 or len(rows) < _MIN_FLOAT32_ROWS:
+    large = len(rows) >= _MIN_FLOAT32_ROWS and rows.width >= _MIN_FLOAT32_COLUMNS
+    if not (large and isinstance(rows.X, np.ndarray) and rows.X.dtype == np.float32):
         return None
-    moments, (low, high) = _by_blocks(rows, np.float32), _FLOAT32_RANGE
+    moments, (low, high) = Moments.of(rows, np.float32), _FLOAT32_RANGE
     return moments if low < moments.stats.x_squares.max() < high else None
 
 
-def _is_broad(rows: Dataset) -> bool:
-    return isinstance(rows.X, np.ndarray) and rows.intercept and rows.width >= _MIN_COLUMNS
-
-
-def _by_blocks(rows: Dataset, dtype: type) -> Moments:
-    blocks = spans(len(rows), max(_BLOCK_ROWS, 4 * rows.width))
-    merge = np.errstate(over="ignore", invalid="ignore")(Moments.merge)
-    return parallel_reduce(lambda block: _of_block(rows[block], dtype), merge, blocks)
-
-
-def _varying(X: NDArray) -> NDArray:
-    return np.flatnonzero((X[0] != X).any(axis=0))
-
-
-@np.errstate(over="ignore", invalid="ignore")  # Callers check the statistics for overflow.
-def _of_block(rows: Dataset, dtype: type) -> Moments:
-    X, used, width = rows.X, _varying(rows.X), rows.X.shape[1]
-    Z: NDArray = X.take(used, axis=1).astype(dtype, copy=False)
-    shares: NDArray = (rows.all_weights / rows.total_weight).astype(dtype)
-    # Under a large offset the first mean is inexact, and `drift` is what it missed.
-    shift = shares @ Z
-    Z -= shift
-    drift = (shares @ Z).astype(np.float64)
-    if rows.weights is not None:
-        Z *= rows.root_weights[:, None]
-    Y, y_mean = rows.centre(rows.Y)
-    mean, xx = X[0].astype(np.float64), np.zeros((width, width))
-    xy = np.zeros((width, rows.Y.shape[1]))
-    mean[used], xy[used] = shift + drift, Z.T @ Y.dense().astype(dtype, copy=False)
-    xx[np.ix_(used, used)] = gram(Z) - np.outer(rows.total_weight * drift, drift)
-    squares = np.maximum(np.diag(xx), 0), Y.column_squares()
-    return Moments(ColumnStats.of(rows, mean, y_mean, *squares), xx, xy)
+def _origin(sample: Dataset) -> Array:
+    """The sample's mean in the columns where that is large beside their spread, and elsewhere 0."""
+    Z, mean = sample.centre(sample.X)
+    large = sample.total_weight * mean**2 > _MAX_OFFSET * Z.column_squares()
+    return namespace(mean).where(large, mean, 0.0)
 
 
 @dataclass(frozen=True)

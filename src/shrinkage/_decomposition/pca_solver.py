@@ -24,7 +24,6 @@ from shrinkage._data.dataset import (
     column_stats,
     concatenate_stats,
     merge_stats,
-    moments_of,
     rough_moments_of,
 )
 from shrinkage._data.partitions import (
@@ -35,7 +34,13 @@ from shrinkage._data.partitions import (
     over_blocks,
 )
 from shrinkage._decomposition.subspace import NoiseShape, Subspace, signal_rank, uneven_floor_start
-from shrinkage._linear.factorisation import column_multipliers, from_qr_factor, require_room
+from shrinkage._linear.factorisation import (
+    column_multipliers,
+    cores_for_passes,
+    from_qr_factor,
+    require_room,
+)
+from shrinkage._linear.sparse_products import MOST_VECTORS, SparseColumns, cores_for, gram_operator
 from shrinkage._utils.arrays import (
     Array,
     as_float64,
@@ -48,7 +53,7 @@ from shrinkage._utils.arrays import (
     take,
     to_numpy,
 )
-from shrinkage._utils.krylov import BLOCKS_HELD, SPARE_VECTORS, leading_eigenpairs
+from shrinkage._utils.krylov import BLOCKS_HELD, SPARE_VECTORS, Eigenpairs, leading_eigenpairs
 from shrinkage._utils.linalg import (
     ACCURATE_RATIO,
     RESOLVABLE_RATIO,
@@ -62,6 +67,9 @@ from shrinkage._utils.resources import keeping_cores, parallel_map, parallel_red
 
 # Whether the caller can do without accurate values past the first `strong`.
 Enough: TypeAlias = Callable[[NDArray, int], bool]
+Operator: TypeAlias = Callable[[Array], Array]
+# `leading_eigenpairs`, given the statistics, the multipliers, the operator, its order and a width.
+Iterate: TypeAlias = Callable[[ColumnStats, Array, Operator, int, int | None], Eigenpairs]
 
 # Up to this order the whole spectrum takes seconds, so an open-ended choice sees all of it.
 EXACT_ORDER = 4096
@@ -173,13 +181,28 @@ def find_axes(rows: AnyDataset, keep: RankChoice, scale: bool, seed: int) -> Pri
         held = (BLOCKS_HELD + 1) * (count + SPARE_VECTORS)
         if held > order:
             raise _TooManyError
-        numbers = 3 * held * (order if is_sparse(rows) else rows.width) + length * count
+        numbers = 2 * held * (order if is_sparse(rows) else rows.width) + length * count
         require_memory(numbers, f"Finding {count:,} components", "Lower n_components.")
         return count
 
+    def iterate(
+        stats: ColumnStats, multipliers: Array, apply: Operator, size: int, width: int | None
+    ) -> Eigenpairs:
+        rng = np.random.default_rng(seed)
+        return leading_eigenpairs(
+            apply,
+            lambda count: from_numpy(rng.standard_normal((size, count)), multipliers),
+            partial(wanted, stats, multipliers),
+            steps if order <= EXACT_ORDER else _MAX_STEPS,
+            width=width,
+        )
+
     try:
-        limit = steps if order <= EXACT_ORDER else _MAX_STEPS
-        axes = _iterative_axes(rows, scale, wanted, limit, seed)
+        if local and is_sparse(local):
+            with cores_for(local.X):
+                axes = _sparse_axes(local, scale, iterate)
+        else:
+            axes = _iterative_axes(rows, scale, iterate)
     except _TooManyError:
         return exact()
     return axes if axes.converged or order > EXACT_ORDER else exact()
@@ -194,8 +217,10 @@ def exact_axes(
     """Through the smaller Gram matrix. `multipliers` imposes another fit's scaling."""
     require_room(rows)
     if isinstance(rows, DistributedDataset) or len(rows) > rows.width:
-        moments = rows.reduce(moments_of, Moments.merge)
-        return _tall(rows, moments, column_multipliers(moments.stats, scale, multipliers), enough)
+        with cores_for_passes(rows):
+            moments = rows.reduce(Moments.of, Moments.merge)
+            chosen = column_multipliers(moments.stats, scale, multipliers)
+            return _tall(rows, moments, chosen, enough)
     return _wide(rows, scale, multipliers, enough)
 
 
@@ -224,23 +249,18 @@ def _refine_weak(
     return values, vectors
 
 
-def _sum_over_blocks(
-    rows: AnyDataset, stats: ColumnStats, term: Callable[[Centred], Array]
-) -> Array:
-    return over_blocks(rows, lambda part: term(stats.inputs(part)), operator.add)
-
-
 def _gram_along(rows: AnyDataset, stats: ColumnStats, directions: Array) -> Array:
     """(Z directions)ᵀ(Z directions), from the rows."""
-    xp = namespace(directions)
-    offset = bool(xp.any((stats.x_magnitudes**2 > 16 * stats.x_squares) & (stats.x_squares > 0)))
-    if offset or is_sparse(rows):
-        return _sum_over_blocks(rows, stats, lambda Z: gram(Z.times(directions)))
+    if stats.has_offsets or is_sparse(rows):
+        return over_blocks(
+            rows, lambda part: gram(stats.inputs(part).times(directions)), operator.add
+        )
     centre = stats.x_mean @ directions
 
     def of_block(part: Dataset) -> Array:
         # With no offset to cancel, it is enough to centre the products.
-        return centre_on(as_float64(part.X) @ directions, centre, part.weights).column_gram()
+        products = (directions.T @ as_float64(part.X).T).T  # BLAS is faster in this order.
+        return centre_on(products, centre, part.weights).column_gram()
 
     return over_blocks(rows, of_block, operator.add)
 
@@ -359,45 +379,60 @@ def _from_left(
     return PrincipalAxes(stats, multipliers, values, leading)
 
 
-def _iterative_axes(
-    rows: AnyDataset,
-    scale: bool,
-    wanted: Callable[[ColumnStats, Array, NDArray], int],
-    max_steps: int,
-    seed: int,
-) -> PrincipalAxes:
-    """By products with Z alone. `wanted` sees the totals, the multipliers and the values so far."""
-    count, width = len(rows), rows.width
-    whole, rng = None, np.random.default_rng(seed)
-    if isinstance(rows, Dataset) and is_sparse(rows):
-        stats, whole, _ = centred(rows)
-    else:
-        stats = rows.reduce(column_stats, merge_stats)
+def _iterative_axes(rows: AnyDataset, scale: bool, iterate: Iterate) -> PrincipalAxes:
+    """By products with Z alone, each in one pass over the rows and with no centred copy of them."""
+    stats = rows.reduce(column_stats, merge_stats)
     multipliers = stats.multipliers(scale)
-    Z, column = whole and whole.scaled(multipliers), multipliers[:, None]
-    by_rows = Z is not None and count < width
+    column, centre_products = multipliers[:, None], not (stats.has_offsets or is_sparse(rows))
 
     def apply(vectors: Array) -> Array:
-        if Z is None:  # One pass over the rows, with no centred copy of them.
-            scaled = column * vectors
-            return column * _sum_over_blocks(
-                rows, stats, lambda block: block.transposed_times(block.times(scaled))
-            )
-        first, second = (Z.transposed_times, Z.times) if by_rows else (Z.times, Z.transposed_times)
-        # SciPy's products use one core, and a few vectors at a time stay in its cache.
-        parts = spans(vectors.shape[1], 8)
-        return np.hstack(parallel_map(lambda part: second(first(vectors[:, part])), parts))
+        scaled = column * vectors
+        centre = stats.x_mean @ scaled
 
-    pairs = leading_eigenpairs(
-        apply,
-        lambda k: from_numpy(rng.standard_normal((count if by_rows else width, k)), multipliers),
-        lambda values: wanted(stats, multipliers, values),
-        max_steps,
+        def of_block(part: Dataset) -> Array:
+            if not centre_products:
+                Z = stats.inputs(part)
+                return Z.transposed_times(Z.times(scaled))
+            X = as_float64(part.X)
+            return (((scaled.T @ X.T - centre[:, None]) * part.all_weights) @ X).T
+
+        return column * over_blocks(rows, of_block, operator.add, fewest=512)
+
+    pairs = iterate(stats, multipliers, apply, rows.width, None)
+    return _with_outcome(_from_right(stats, multipliers, pairs.values, pairs.vectors), pairs)
+
+
+def _sparse_axes(rows: Dataset, scale: bool, iterate: Iterate) -> PrincipalAxes:
+    """`_iterative_axes` for sparse rows in memory, on ZᵀZ or ZZᵀ, whichever is smaller."""
+    columns = SparseColumns.of(rows)
+    X, stats, weights = columns.matrix, columns.stats, rows.all_weights
+    multipliers, mean = stats.multipliers(scale), columns.mean
+    column = multipliers[:, None]
+    if len(rows) >= rows.width:
+        product = gram_operator(X, weights, mean)
+        pairs = iterate(
+            stats, multipliers, lambda V: column * product(column * V), rows.width, MOST_VECTORS
+        )
+        return _with_outcome(_from_right(stats, multipliers, pairs.values, pairs.vectors), pairs)
+    # Z = C X diag(multipliers), where C centres and weights the rows.
+    product = gram_operator(X.T.tocsr(), multipliers**2, np.zeros(len(rows)))
+    roots, shares = rows.root_weights[:, None], weights * (rows.intercept / stats.weight)
+
+    def before(vectors: NDArray) -> NDArray:
+        return roots * vectors - shares[:, None] * (roots.T @ vectors)
+
+    def apply(vectors: NDArray) -> NDArray:
+        image = product(before(vectors))
+        return roots * (image - shares @ image)
+
+    pairs = iterate(stats, multipliers, apply, len(rows), MOST_VECTORS)
+    axes = _from_left(
+        stats, multipliers, pairs.values, pairs.vectors, lambda mix: column * (X.T @ before(mix))
     )
-    if Z and by_rows:
-        axes = _from_left(stats, multipliers, pairs.values, pairs.vectors, Z.transposed_times)
-    else:
-        axes = _from_right(stats, multipliers, pairs.values, pairs.vectors)
+    return _with_outcome(axes, pairs)
+
+
+def _with_outcome(axes: PrincipalAxes, pairs: Eigenpairs) -> PrincipalAxes:
     return replace(axes, complete=len(axes.values) < len(pairs.values), converged=pairs.converged)
 
 

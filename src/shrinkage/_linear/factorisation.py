@@ -10,6 +10,7 @@ complement of U and the intercept. Written so, nothing cancels as α → 0.
 import math
 import operator
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -27,7 +28,6 @@ from shrinkage._data.dataset import (
     QRFactor,
     centre_on,
     centred,
-    moments_of,
 )
 from shrinkage._data.partitions import AnyDataset, DistributedDataset, add_each, over_blocks
 from shrinkage._utils.arrays import (
@@ -35,6 +35,7 @@ from shrinkage._utils.arrays import (
     TINY,
     Array,
     Index,
+    as_float64,
     column_squares,
     from_numpy,
     full,
@@ -50,12 +51,13 @@ from shrinkage._utils.errors import InputError
 from shrinkage._utils.linalg import (
     ACCURATE_RATIO,
     LARGEST_EIGENPROBLEM,
+    SMALL_EIGENPROBLEM,
     eigh,
     graded_svd,
     require_finite,
     svd,
 )
-from shrinkage._utils.resources import require_memory
+from shrinkage._utils.resources import keeping_cores, require_memory
 
 # About 8 float32 epsilons: a kernel matrix may have been computed in float32, whatever its dtype.
 _FLOAT32_ROUNDING = 1e-6
@@ -69,6 +71,8 @@ _LOSSY_CONDITION = 1e3
 _LEVERAGE_ROUNDING = 32 * EPS
 # 128 MB of float64. Wide sparse data no larger than this may be made dense, for accuracy.
 _MOST_DENSE_CELLS = 2**24
+# Rule of thumb: a thread needs this many cells, to have several blocks of rows.
+_CELLS_PER_THREAD = 2**22
 
 
 @dataclass(frozen=True)
@@ -269,10 +273,16 @@ class TallBasis:
 
     def _float32_block(self, index: Index, whitener: Array, coef: Array) -> RowBlock:
         rows, stats, xp = self._some(index), self.stats, namespace(coef)
-        Z = stats.inputs(rows).dense()
         outside = stats.targets(rows)
-        outside -= Z @ coef
-        vectors = xp.astype(Z, xp.float32) @ whitener
+        if rows.weights is not None or stats.has_offsets:
+            Z = stats.inputs(rows).dense()
+            outside -= Z @ coef
+            Z = xp.astype(Z, xp.float32)
+        else:  # This saves a copy in float64.
+            Z = xp.astype(rows.X, xp.float32)
+            outside -= as_float64(rows.X) @ coef - stats.x_mean @ coef
+            Z -= xp.astype(stats.x_mean, xp.float32)
+        vectors = Z @ whitener
         squares = vectors * vectors
         diagonal = 1 - rows.all_weights * (rows.intercept / stats.weight)
         return RowBlock(
@@ -438,7 +448,7 @@ def factorise(
     if isinstance(rows, DistributedDataset) and (summary := rows.summary):
         tall = from_qr_factor(summary, column_multipliers(summary.stats, scale, multipliers))
     else:
-        moments = rows.reduce(moments_of, Moments.merge)
+        moments = rows.reduce(Moments.of, Moments.merge)
         chosen = column_multipliers(moments.stats, scale, multipliers)
         from_gram = _from_moments(moments, chosen, rows)
         tall = from_gram or from_qr_factor(rows.reduce(QRFactor.of, QRFactor.merge), chosen)
@@ -621,3 +631,18 @@ def require_room(rows: AnyDataset) -> None:
     require_memory(7 * order**2 + workspace, job, remedy)
     if order > LARGEST_EIGENPROBLEM:
         raise InputError(f"{job}: one side must be at most {LARGEST_EIGENPROBLEM:,}. {remedy}")
+
+
+def has_room(rows: AnyDataset) -> bool:
+    try:
+        require_room(rows)
+    except InputError:
+        return False
+    return True
+
+
+def cores_for_passes(rows: AnyDataset) -> AbstractContextManager[None]:
+    """For passes over many dense rows, with only a small eigenproblem between them."""
+    dense = isinstance(rows, Dataset) and not sparse.issparse(rows.X)
+    worth = dense and rows.width <= SMALL_EIGENPROBLEM
+    return keeping_cores(len(rows) * rows.width // _CELLS_PER_THREAD if worth else 1)

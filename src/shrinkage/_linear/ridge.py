@@ -10,6 +10,7 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 from scipy.special import stdtrit
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
@@ -41,12 +42,14 @@ from shrinkage._base.validation import (
     number,
     one_of,
     warn_if_inaccurate,
+    warn_if_not_converged,
     whole_number,
 )
 from shrinkage._data.dataset import Dataset, QRFactor, update_qr_factor
 from shrinkage._data.folds import Fold, HeldOut, merge_folds
-from shrinkage._data.partitions import MAX_FOLD_IDS, DistributedDataset
+from shrinkage._data.partitions import MAX_FOLD_IDS, AnyDataset, DistributedDataset
 from shrinkage._linear.distributed import DistributedChoice, fit_distributed, validation_sample
+from shrinkage._linear.factorisation import has_room
 from shrinkage._linear.glm import fit_glm
 from shrinkage._linear.glm_estimator import (
     SquaredOnlyMethod,
@@ -71,6 +74,7 @@ from shrinkage._linear.ridge_solver import (
     fit_summary,
 )
 from shrinkage._linear.selection import AlphaChoice, AlphaSearch
+from shrinkage._linear.sparse_ridge import enough_folds, fit_sparse_ridge
 from shrinkage._utils.arrays import (
     CPU,
     Array,
@@ -86,6 +90,9 @@ from shrinkage._utils.arrays import (
 from shrinkage._utils.errors import InputError, warn
 
 CRITERIA = ("loo", "gcv", "evidence")
+SOLVERS = ("auto", "exact", "iterative")
+# Rule of thumb: up to this shorter side, exact leave-one-out on sparse rows takes a few seconds.
+_MOST_EXACT_SPARSE = 2000
 # The mean leverage is then under 1%, and so is what a duplicate does to a row's held-out error.
 _ROWS_PER_COLUMN = 100
 
@@ -371,6 +378,9 @@ class Ridge(LeastSquaresRegressor):
         Instead of `alpha`: a bound on ‖W‖.
     degrees_of_freedom : number, optional
         Instead of `alpha`: the effective number of coefficients.
+    solver : "auto", "exact" or "iterative"
+        "exact" factorises the rows. "iterative" is conjugate gradients on sparse rows, with folds
+        in place of leave-one-out. "auto" takes it for over 2,000 sparse rows and columns.
     loss : "squared", "poisson", "gamma", "tweedie" or "huber"
         Poisson suits counts, gamma positive amounts, and Tweedie amounts that may be 0. Those three
         predict exp(b + xW). Huber's loss resists outlying targets. All four take one target, and
@@ -390,7 +400,10 @@ class Ridge(LeastSquaresRegressor):
         The alpha that was used.
     loo_residuals_ : array, shaped like y
         Each row's error when it is held out. Unless the loss is squared it is approximate, or
-        comes from the folds if there are any.
+        comes from the folds if there are any. The iterative solver's comes from its folds, and is
+        NaN in a row that they do not hold out.
+    solver_ : str
+        With the squared loss, the solver that was used.
     tweedie_power_, huber_threshold_ : number
         With that loss, the value that was used.
     path_
@@ -439,6 +452,7 @@ class Ridge(LeastSquaresRegressor):
         scale: bool = False,
         max_norm: float | None = None,
         degrees_of_freedom: float | None = None,
+        solver: str = "auto",
         loss: str = "squared",
         tweedie_power: float | None = None,
         huber_threshold: float | None = None,
@@ -452,6 +466,7 @@ class Ridge(LeastSquaresRegressor):
         self.scale = scale
         self.max_norm = max_norm
         self.degrees_of_freedom = degrees_of_freedom
+        self.solver = solver
         self.loss = loss
         self.tweedie_power = tweedie_power
         self.huber_threshold = huber_threshold
@@ -498,6 +513,8 @@ class Ridge(LeastSquaresRegressor):
         ):
             if (value := getattr(self, name)) != default:
                 raise squared_only(f"{name}={value!r}", loss.name, "Use alpha or alphas.")
+        if one_of("solver", self.solver, SOLVERS) == "iterative":
+            raise squared_only("solver='iterative'", loss.name, "Leave it out.")
         search = alpha_search(self, 1, _folds(self, data))
         fit = fit_glm(data.rows, loss, offset, search, flag("scale", self.scale))
         self._model = LinearFunction(fit.coef, fit.intercept)
@@ -518,8 +535,8 @@ class Ridge(LeastSquaresRegressor):
 class RidgeClassifier(Classifier):
     """`Ridge` on class labels coded as ±1, with probabilities calibrated on held-out rows.
 
-    `alpha`, `alphas`, `criterion`, `cv`, `per_target`, `fit_intercept`, `scale`, `max_norm` and
-    `degrees_of_freedom` are as in `Ridge`.
+    `alpha`, `alphas`, `criterion`, `cv`, `per_target`, `fit_intercept`, `scale`, `max_norm`,
+    `degrees_of_freedom` and `solver` are as in `Ridge`.
 
     Parameters
     ----------
@@ -530,7 +547,7 @@ class RidgeClassifier(Classifier):
     ----------
     classes_ : array
         The labels, sorted.
-    coef_, intercept_, alpha_, loo_residuals_, path_, certificate_
+    coef_, intercept_, alpha_, loo_residuals_, solver_, path_, certificate_
         As in `Ridge`, with one target for two classes and otherwise one for each.
 
     Examples
@@ -560,6 +577,7 @@ class RidgeClassifier(Classifier):
         scale: bool = False,
         max_norm: float | None = None,
         degrees_of_freedom: float | None = None,
+        solver: str = "auto",
         class_weight: Any = None,
     ) -> None:
         self.alpha = alpha
@@ -571,6 +589,7 @@ class RidgeClassifier(Classifier):
         self.scale = scale
         self.max_norm = max_norm
         self.degrees_of_freedom = degrees_of_freedom
+        self.solver = solver
         self.class_weight = class_weight
 
     @fit_method
@@ -686,12 +705,54 @@ def _fit_linear(model: Any, data: TrainingSet) -> Validation:
     """The fit of `Ridge` and `RidgeClassifier`."""
     search = _linear_search(model, data.n_targets, _folds(model, data))
     scale, result = flag("scale", model.scale), None
-    if data.is_distributed:
+    if _iterates(model, data.rows, search):
+        fit = fit_sparse_ridge(
+            data.rows, replace(search, folds=_few_folds(model, data, search)), scale
+        )
+        # Where columns are too nearly dependent for iteration, a factorisation still succeeds.
+        if not fit.certificate.converged and model.solver == "auto" and has_room(data.rows):
+            fit = fit_ridge(data.rows, search, scale)
+    elif data.is_distributed:
         fit, result = fit_distributed(_in_few_folds(data.rows, search.folds), search, scale)
     else:
         fit = fit_ridge(data.rows, search, scale)
     _keep_linear(model, data, fit)
     return keep_residuals(model, data, search, result or fit.choice)
+
+
+def _iterates(model: Any, rows: AnyDataset, search: AlphaSearch) -> bool:
+    """Whether the iterative solver is to be used. Refuses what neither solver can do."""
+    solver = one_of("solver", model.solver, SOLVERS)
+    in_reach = isinstance(rows, Dataset) and sparse.issparse(rows.X) and len(rows) > 1
+    if solver == "iterative" and not in_reach:
+        raise InputError("solver='iterative' needs a sparse X in memory, with two rows or more.")
+    if solver == "exact" or not in_reach:
+        return False
+    if solver == "auto" and min(len(rows), rows.width) <= _MOST_EXACT_SPARSE:
+        return False
+    given = search.alphas if search.alpha is None else search.alpha
+    needs_spectrum = {
+        "An alpha of 0": given is not None and not given.all(),
+        f"criterion={search.criterion!r}": search.is_search and search.criterion != "loo",
+        "max_norm": search.max_norm is not None,
+        "degrees_of_freedom": search.degrees_of_freedom is not None,
+    }
+    option = next((name for name, is_set in needs_spectrum.items() if is_set), None)
+    if option and (solver == "iterative" or not has_room(rows)):
+        reason = f"{len(rows):,} rows × {rows.width:,} columns are too many for it"
+        raise InputError(
+            f"{option} needs the exact solver, but "
+            f"{'solver is set to iterative' if solver == 'iterative' else reason}. "
+            "Leave it out, or give an alpha above 0."
+        )
+    return option is None
+
+
+def _few_folds(model: Any, data: TrainingSet, search: AlphaSearch) -> list[Fold]:
+    """For the iterative solver, which fits each fold anew."""
+    if model.cv is None and data.groups is None:
+        return enough_folds(search, len(data.rows))
+    return merge_folds(search.folds or [])
 
 
 def _add_batch(model: Any, batch: TrainingSet) -> None:
@@ -752,6 +813,7 @@ def _keep_linear(
     model._posterior, model._summary = fit.posterior, summary
     layout = replace(data, flat=False) if data.classes else data
     model.coef_, model.intercept_ = layout.by_target(fit.coef), layout.shaped(fit.intercept)
+    model.solver_ = "exact" if isinstance(fit.posterior, LinearPosterior) else "iterative"
     keep_choice(model, data.flat, fit.choice, fit.certificate)
 
 
@@ -759,7 +821,10 @@ def keep_choice(model: Any, flat: bool, choice: AlphaChoice, certificate: Certif
     several = not flat and (getattr(model, "per_target", False) or np.size(model.alpha) > 1)
     alpha = choice.alpha if several else float(choice.alpha[0])
     set_fitted(model, alpha_=alpha, path_=choice.path, certificate_=certificate)
-    warn_if_inaccurate(certificate)
+    if getattr(model, "solver_", None) == "iterative":
+        warn_if_not_converged(certificate, "Use a larger alpha, or solver='exact'.")
+    else:
+        warn_if_inaccurate(certificate)
 
 
 def keep_residuals(
@@ -777,7 +842,10 @@ def keep_residuals(
         model.loo_residuals_ = data.shaped(data.all_rows.each_row(each, residuals_of))
         return sample, HeldOut(np.arange(len(sample)), sample.X)
     residuals, held = result.loo_residuals, result.held_out
-    if search.folds and held and model.cv is None and data.groups is None:
+    if residuals is None and held:  # The iterative solver has only its folds' residuals.
+        residuals = np.full(data.rows.Y.shape, np.nan)
+        residuals[held.positions] = held.residuals
+    elif search.folds and held and model.cv is None and data.groups is None:
         # The folds only join duplicates, and are what leaving one out means here.
         residuals = take(held.residuals, np.argsort(held.positions))
     if data.rows is not data.all_rows:

@@ -4,6 +4,7 @@
 spectrum. The fit comes with a duality certificate and with the posterior of W.
 """
 
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,6 +16,7 @@ from shrinkage._linear.factorisation import (
     Directions,
     Factorisation,
     Spectrum,
+    cores_for_passes,
     factorise,
     from_qr_factor,
 )
@@ -49,10 +51,16 @@ class RidgeFit:
     intercept: Array
     choice: AlphaChoice
     certificate: Certificate
-    posterior: "LinearPosterior"
+    posterior: "LinearPosterior | IsotropicPosterior"
 
 
 def fit_ridge(rows: Dataset, search: AlphaSearch, scale: bool = False) -> RidgeFit:
+    # Folds take large products of their own, which are quicker on all of BLAS's threads.
+    with nullcontext() if search.folds else cores_for_passes(rows):
+        return _fit_ridge(rows, search, scale)
+
+
+def _fit_ridge(rows: Dataset, search: AlphaSearch, scale: bool) -> RidgeFit:
     factors = factorise(rows, scale)
     assert factors.basis is not None
 
@@ -192,8 +200,9 @@ class IsotropicPosterior:
 
     def summary(self) -> QRFactor:
         raise InputError(
-            "partial_fit cannot continue this model: it had more columns than rows, so its file "
-            "omits the QR factor, which would reveal those rows. Keep such a model with pickle."
+            "partial_fit cannot continue this model, which has no QR factor. The iterative solver "
+            "makes none: fit with solver='exact'. A file omits that of a model with more columns "
+            "than rows, since it would reveal those rows: keep such a model with pickle."
         )
 
     def without_rows(self) -> "IsotropicPosterior":

@@ -13,11 +13,9 @@ from numpy.typing import NDArray
 from shrinkage._utils.arrays import (
     Array,
     column_squares,
-    from_numpy,
     full,
     namespace,
     reciprocal,
-    take,
     to_numpy,
 )
 from shrinkage._utils.linalg import (
@@ -34,6 +32,10 @@ BLOCKS_HELD = 7
 # Rules of thumb: the relative residual of a wanted eigenpair, whose eigenvalue's error is then of
 # the order of its square, and that of the next pair, which need only be shown to be unwanted.
 _RESIDUAL, _ROUGH_RESIDUAL = 1e-6, 1e-2
+# Such residuals cannot tell apart values within about 1e-6 of each other. This leaves a margin.
+_TIED = 100 * _RESIDUAL
+# Removing an overlap this small leaves vectors orthonormal to its square, which is rounding.
+_SLIGHT_OVERLAP = 1e-9
 
 
 def conjugate_gradients(
@@ -84,52 +86,64 @@ class Eigenpairs:
     converged: bool
 
 
-class _KrylovBasis:
-    """An orthonormal basis Q, its image AQ, and the projection QᵀAQ.
+class _Lanczos:
+    """An orthonormal basis Q and the `projection` T = QᵀAQ, with AQ = QT + PB.
 
-    Q and AQ are rows of arrays with room to spare, so that a step copies only its own vectors.
+    P is the `pending` block, orthonormal and orthogonal to Q. B, the `coupling`, is 0 but for the
+    last columns, which are all that it holds. Q is rows of an array with room to spare.
     """
 
-    def __init__(self, example: Array) -> None:
-        self._basis = self._image = full((0, example.shape[0]), 0, example)
-        self.projection = full((0, 0), 0, example)
+    def __init__(self, start: Array) -> None:
+        self._rows = full((0, start.shape[0]), 0, start)
+        self.projection = full((0, 0), 0, start)
+        self.pending = orthonormalise_against(self._rows.T, start)
+        self.coupling = full((start.shape[1], 0), 0, start)
 
     @property
     def size(self) -> int:
         return int(self.projection.shape[0])
 
-    @property
-    def basis(self) -> Array:
-        return self._basis[: self.size, :].T
+    def extend(self, apply: Callable[[Array], Array], room: int) -> None:
+        """By the pending block. The array grows to `room` rows when it must."""
+        xp, (width, coupled) = namespace(self.pending), self.coupling.shape
+        old, new, image = self.size, self.size + width, apply(self.pending)
+        if new > self._rows.shape[0]:
+            self._rows, earlier = full((max(new, room), image.shape[0]), 0, image), self._rows
+            self._rows[:old, :] = earlier[:old, :]
+        self._rows[old:new, :] = self.pending.T
+        border = xp.concat([full((width, old - coupled), 0, image), self.coupling], axis=1)
+        top = xp.concat([self.projection, border.T], axis=1)
+        self.projection = xp.concat([top, xp.concat([border, self.pending.T @ image], axis=1)])
+        basis = self._rows[:new, :].T
+        fresh = orthonormalise_against(basis[:, old - coupled :], image)
+        # Only rounding lies along the rest of the basis, unless the image had little else.
+        overlap = basis.T @ fresh
+        fresh = fresh - basis @ overlap
+        if float(xp.max(xp.abs(overlap))) > _SLIGHT_OVERLAP:
+            fresh = orthonormalise_against(basis, fresh)
+        self.pending, self.coupling = fresh, fresh.T @ image
 
-    def extend(self, vectors: Array, apply: Callable[[Array], Array]) -> None:
-        xp, fresh = namespace(vectors), orthonormalise_against(self.basis, vectors)
-        old, new = self.size, self.size + fresh.shape[1]
-        if new > self._basis.shape[0]:
-            capacity = max(new + fresh.shape[1], BLOCKS_HELD * fresh.shape[1])
-            self._basis, self._image = (
-                _enlarged(a, old, capacity) for a in (self._basis, self._image)
-            )
-        self._basis[old:new, :], self._image[old:new, :] = fresh.T, apply(fresh).T
-        border = self._image[old:new, :] @ self._basis[:new, :].T
-        top = xp.concat([self.projection, border[:, :old].T], axis=1)
-        self.projection = xp.concat([top, border])
+    def widen(self, vectors: Array) -> None:
+        """Add the vectors to the pending block."""
+        xp = namespace(vectors)
+        known = xp.concat([self._rows[: self.size, :], self.pending.T]).T
+        self.pending = xp.concat([self.pending, orthonormalise_against(known, vectors)], axis=1)
+        zeros = full((vectors.shape[1], self.coupling.shape[1]), 0, vectors)
+        self.coupling = xp.concat([self.coupling, zeros])
 
-    def rotated(self, rotation: Array) -> tuple[Array, Array]:
-        """Q rotation and AQ rotation."""
-        basis, image = (rotation.T @ rows[: self.size, :] for rows in (self._basis, self._image))
-        return basis.T, image.T
+    def rotated(self, rotation: Array) -> Array:
+        """Q rotation."""
+        return (rotation.T @ self._rows[: self.size, :]).T
+
+    def residuals(self, rotation: Array) -> Array:
+        """For eigenvectors of T: Av − θv, in the coordinates of P."""
+        return self.coupling @ rotation[self.size - self.coupling.shape[1] :, :]
 
     def restrict(self, rotation: Array) -> None:
-        (basis, image), size = self.rotated(rotation), rotation.shape[1]
-        self._basis[:size, :], self._image[:size, :] = basis.T, image.T
+        """To some eigenvectors of T."""
+        self._rows[: rotation.shape[1], :] = self.rotated(rotation).T
+        self.coupling = self.residuals(rotation)
         self.projection = rotation.T @ self.projection @ rotation
-
-
-def _enlarged(rows: Array, used: int, capacity: int) -> Array:
-    larger = full((capacity, rows.shape[1]), 0, rows)
-    larger[:used, :] = rows[:used, :]
-    return larger
 
 
 def leading_eigenpairs(
@@ -138,49 +152,57 @@ def leading_eigenpairs(
     wanted: Callable[[NDArray], int],
     max_iter: int,
     floor: float = 0.0,
+    width: int | None = None,
 ) -> Eigenpairs:
     """`random(k)` draws k vectors. `wanted(values)` says how many matter, given the best so far.
 
     Each wanted pair ends with ‖Av − θv‖ ≤ 1e-6 θ. Values up to `floor` count as zero.
+
+    A step applies A to a block of a few more vectors than are wanted, which takes the fewest steps.
+    With a `width`, that many at a time make up a step, which takes the fewest vectors.
     """
     count = max(wanted(np.zeros(0)), 1)
-    block, age = count + SPARE_VECTORS, 0
-    fresh = random(block)
-    space = _KrylovBasis(fresh)
-    for _ in range(max_iter):
-        space.extend(fresh, apply)
-        age += 1
+    block, age = count + SPARE_VECTORS, 0.0
+    space, steps = _Lanczos(random(min(width or block, block))), 0.0
+    while steps < max_iter:
+        size = space.size
+        while space.size < max(block, size + block // 3):
+            space.extend(apply, BLOCKS_HELD * block)
+        steps, age = (total + (space.size - size) / block for total in (steps, age))
         values, rotation = eigh_descending(space.projection)
-        values = values[:block]
-        vectors, images = space.rotated(rotation[:, :block])
+        values, leading = values[:block], rotation[:, :block]
         if values[0] <= floor:
-            return Eigenpairs(values * 0, vectors, True)
-        residuals = images - vectors * from_numpy(values, vectors)
-        errors = np.sqrt(to_numpy(column_squares(residuals)))
+            return Eigenpairs(values * 0, space.rotated(leading), True)
+        errors = np.sqrt(to_numpy(column_squares(space.residuals(leading))))
         if informed := age > 2:  # Before that, the values still say more about the random start.
             count = max(wanted(values), 1)
         dominant = int((values > ACCURATE_RATIO * values[0]).sum())
         allowed = np.where(np.arange(block) < count, _RESIDUAL, _ROUGH_RESIDUAL) * values
         greatest = floor / RESOLVABLE_RATIO or values[0]
         rounding = _RESIDUAL * ACCURATE_RATIO * np.sqrt(values[0]) * np.sqrt(greatest)
-        allowed = np.maximum(allowed, rounding)
-        if informed and dominant <= count < block:
-            allowed[:] = rounding
-            if (errors <= allowed)[:dominant].all():
-                known = Eigenpairs(values[:dominant], vectors[:, :dominant], True)
-                return _deflated(
-                    known, apply, random, wanted, max_iter, RESOLVABLE_RATIO * greatest
-                )
-        elif informed and count < block and (errors <= allowed)[: count + 1].all():
-            return Eigenpairs(values, vectors, True)
-        unconverged = (errors > allowed) | (np.arange(block) >= count)
-        fresh = take(residuals, np.flatnonzero(unconverged), axis=1)
-        if space.size > (BLOCKS_HELD - 1) * block:
+        allowed = np.maximum(allowed, rounding) if dominant > count else np.full(block, rounding)
+        settled = min(count + 1, dominant)
+        if informed and count < block and (errors <= allowed)[:settled].all():
+            if width and _repeats(values[:settled], width):
+                return leading_eigenpairs(apply, random, wanted, max_iter, floor)
+            if dominant > count:
+                return Eigenpairs(values, space.rotated(leading), True)
+            known = Eigenpairs(values[:dominant], space.rotated(leading[:, :dominant]), True)
+            return _deflated(known, apply, random, wanted, max_iter, RESOLVABLE_RATIO * greatest)
+        if steps < max_iter and space.size > (BLOCKS_HELD - 2) * block:
             space.restrict(rotation[:, : 2 * block])
         if (missing := count + SPARE_VECTORS - block) > SPARE_VECTORS // 2:
-            fresh = namespace(fresh).concat([fresh, random(missing)], axis=1)
-            block, age = block + missing, 0
-    return Eigenpairs(np.maximum(values, 0), vectors, False)
+            block, age = block + missing, 0.0
+            if not width:
+                space.widen(random(missing))
+    return Eigenpairs(np.maximum(values, 0), space.rotated(leading), False)
+
+
+def _repeats(values: NDArray, width: int) -> bool:
+    """Whether some value has `width` copies: all that so many starting vectors can find."""
+    return bool(
+        np.any(values[width - 1 :] > (1 - _TIED) * values[: max(len(values) - width + 1, 0)])
+    )
 
 
 def _deflated(
