@@ -38,6 +38,13 @@ def large_data() -> None:
     race("sparse 100,000 × 20,000, 20 components", X, 20, 20)
 
 
+def beside_the_gram_matrix() -> None:
+    heading("PCA beside XᵀX", "Job", "shrinkage", "XᵀX", "Ratio of times")
+    X = np.random.default_rng(0).standard_normal((100_000, 500))
+    ours, floor = measure(partial(PCA(None).fit, X)), measure(lambda: X.T @ X)
+    row("100,000 × 500, all components", ours, floor, f"{ours.seconds / floor.seconds:.2f}")
+
+
 def accuracy() -> None:
     heading("PCA on hard inputs", "Input", "Right answer", "shrinkage", "scikit-learn")
     rng, kinds = np.random.default_rng(0), (PCA, decomposition.PCA)
@@ -57,6 +64,7 @@ def accuracy() -> None:
 
 def run() -> None:
     accuracy()
+    beside_the_gram_matrix()
     race_heading("PCA")
     large_data()
     real_data()

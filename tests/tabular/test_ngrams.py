@@ -8,8 +8,9 @@ from sklearn.linear_model import Ridge
 
 import shrinkage
 from shrinkage import TableClassifier, TableRegressor
+from shrinkage._data.dataset import Dataset
+from shrinkage._tabular import ngrams
 from shrinkage._tabular.features import TargetEncoder
-from shrinkage._tabular.ngrams import sparse_ridge
 
 pytestmark = pytest.mark.filterwarnings("ignore::shrinkage.DataWarning")
 
@@ -18,15 +19,20 @@ def word(rng):
     return "".join(rng.choice(list("abcdefghij"), 5))
 
 
-def test_each_fit_is_scikit_learns_ridge_and_its_gap_bounds_it(rng):
+def test_each_fit_is_scikit_learns_ridge_and_its_gap_bounds_it(rng, monkeypatch):
     X, Y = sparse.random_array((60, 90), density=0.2, rng=rng).tocsr(), rng.normal(size=(60, 2))
-    weights = np.column_stack([np.arange(60) % 3 > 0, rng.uniform(0.5, 2, 60)])
-    _, coef, intercept, certificate = sparse_ridge(X, Y, weights, 0.7, rng.normal(size=(60, 2, 2)))
-    for k, own in enumerate(weights.T):
-        exact = Ridge(0.7, solver="cholesky").fit(X.toarray(), Y, own)
-        np.testing.assert_allclose(coef[:, k], exact.coef_.T, atol=0.01)
-        np.testing.assert_allclose(intercept[k], exact.intercept_, atol=0.01)
-    best = own @ np.sum((Y - exact.predict(X)) ** 2, axis=1) + 0.7 * np.sum(exact.coef_**2)
+    weights, fold_of = rng.uniform(0.5, 2, 60), np.arange(60) // 20
+    monkeypatch.setattr(ngrams, "_ALPHAS", (0.7,))
+    rows, trains = Dataset(X, Y, weights), fold_of[:, None] < np.arange(3)
+    coef, intercept, certificate, scores = ngrams._tuned_ridge(rows, trains, fold_of)
+    np.testing.assert_array_equal(scores[:20].round(12), 0)  # These have no earlier rows.
+    for fold in (1, 2, 3):
+        exact = Ridge(0.7, solver="cholesky").fit(X.toarray(), Y, weights * (fold_of < fold))
+        own = fold_of == fold
+        np.testing.assert_allclose(scores[own], exact.predict(X)[own], atol=0.01)
+    np.testing.assert_allclose(coef, exact.coef_.T, atol=0.01)
+    np.testing.assert_allclose(intercept, exact.intercept_, atol=0.01)
+    best = weights @ np.sum((Y - exact.predict(X)) ** 2, axis=1) + 0.7 * np.sum(exact.coef_**2)
     assert certificate.converged
     assert certificate.lower_bound <= best <= certificate.objective
 

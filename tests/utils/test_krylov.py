@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from shrinkage._utils.arrays import from_numpy, namespace, to_numpy
-from shrinkage._utils.krylov import conjugate_gradients
+from shrinkage._utils.krylov import conjugate_gradients, leading_eigenpairs
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -50,3 +50,27 @@ def test_it_stops_where_there_is_no_curvature():
     x, _, steps = solve(np.zeros((2, 2)), np.ones(2))
     assert_array_equal(x, 0)
     assert steps == 0
+
+
+@pytest.mark.parametrize("width", [None, 4])
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.linspace(2, 1, 200),
+        np.r_[np.full(9, 3.0), np.linspace(2, 0, 191)],
+        np.repeat([2.0, 1.0], [20, 180]),
+        np.r_[3.0, 2.0, 1.0, np.zeros(197)],
+        np.r_[1e10, 1 / np.arange(1, 200)],
+    ],
+    ids=["flat", "repeated", "two values", "low rank", "dominated"],
+)
+def test_the_leading_eigenpairs_are_the_planted_ones(rng, values, width):
+    A = np.diag(values)
+    pairs = leading_eigenpairs(
+        lambda V: A @ V, lambda k: rng.standard_normal((200, k)), lambda _: 12, 200, width=width
+    )
+    found, vectors = pairs.values[:12], pairs.vectors[:, : min(12, np.count_nonzero(values))]
+    assert pairs.converged
+    assert_allclose(found, values[:12], rtol=1e-8, atol=1e-20)
+    assert_allclose(vectors.T @ vectors, np.eye(vectors.shape[1]), atol=1e-10)
+    assert_allclose(np.sum(vectors * (A @ vectors), axis=0), values[: vectors.shape[1]], rtol=1e-8)

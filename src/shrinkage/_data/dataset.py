@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from shrinkage._data.products import products_about, rare_columns
+from shrinkage._data.products import MANY_ROWS, products_about, rare_columns
 from shrinkage._utils.arrays import (
     TINY,
     Array,
@@ -376,7 +376,7 @@ class Moments:
         weights, Yc = rows.weights, Y.dense()
         sample = rows[slice(0, len(rows), max(len(rows) // _SAMPLE_ROWS, 1) | 1)]
         with np.errstate(over="ignore", invalid="ignore"):  # Callers check the statistics.
-            origin, rare = _origin(sample), rare_columns(sample.X, len(rows))
+            origin, rare = _origin(sample, len(rows)), rare_columns(sample.X, len(rows))
             for _ in range(2):
                 if dtype is not None:
                     origin = as_float64(origin.astype(dtype))
@@ -426,11 +426,11 @@ def rough_moments_of(rows: Dataset) -> Moments | None:
     return moments if low < moments.stats.x_squares.max() < high else None
 
 
-def _origin(sample: Dataset) -> Array:
-    """The sample's mean in the columns where that is large beside their spread, and elsewhere 0."""
+def _origin(sample: Dataset, count: int) -> Array:
+    """The mean of a sample of `count` rows. If those are many, 0 in the columns with no offset."""
     Z, mean = sample.centre(sample.X)
     large = sample.total_weight * mean**2 > _MAX_OFFSET * Z.column_squares()
-    return namespace(mean).where(large, mean, 0.0)
+    return mean if count < MANY_ROWS else namespace(mean).where(large, mean, 0.0)
 
 
 @dataclass(frozen=True)

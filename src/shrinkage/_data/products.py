@@ -11,13 +11,15 @@ from shrinkage._utils.linalg import gram
 from shrinkage._utils.resources import parallel_reduce
 
 # Rule of thumb: in blocks this tall, the products cost far more than adding up their results.
-_BLOCK_ROWS = 4096
+_BLOCK_ROWS = 2048
 # Rule of thumb: 2 MiB of float64, which stays in cache between centring and multiplying.
 _BLOCK_SIZE = 2**18
-# A sparse product took about 20 times as long for each entry, so it pays below this share of them.
+# Rule of thumb: a column with a smaller share of entries is multiplied faster as a sparse one.
 _RARE = 0.04
-# Rules of thumb: with fewer rows or columns, or a smaller share of rare ones, they save no time.
-_MIN_ROWS, _MIN_COLUMNS, _MIN_RARE = 2048, 256, 0.2
+# Rule of thumb: on fewer rows, no shortcut saves time that anyone would notice.
+MANY_ROWS = 2048
+# Rules of thumb: with fewer columns, or a smaller share of rare ones, they save no time.
+_MIN_COLUMNS, _MIN_RARE = 256, 0.2
 
 
 def rare_columns(sample: Array, count: int) -> NDArray:
@@ -25,7 +27,7 @@ def rare_columns(sample: Array, count: int) -> NDArray:
 
     Image borders and rare categories are like that, and the cost is quadratic in the other columns.
     """
-    if is_numpy(sample) and count >= _MIN_ROWS and sample.shape[1] >= _MIN_COLUMNS:
+    if is_numpy(sample) and count >= MANY_ROWS and sample.shape[1] >= _MIN_COLUMNS:
         rare = np.flatnonzero(np.count_nonzero(sample, axis=0) < _RARE * len(sample))
         if len(rare) >= _MIN_RARE * sample.shape[1]:
             return rare
@@ -51,7 +53,7 @@ def products_about(
         Z = X[block, :]
         if moved:
             Z = Z - origin if is_numpy(Z) else cast(Z, dtype) - origin
-        Z = cast(Z, dtype)
+        Z = for_blas(cast(Z, dtype))
         if weights is not None:
             Z = Z * roots[block][:, None]
         parts = [Y[block, :].T @ Z, roots[block] @ Z]
@@ -74,6 +76,13 @@ def products_about(
         inner, xx = xx, np.empty((width, width))
         xx[np.ix_(usual, usual)], xx[rare], xx[:, rare] = inner, others[0], others[0].T
     return xx, yx.T, sums
+
+
+def for_blas(matrix: Array) -> Array:
+    """The matrix, or a copy if it is a view with strides that BLAS cannot take."""
+    if is_numpy(matrix) and min(matrix.strides) != matrix.itemsize:
+        return np.ascontiguousarray(matrix)
+    return matrix
 
 
 def _rare_products(Z: NDArray, is_rare: NDArray) -> NDArray:

@@ -33,10 +33,10 @@ from shrinkage._data.partitions import (
     is_sparse,
     over_blocks,
 )
+from shrinkage._data.products import for_blas
 from shrinkage._decomposition.subspace import NoiseShape, Subspace, signal_rank, uneven_floor_start
 from shrinkage._linear.factorisation import (
     column_multipliers,
-    cores_for_passes,
     from_qr_factor,
     require_room,
 )
@@ -77,8 +77,8 @@ EXACT_ORDER = 4096
 MAX_AUTO_RANK, _MAX_STEPS = 256, 500
 # Rules of thumb: below this order, or with time for fewer steps, iterating does not pay.
 _MIN_ITERATIVE_ORDER, _MIN_STEPS = 512, 12
-# Rounding errors that are amplified by less than this cost at most two digits.
-_MAX_AMPLIFICATION = 100
+# With rounding amplified by less than this, a round still gains three of its seven decades.
+_MAX_AMPLIFICATION = 1e4
 # float32 errs by about 1e-7 of the first σ², so a σ² above this share keeps nearly five digits.
 _FLOAT32_SPREAD = 3e-3
 # `fit` keeps a summary for `partial_fit` up to this size, 8 MiB: a rule of thumb.
@@ -217,10 +217,8 @@ def exact_axes(
     """Through the smaller Gram matrix. `multipliers` imposes another fit's scaling."""
     require_room(rows)
     if isinstance(rows, DistributedDataset) or len(rows) > rows.width:
-        with cores_for_passes(rows):
-            moments = rows.reduce(Moments.of, Moments.merge)
-            chosen = column_multipliers(moments.stats, scale, multipliers)
-            return _tall(rows, moments, chosen, enough)
+        moments = rows.reduce(Moments.of, Moments.merge)
+        return _tall(rows, moments, column_multipliers(moments.stats, scale, multipliers), enough)
     return _wide(rows, scale, multipliers, enough)
 
 
@@ -231,19 +229,24 @@ def _resolved(values: NDArray, stats: ColumnStats) -> NDArray:
 
 
 def _refine_weak(
-    values: NDArray, vectors: Array, gram_within: Callable[[Array], Array], enough: Enough
+    values: NDArray,
+    vectors: Array,
+    gram_within: Callable[[Array], tuple[Array, float]],
+    enough: Enough,
 ) -> tuple[NDArray, Array]:
     """Recompute, from the data, the eigenpairs that rounding in the Gram matrix has spoilt.
 
     They span the right subspace, and the data's Gram matrix within it is free of the strong
-    directions' errors. Each round gains seven more decades.
+    directions' errors. Each round gains up to seven more decades. `gram_within` also gives the size
+    that its rounding follows, if that may be more than its largest eigenvalue.
     """
-    xp, start = namespace(vectors), 0
+    xp, start, size = namespace(vectors), 0, 0.0
     while values[start] > RESOLVABLE_RATIO * values[0]:
-        start += int((values[start:] > ACCURATE_RATIO * values[start]).sum())
+        start += int((values[start:] > ACCURATE_RATIO * max(values[start], size)).sum())
         if start == len(values) or enough(values, start):
             break
-        weak, rotation = eigh_descending(gram_within(vectors[:, start:]))
+        within, size = gram_within(vectors[:, start:])
+        weak, rotation = eigh_descending(within)
         values = np.r_[values[:start], np.minimum(weak, values[start - 1])]
         vectors = xp.concat([vectors[:, :start], vectors[:, start:] @ rotation], axis=1)
     return values, vectors
@@ -286,14 +289,14 @@ def _tall(rows: AnyDataset, moments: Moments, multipliers: Array, enough: Enough
     vectors = take(vectors, np.maximum(np.cumsum(varies) - 1, 0))
     vectors = xp.where(multipliers[:, None] > 0, vectors, 0.0)
 
-    def gram_within(weak: Array) -> Array:
+    def gram_within(weak: Array) -> tuple[Array, float]:
         directions = multipliers[:, None] * weak
         # Rounding in ZᵀZ follows the columns' norms, so it spares directions in small columns.
         within = directions.T @ moments.xx @ directions
-        rounding_scale = xp.max(xp.sqrt(stats.x_squares) @ xp.abs(directions)) ** 2
-        if float(rounding_scale) < _MAX_AMPLIFICATION * float(xp.max(xp.linalg.diagonal(within))):
-            return within
-        return _gram_along(rows, stats, directions)
+        size = float(xp.max(xp.sqrt(stats.x_squares) @ xp.abs(directions))) ** 2
+        if size < _MAX_AMPLIFICATION * float(xp.max(xp.linalg.diagonal(within))):
+            return within, size
+        return _gram_along(rows, stats, directions), 0.0
 
     return _from_right(stats, multipliers, *_refine_weak(values, vectors, gram_within, enough))
 
@@ -314,13 +317,13 @@ def _wide(rows: Dataset, scale: bool, imposed: Array | None, enough: Enough) -> 
         each_totals, parts, product = parallel_reduce(summarise, add_each, strips)
         values, left = eigh_descending(product)
 
-    def gram_within(weak: Array) -> Array:
+    def gram_within(weak: Array) -> tuple[Array, float]:
         few = spans(weak.shape[1], 2**22 // strips[0].stop)
 
         def image(Z: Centred) -> Array:
             return xp.concat([Z.times(Z.transposed_times(weak[:, some])) for some in few], axis=1)
 
-        return weak.T @ parallel_reduce(image, operator.add, parts)
+        return weak.T @ parallel_reduce(image, operator.add, parts), 0.0
 
     def transposed_times(mix: Array) -> Array:
         product = full((mix.shape[1], width), 0, mix)
@@ -393,7 +396,7 @@ def _iterative_axes(rows: AnyDataset, scale: bool, iterate: Iterate) -> Principa
             if not centre_products:
                 Z = stats.inputs(part)
                 return Z.transposed_times(Z.times(scaled))
-            X = as_float64(part.X)
+            X = for_blas(as_float64(part.X))
             return (((scaled.T @ X.T - centre[:, None]) * part.all_weights) @ X).T
 
         return column * over_blocks(rows, of_block, operator.add, fewest=512)

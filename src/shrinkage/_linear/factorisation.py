@@ -628,6 +628,8 @@ def require_room(rows: AnyDataset) -> None:
         remedy = "Use fewer rows."
     elif count <= width:
         remedy = "The rows are smaller than their Gram matrix: load them into memory."
+    if isinstance(rows, Dataset) and sparse.issparse(rows.X):
+        remedy += " Or use Ridge with its default loss and solver, which takes any sparse size."
     require_memory(7 * order**2 + workspace, job, remedy)
     if order > LARGEST_EIGENPROBLEM:
         raise InputError(f"{job}: one side must be at most {LARGEST_EIGENPROBLEM:,}. {remedy}")

@@ -11,9 +11,12 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from numba import types
+from numba import extending, types
 from numba.core.cgutils import ir
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
+
+# Callers leave out the first argument, which a type checker cannot tell.
+intrinsic: Callable[[Callable[..., Any]], Any] = extending.intrinsic
 
 
 class Vector(types.Type):

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Self
+from functools import cached_property, reduce
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,9 @@ _ENTRIES_PER_THREAD = 2**17
 # A column's mean may hold this many times its variance, which costs products two digits at most.
 _MAX_OFFSET = 100
 _CACHE_LINE = 64
+
+# The values, columns and row starts of a CSR matrix, from some row on.
+Cells: TypeAlias = tuple[NDArray, NDArray, NDArray]
 
 
 @dataclass(frozen=True)
@@ -68,14 +71,23 @@ class SparseColumns:
         return self.stats.x_mean[self.used] - self.offsets
 
     @cached_property
-    def rounded(self) -> sparse.csr_array:
-        """The matrix in float32."""
-        cells = (
-            self.matrix.data.astype(np.float32, copy=False),
-            self.matrix.indices,
-            self.matrix.indptr,
+    def rounded(self) -> tuple[sparse.csr_array, NDArray]:
+        """The matrix in float32 with its rows sorted by length, and their order.
+
+        The processor then foresees where each row ends, which saved a fifth of a product's time.
+        """
+        from shrinkage._linear.loops import copy_rows
+
+        X, lengths = self.matrix, np.diff(self.matrix.indptr)
+        order = np.argsort(np.minimum(lengths, 255).astype(np.uint8), kind="stable")
+        values, columns = np.empty(X.nnz, np.float32), np.empty(X.nnz, X.indices.dtype)
+        starts = np.r_[0, np.cumsum(lengths[order])].astype(X.indptr.dtype)
+        result = sparse.csr_array((values, columns, starts), shape=X.shape)
+        source = X.data, X.indices, X.indptr
+        GramProducts.of(result, 0).each(
+            lambda cells, rows, _: copy_rows(source, order[rows], cells)
         )
-        return sparse.csr_array(cells, shape=self.matrix.shape)
+        return result, order
 
     def widened(self, values: NDArray) -> NDArray:
         """From a row for each used column to one for each column of X."""
@@ -86,12 +98,15 @@ class SparseColumns:
 
 def _column_sums(matrix: sparse.csr_array, rows: Dataset) -> tuple[NDArray, NDArray, NDArray, bool]:
     """Each column's entries, mean and centred sum of squares, and whether a cell is repeated."""
-    from shrinkage._linear.loops import column_sums
+    from shrinkage._linear.loops import add_column_sums
 
-    sums, weights = aligned_zeros(matrix.shape[1], 4), np.ascontiguousarray(rows.all_weights)
-    repeated = column_sums(matrix.data, matrix.indices, matrix.indptr, weights, sums)
-    mean = sums[:, 1] * (rows.intercept / rows.total_weight)
-    return sums[:, 0], mean, np.maximum(sums[:, 2] - mean * sums[:, 1], 0), repeated
+    threads, weights = GramProducts.of(matrix, 4), np.ascontiguousarray(rows.all_weights)
+    repeated = any(
+        threads.each(lambda cells, some, sums: add_column_sums(*cells, weights[some], sums))
+    )
+    counts, sums, squares, _ = threads.total().T
+    mean = sums * (rows.intercept / rows.total_weight)
+    return counts, mean, np.maximum(squares - mean * sums, 0), repeated
 
 
 def aligned_zeros(*shape: int, dtype: Any = np.float64) -> NDArray:
@@ -117,7 +132,7 @@ def cores_for(matrix: sparse.csr_array) -> AbstractContextManager[None]:
 
 @dataclass(frozen=True)
 class GramProducts:
-    """Each thread takes one of the `shares` of rows, and adds to its own of the `images`.
+    """Each thread takes one of the `shares` of rows, and has one of the `images` to itself.
 
     Those are shares × d × k, for k vectors, where k is a power of two.
     """
@@ -135,24 +150,37 @@ class GramProducts:
         shares = list(map(slice, starts, [*starts[1:], matrix.shape[0]]))
         return cls(matrix, shares, aligned_zeros(threads, matrix.shape[1], vectors, dtype=dtype))
 
-    def add(
+    def multiply(
         self, weights: NDArray, vectors: NDArray, shift: NDArray, targets: NDArray | None = None
     ) -> NDArray:
-        """Adds Xᵀ(wE) to the images and gives Σ wE², for E = X vectors − shift − targets.
+        """Leaves Xᵀ(wE) in the images and gives Σ wE², for E = X vectors − shift − targets.
 
         E overwrites `targets`. They and the weights are n × k, and all are as from `padded`.
         """
-        from shrinkage._linear.loops import add_gram_product
+        from shrinkage._linear.loops import gram_product
 
-        X, numbers = self.matrix, tuple(shift.astype(vectors.dtype))
+        numbers = tuple(shift.astype(vectors.dtype))
         errors = vectors[:0] if targets is None else targets
 
-        def of_share(position: int) -> NDArray:
-            rows, image = self.shares[position], self.images[position]
-            cells = X.data, X.indices, X.indptr[rows.start :]
-            return add_gram_product(*cells, weights[rows], vectors, numbers, errors[rows], image)
+        def of_share(cells: Cells, rows: slice, image: NDArray) -> NDArray:
+            return gram_product(*cells, weights[rows], vectors, numbers, errors[rows], image)
 
-        return np.sum(on_kept_threads(of_share, len(self.shares)), axis=0)
+        return reduce(np.add, self.each(of_share))
+
+    def each(self, function: Callable[[Cells, slice, NDArray], Any]) -> list[Any]:
+        """The results for each thread's cells, rows and image."""
+
+        def of_share(position: int) -> Any:
+            X, rows = self.matrix, self.shares[position]
+            return function(
+                (X.data, X.indices, X.indptr[rows.start :]), rows, self.images[position]
+            )
+
+        return on_kept_threads(of_share, len(self.shares))
+
+    def total(self) -> NDArray:
+        """The sum of the images."""
+        return reduce(np.add, self.images)
 
 
 def gram_operator(
@@ -160,11 +188,12 @@ def gram_operator(
 ) -> Callable[[NDArray], NDArray]:
     """V ↦ ZᵀZV for Z = √w (matrix − mean), where the mean is the weighted one, or 0."""
     repeated = padded(np.broadcast_to(weights[:, None], (len(weights), MOST_VECTORS)))
+    products = GramProducts.of(matrix, MOST_VECTORS)
 
     def of_few(vectors: NDArray) -> NDArray:
-        products, whole = GramProducts.of(matrix, MOST_VECTORS), padded(vectors, MOST_VECTORS)
-        products.add(repeated, whole, mean @ whole)
-        return products.images.sum(axis=0)[:, : vectors.shape[1]]
+        whole = padded(vectors, MOST_VECTORS)
+        products.multiply(repeated, whole, mean @ whole)
+        return products.total()[:, : vectors.shape[1]].copy()
 
     def apply(vectors: NDArray) -> NDArray:
         starts = range(0, vectors.shape[1], MOST_VECTORS)

@@ -24,8 +24,9 @@ from shrinkage._utils.arrays import evenly_spaced, spans
 
 # The gap that a direct solver must reach, and half the relative residual that scikit-learn allows.
 _FINAL = Accuracy(gap=1e-6, share=5e-5**2, max_iter=20_000)
-# On random, text and one-hot data, these moved the held-out loss by under 1e-4 and 1e-3 of itself.
-_SEARCH, _HELD_OUT = Accuracy(gap=1e-4, max_iter=2000), Accuracy(gap=1e-3, max_iter=20_000)
+# On random, text and one-hot data, a gap of 1e-3 moved the held-out loss by under 0.1%. A search
+# needs a little better than that, and intervals less.
+_SEARCH, _HELD_OUT = Accuracy(gap=1e-4, max_iter=2000), Accuracy(gap=3e-3, max_iter=20_000)
 # The rows to hold out. With the first, a 90% interval's coverage has a standard error of 1%. The
 # second, for a search, is a rule of thumb.
 _INTERVAL_ROWS, _SEARCH_ROWS = 1000, 5000
@@ -44,7 +45,7 @@ def enough_folds(search: AlphaSearch, count: int) -> list[Fold]:
     """As many of eight random folds as hold out enough rows. They keep the search's own whole."""
     if (folds := search.folds) is None:
         order = np.random.default_rng(0).permutation(count)
-        folds = [Fold(np.sort(order[part])) for part in spans(count, -(-count // _FOLDS))]
+        folds = [Fold(order[part]) for part in spans(count, -(-count // _FOLDS))]
     folds = merge_folds(folds, _FOLDS)
     held = np.cumsum([len(fold.test) for fold in folds])
     return folds[: np.searchsorted(held, _SEARCH_ROWS if search.is_search else _INTERVAL_ROWS) + 1]
@@ -61,7 +62,7 @@ def fit_sparse_ridge(rows: Dataset, search: AlphaSearch, scale: bool = False) ->
     trains = [np.bincount(fold.training_rows(count), minlength=count) for fold in folds]
     with cores_for(rows.X):
         design = SparseDesign.of(rows, scale)
-        problem = SparseProblem.of(design, rows.Y, rows.all_weights * [np.ones(count), *trains])
+        problem = SparseProblem.of(design, rows, rows.all_weights * [np.ones(count), *trains])
         if (alpha := search.alpha) is None:
             shares = rows.all_weights[positions] / rows.all_weights[positions].sum()
             searcher = _PathSearch(problem[1:], folds, shares, search.per_target)
@@ -183,7 +184,7 @@ class _PathSearch:
 
 def _posterior(design: SparseDesign, rows: Dataset, held_out: HeldOut) -> IsotropicPosterior:
     """The line in a row's squared length that best fits the squared held-out residuals."""
-    sample = evenly_spaced(len(held_out.positions), 2 * _INTERVAL_ROWS)
+    sample = evenly_spaced(len(held_out.positions), _INTERVAL_ROWS)
     stats, some = design.columns.stats, rows[held_out.positions[sample]]
     Z = centre_on(some.X, stats.x_mean, None).scaled(design.multipliers)
     lengths, roots = Z.row_squares(), some.root_weights[:, None]

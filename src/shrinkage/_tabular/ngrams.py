@@ -14,11 +14,13 @@ from scipy import sparse
 from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.preprocessing import normalize
 
-from shrinkage._base.certificate import Certificate, certify
+from shrinkage._base.certificate import Certificate
+from shrinkage._data.dataset import Dataset
+from shrinkage._linear.sparse_products import cores_for
+from shrinkage._linear.sparse_solver import Accuracy, SparseDesign, SparseProblem
 from shrinkage._tabular.features import BagOfWords, TargetEncoder, matching_keys
 from shrinkage._utils.arrays import TINY
 from shrinkage._utils.errors import InputError
-from shrinkage._utils.krylov import conjugate_gradients
 
 # Words and pairs of words, then runs of letters. Model files depend on these: never change them.
 _ANALYSERS = (("word", (1, 2)), ("char_wb", (2, 5)))
@@ -29,7 +31,7 @@ _MOST_CHARACTERS, _MOST_NGRAMS = 5000, 100_000
 # Rule of thumb: for rows of unit length, the best alpha is among these, searched downhill.
 _ALPHAS = (30.0, 5.0, 1.0, 0.2)
 # Rules of thumb: a relative duality gap far below the noise, and steps enough to reach it.
-_TOLERANCE, _MOST_STEPS = 1e-4, 1000
+_ACCURACY = Accuracy(gap=1e-4, max_iter=1000)
 # Rules of thumb: the fewest n-grams that pruning leaves, and the texts that show what it loses.
 _FEWEST_NGRAMS, _SIMULATED_TEXTS = 100, 1000
 
@@ -76,18 +78,11 @@ class NGramEncoding:
             raise InputError(f"Column {values.name!r} has too little text to learn from. Use fit.")
         idf = (1 + np.log((1 + len(values)) / (1 + rows_with[ngrams]))).astype(np.float32)
         X, (trains, fold_of) = _weighted(counts, ngrams, idf), by.folds()
-        weights = by.weights[:, None] * np.column_stack([trains, np.ones(len(values))])
-        best, dual = None, np.zeros((*weights.shape, by.targets.shape[1]))
-        for alpha in _ALPHAS:
-            dual, coef, intercept, certificate = sparse_ridge(X, by.targets, weights, alpha, dual)
-            scores = (X @ coef.reshape(len(ngrams), -1)).reshape(dual.shape) + intercept
-            scores = scores[np.arange(len(values)), fold_of]
-            loss = by.weights @ np.sum((by.targets - scores) ** 2, axis=1)
-            if best and loss >= best[0]:
-                break
-            best = loss, scores, (coef[:, -1].astype(np.float32), intercept[-1], certificate)
-        assert best is not None
-        return cls(words, ngrams, idf, *best[2]), np.hstack([words.features(values), best[1]])
+        coef, intercept, certificate, scores = _tuned_ridge(
+            Dataset(X, by.targets, by.weights), trains, fold_of
+        )
+        encoding = cls(words, ngrams, idf, coef.astype(np.float32), intercept, certificate)
+        return encoding, np.hstack([words.features(values), scores])
 
     def parts(self) -> list[list[str]]:
         scores = [[f" (n-gram score {k + 1})"] for k in range(len(self.intercept))]
@@ -128,50 +123,25 @@ class NGramEncoding:
         return replace(small, idf=idf, coef=coef), lost / (before.std(axis=0) + TINY)
 
 
-def sparse_ridge(
-    X: sparse.csr_array, Y: NDArray, weights: NDArray, alpha: float, start: NDArray
-) -> tuple[NDArray, NDArray, NDArray, Certificate]:
-    """A fit for each column of `weights` (n × f), by conjugate gradients on the dual from `start`.
+def _tuned_ridge(
+    rows: Dataset, trains: NDArray, fold_of: NDArray
+) -> tuple[NDArray, NDArray, Certificate, NDArray]:
+    """The coefficients (d × t), intercepts and certificate, and the out-of-fold scores (n × t).
 
-    Gives the duals (n × f × t), coefficients (d × f × t), intercepts, and the last's certificate.
-    With C for centring and weighting the rows, the dual solves (CXXᵀCᵀ + α)A = CY. The squared norm
-    of what it leaves of CY is the duality gap.
+    `trains` (n × folds) marks the rows that train each fold.
     """
-    shares = (weights / np.maximum(weights.sum(axis=0), 1e-300))[..., None]
-    roots = np.sqrt(weights)[..., None]
-
-    def centred(values: NDArray) -> NDArray:
-        return roots * (values - np.sum(shares * values, axis=0))
-
-    def coefficients(dual: NDArray) -> NDArray:
-        weighted = roots * dual
-        return X.T @ (weighted - shares * weighted.sum(axis=0)).reshape(len(Y), -1)
-
-    def multiply(dual: NDArray) -> tuple[NDArray, NDArray]:
-        image = centred((X @ coefficients(dual)).reshape(dual.shape)) + alpha * dual
-        return image, np.sum(dual * image, axis=0)
-
-    targets = centred(Y[:, None, :])
-    explained = alpha * np.sum(start * targets, axis=0)
-    image, curvature = multiply(start)
-
-    def converged(gap: NDArray, decrease: NDArray) -> bool:
-        bound = 2 * explained - alpha * (curvature - decrease)
-        return bool(np.all(gap.sum(axis=1) <= _TOLERANCE / 2 * bound.sum(axis=1)))
-
-    dual, _, steps = conjugate_gradients(
-        multiply,
-        lambda residual: (residual, np.sum(residual**2, axis=0)),
-        targets - image,
-        start,
-        converged,
-        _MOST_STEPS,
-    )
-    coef = coefficients(dual)
-    left = Y[:, None, :] - (X @ coef).reshape(dual.shape)
-    coef, last = coef.reshape(-1, *dual.shape[1:]), alpha * dual[:, -1]
-    penalty = alpha * np.sum(coef[:, -1] ** 2)
-    objective = np.sum(centred(left)[:, -1] ** 2) + penalty
-    bound = np.sum(last * (2 * targets[:, -1] - last)) - penalty
-    certificate = certify(objective, bound, np.sum(targets[:, -1] ** 2), _TOLERANCE, steps)
-    return dual, coef, np.sum(shares * left, axis=0), certificate
+    weights = rows.all_weights * np.vstack([trains.T, np.ones(len(rows))])
+    best, start = None, None
+    with cores_for(rows.X):
+        design = SparseDesign.of(rows)
+        problem = SparseProblem.of(design, rows, weights)
+        for alpha in _ALPHAS:
+            fits = problem.solve(np.full(rows.Y.shape[1], alpha), [_ACCURACY] * len(weights), start)
+            residuals, start = fits.residuals[fold_of, :, np.arange(len(rows))], fits.coef
+            loss = rows.all_weights @ np.sum(residuals**2, axis=1)
+            if best and loss >= best[0]:
+                break
+            best = loss, residuals, fits[-1]
+    assert best is not None
+    _, residuals, whole = best
+    return *design.in_data_units(whole), whole.certificate(_ACCURACY.gap), rows.Y - residuals
