@@ -100,10 +100,14 @@ def test_correlated_dense_columns_cost_few_steps(rng):
 def test_times_in_nanoseconds_leave_a_true_and_close_bound(rng):
     X, created = random_rows(rng, 300, 100), 1.7e18 + 3e16 * rng.random(300)
     y = targets(rng, X, 1)[:, 0] + created / 1e16
-    X = sparse.hstack([X, np.c_[created, created + 1e15 * rng.random(300)]], "csr")
-    found, exact = (Ridge(1.0, solver=s).fit(X, y).certificate_ for s in ("iterative", "exact"))
+    times = np.c_[created, created + 1e15 * rng.random(300)]
+    found = iterative(1.0).fit(sparse.hstack([X, times], "csr"), y).certificate_
+    # In such units the times have no penalty to speak of, so they can be projected out.
+    free, both = np.linalg.qr(np.c_[np.ones(300), times / 1e18])[0], np.c_[X.toarray(), y]
+    Z, left = np.hsplit(both - free @ (free.T @ both), [100])
+    coef = by_definition(Z, left, 1.0)[0]
+    assert found.lower_bound <= np.sum((left - Z @ coef) ** 2) + np.sum(coef**2) <= found.objective
     assert found.converged
-    assert found.lower_bound <= exact.objective <= (1 + 1e-12) * found.objective
 
 
 @pytest.mark.parametrize("cv", [KFold(4), TimeSeriesSplit(4)])

@@ -58,7 +58,7 @@ def products_about(
             Z = Z * roots[block][:, None]
         parts = [Y[block, :].T @ Z, roots[block] @ Z]
         if len(rare):
-            parts += [gram(Z.take(usual, axis=1)), _rare_products(Z, is_rare)]
+            parts += [gram(Z[:, usual]), _rare_products(Z, is_rare)]
         else:
             parts.append(gram(Z))
         return [cast(part, xp.float64) for part in parts]

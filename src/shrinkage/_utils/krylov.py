@@ -159,14 +159,17 @@ def leading_eigenpairs(
     Each wanted pair ends with ‖Av − θv‖ ≤ 1e-6 θ. Values up to `floor` count as zero.
 
     A step applies A to a block of a few more vectors than are wanted, which takes the fewest steps.
-    With a `width`, that many at a time make up a step, which takes the fewest vectors.
+    With a `width`, a few products with multiples of it make up a step, which takes fewer vectors.
     """
     count = max(wanted(np.zeros(0)), 1)
     block, age = count + SPARE_VECTORS, 0.0
-    space, steps = _Lanczos(random(min(width or block, block))), 0.0
+    first = _block_width(block, width)
+    space, steps = _Lanczos(random(first)), 0.0
     while steps < max_iter:
         size = space.size
-        while space.size < max(block, size + block // 3):
+        # Looking at T more often stops sooner, but costs size³, and a vector only size × order.
+        more = min(max(3 * size**2 // space.pending.shape[0], block // 3), block)
+        while space.size < max(block, size + more):
             space.extend(apply, BLOCKS_HELD * block)
         steps, age = (total + (space.size - size) / block for total in (steps, age))
         values, rotation = eigh_descending(space.projection)
@@ -183,7 +186,7 @@ def leading_eigenpairs(
         allowed = np.maximum(allowed, rounding) if dominant > count else np.full(block, rounding)
         settled = min(count + 1, dominant)
         if informed and count < block and (errors <= allowed)[:settled].all():
-            if width and _repeats(values[:settled], width):
+            if width and _repeats(values[:settled], first):
                 return leading_eigenpairs(apply, random, wanted, max_iter, floor)
             if dominant > count:
                 return Eigenpairs(values, space.rotated(leading), True)
@@ -193,9 +196,14 @@ def leading_eigenpairs(
             space.restrict(rotation[:, : 2 * block])
         if (missing := count + SPARE_VECTORS - block) > SPARE_VECTORS // 2:
             block, age = block + missing, 0.0
-            if not width:
-                space.widen(random(missing))
+            if wider := _block_width(block, width) - space.pending.shape[1]:
+                space.widen(random(wider))
     return Eigenpairs(np.maximum(values, 0), space.rotated(leading), False)
+
+
+def _block_width(block: int, width: int | None) -> int:
+    """Up to a quarter of the block, a rule of thumb: each product also reads the whole basis."""
+    return min(width * max(block // (4 * width), 1), block) if width else block
 
 
 def _repeats(values: NDArray, width: int) -> bool:
