@@ -33,7 +33,7 @@ class RegularisationPath:
 
     @classmethod
     def of_targets(
-        cls, alphas: NDArray, loss: NDArray, freedom: NDArray, squares: NDArray, per_target: bool
+        cls, alphas: NDArray, loss: NDArray, freedom: Any, squares: NDArray, per_target: bool
     ) -> "RegularisationPath":
         """From each target's loss and squared norm (k × t)."""
         if not per_target:

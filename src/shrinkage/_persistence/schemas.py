@@ -137,8 +137,8 @@ _LINEAR: list[Schema] = [
         "Ridge",
         "_linear.ridge.Ridge",
         parameters="alpha alphas criterion cv per_target fit_intercept scale max_norm "
-        f"degrees_of_freedom {_LOSS}",
-        attributes=f"{_LINEAR_FIT} alpha_ {_LOSS_FIT}",
+        f"degrees_of_freedom solver {_LOSS}",
+        attributes=f"{_LINEAR_FIT} alpha_ solver_ {_LOSS_FIT}",
         state=f"{_LINEAR_STATE} {_RIDGE} {_INTERVALS} response=_response",
         unsaved=_BY_ROW,
         before_saving=_without_wide_rows,
@@ -147,8 +147,8 @@ _LINEAR: list[Schema] = [
         "RidgeClassifier",
         "_linear.ridge.RidgeClassifier",
         parameters="alpha alphas criterion cv per_target fit_intercept scale max_norm "
-        "degrees_of_freedom class_weight",
-        attributes=f"{_LINEAR_FIT} alpha_ classes_",
+        "degrees_of_freedom solver class_weight",
+        attributes=f"{_LINEAR_FIT} alpha_ solver_ classes_",
         state=f"{_LINEAR_STATE} {_RIDGE} calibration=_calibration",
         unsaved=_BY_ROW,
         before_saving=_without_wide_rows,

@@ -89,6 +89,20 @@ def keeping_cores(most: int) -> Iterator[None]:
                 del _kept.pool, _kept.workers
 
 
+def kept_threads() -> int:
+    """How many threads `keeping_cores` has kept for the maps on this one, or else 1."""
+    return getattr(_kept, "workers", 1)
+
+
+def on_kept_threads(function: Callable[[int], Result], count: int) -> list[Result]:
+    """The results for range(count), up to `kept_threads`, of jobs that take about a millisecond.
+
+    This thread does the first, which saves waking another and keeps two from sharing a core.
+    """
+    others = _kept.pool.map(function, range(1, count)) if count > 1 else ()
+    return [function(0), *others]
+
+
 def parallel_map(
     function: Callable[[Item], Result], items: Sequence[Item], together: bool = True
 ) -> list[Result]:
