@@ -24,7 +24,6 @@ from shrinkage._data.dataset import (
     column_stats,
     concatenate_stats,
     merge_stats,
-    moments_of,
     rough_moments_of,
 )
 from shrinkage._data.partitions import (
@@ -34,8 +33,14 @@ from shrinkage._data.partitions import (
     is_sparse,
     over_blocks,
 )
+from shrinkage._data.products import for_blas
 from shrinkage._decomposition.subspace import NoiseShape, Subspace, signal_rank, uneven_floor_start
-from shrinkage._linear.factorisation import column_multipliers, from_qr_factor, require_room
+from shrinkage._linear.factorisation import (
+    column_multipliers,
+    from_qr_factor,
+    require_room,
+)
+from shrinkage._linear.sparse_products import MOST_VECTORS, SparseColumns, cores_for, gram_operator
 from shrinkage._utils.arrays import (
     Array,
     as_float64,
@@ -48,7 +53,7 @@ from shrinkage._utils.arrays import (
     take,
     to_numpy,
 )
-from shrinkage._utils.krylov import BLOCKS_HELD, SPARE_VECTORS, leading_eigenpairs
+from shrinkage._utils.krylov import BLOCKS_HELD, SPARE_VECTORS, Eigenpairs, leading_eigenpairs
 from shrinkage._utils.linalg import (
     ACCURATE_RATIO,
     RESOLVABLE_RATIO,
@@ -62,6 +67,9 @@ from shrinkage._utils.resources import keeping_cores, parallel_map, parallel_red
 
 # Whether the caller can do without accurate values past the first `strong`.
 Enough: TypeAlias = Callable[[NDArray, int], bool]
+Operator: TypeAlias = Callable[[Array], Array]
+# `leading_eigenpairs`, given the statistics, the multipliers, the operator, its order and a width.
+Iterate: TypeAlias = Callable[[ColumnStats, Array, Operator, int, int | None], Eigenpairs]
 
 # Up to this order the whole spectrum takes seconds, so an open-ended choice sees all of it.
 EXACT_ORDER = 4096
@@ -69,8 +77,8 @@ EXACT_ORDER = 4096
 MAX_AUTO_RANK, _MAX_STEPS = 256, 500
 # Rules of thumb: below this order, or with time for fewer steps, iterating does not pay.
 _MIN_ITERATIVE_ORDER, _MIN_STEPS = 512, 12
-# Rounding errors that are amplified by less than this cost at most two digits.
-_MAX_AMPLIFICATION = 100
+# With rounding amplified by less than this, a round still gains three of its seven decades.
+_MAX_AMPLIFICATION = 1e4
 # float32 errs by about 1e-7 of the first σ², so a σ² above this share keeps nearly five digits.
 _FLOAT32_SPREAD = 3e-3
 # `fit` keeps a summary for `partial_fit` up to this size, 8 MiB: a rule of thumb.
@@ -173,13 +181,28 @@ def find_axes(rows: AnyDataset, keep: RankChoice, scale: bool, seed: int) -> Pri
         held = (BLOCKS_HELD + 1) * (count + SPARE_VECTORS)
         if held > order:
             raise _TooManyError
-        numbers = 3 * held * (order if is_sparse(rows) else rows.width) + length * count
+        numbers = 2 * held * (order if is_sparse(rows) else rows.width) + length * count
         require_memory(numbers, f"Finding {count:,} components", "Lower n_components.")
         return count
 
+    def iterate(
+        stats: ColumnStats, multipliers: Array, apply: Operator, size: int, width: int | None
+    ) -> Eigenpairs:
+        rng = np.random.default_rng(seed)
+        return leading_eigenpairs(
+            apply,
+            lambda count: from_numpy(rng.standard_normal((size, count)), multipliers),
+            partial(wanted, stats, multipliers),
+            steps if order <= EXACT_ORDER else _MAX_STEPS,
+            width=width,
+        )
+
     try:
-        limit = steps if order <= EXACT_ORDER else _MAX_STEPS
-        axes = _iterative_axes(rows, scale, wanted, limit, seed)
+        if local and is_sparse(local):
+            with cores_for(local.X):
+                axes = _sparse_axes(local, scale, iterate)
+        else:
+            axes = _iterative_axes(rows, scale, iterate)
     except _TooManyError:
         return exact()
     return axes if axes.converged or order > EXACT_ORDER else exact()
@@ -194,7 +217,7 @@ def exact_axes(
     """Through the smaller Gram matrix. `multipliers` imposes another fit's scaling."""
     require_room(rows)
     if isinstance(rows, DistributedDataset) or len(rows) > rows.width:
-        moments = rows.reduce(moments_of, Moments.merge)
+        moments = rows.reduce(Moments.of, Moments.merge)
         return _tall(rows, moments, column_multipliers(moments.stats, scale, multipliers), enough)
     return _wide(rows, scale, multipliers, enough)
 
@@ -206,41 +229,41 @@ def _resolved(values: NDArray, stats: ColumnStats) -> NDArray:
 
 
 def _refine_weak(
-    values: NDArray, vectors: Array, gram_within: Callable[[Array], Array], enough: Enough
+    values: NDArray,
+    vectors: Array,
+    gram_within: Callable[[Array], tuple[Array, float]],
+    enough: Enough,
 ) -> tuple[NDArray, Array]:
     """Recompute, from the data, the eigenpairs that rounding in the Gram matrix has spoilt.
 
     They span the right subspace, and the data's Gram matrix within it is free of the strong
-    directions' errors. Each round gains seven more decades.
+    directions' errors. Each round gains up to seven more decades. `gram_within` also gives the size
+    that its rounding follows, if that may be more than its largest eigenvalue.
     """
-    xp, start = namespace(vectors), 0
+    xp, start, size = namespace(vectors), 0, 0.0
     while values[start] > RESOLVABLE_RATIO * values[0]:
-        start += int((values[start:] > ACCURATE_RATIO * values[start]).sum())
+        start += int((values[start:] > ACCURATE_RATIO * max(values[start], size)).sum())
         if start == len(values) or enough(values, start):
             break
-        weak, rotation = eigh_descending(gram_within(vectors[:, start:]))
+        within, size = gram_within(vectors[:, start:])
+        weak, rotation = eigh_descending(within)
         values = np.r_[values[:start], np.minimum(weak, values[start - 1])]
         vectors = xp.concat([vectors[:, :start], vectors[:, start:] @ rotation], axis=1)
     return values, vectors
 
 
-def _sum_over_blocks(
-    rows: AnyDataset, stats: ColumnStats, term: Callable[[Centred], Array]
-) -> Array:
-    return over_blocks(rows, lambda part: term(stats.inputs(part)), operator.add)
-
-
 def _gram_along(rows: AnyDataset, stats: ColumnStats, directions: Array) -> Array:
     """(Z directions)ᵀ(Z directions), from the rows."""
-    xp = namespace(directions)
-    offset = bool(xp.any((stats.x_magnitudes**2 > 16 * stats.x_squares) & (stats.x_squares > 0)))
-    if offset or is_sparse(rows):
-        return _sum_over_blocks(rows, stats, lambda Z: gram(Z.times(directions)))
+    if stats.has_offsets or is_sparse(rows):
+        return over_blocks(
+            rows, lambda part: gram(stats.inputs(part).times(directions)), operator.add
+        )
     centre = stats.x_mean @ directions
 
     def of_block(part: Dataset) -> Array:
         # With no offset to cancel, it is enough to centre the products.
-        return centre_on(as_float64(part.X) @ directions, centre, part.weights).column_gram()
+        products = (directions.T @ as_float64(part.X).T).T  # BLAS is faster in this order.
+        return centre_on(products, centre, part.weights).column_gram()
 
     return over_blocks(rows, of_block, operator.add)
 
@@ -266,14 +289,14 @@ def _tall(rows: AnyDataset, moments: Moments, multipliers: Array, enough: Enough
     vectors = take(vectors, np.maximum(np.cumsum(varies) - 1, 0))
     vectors = xp.where(multipliers[:, None] > 0, vectors, 0.0)
 
-    def gram_within(weak: Array) -> Array:
+    def gram_within(weak: Array) -> tuple[Array, float]:
         directions = multipliers[:, None] * weak
         # Rounding in ZᵀZ follows the columns' norms, so it spares directions in small columns.
         within = directions.T @ moments.xx @ directions
-        rounding_scale = xp.max(xp.sqrt(stats.x_squares) @ xp.abs(directions)) ** 2
-        if float(rounding_scale) < _MAX_AMPLIFICATION * float(xp.max(xp.linalg.diagonal(within))):
-            return within
-        return _gram_along(rows, stats, directions)
+        size = float(xp.max(xp.sqrt(stats.x_squares) @ xp.abs(directions))) ** 2
+        if size < _MAX_AMPLIFICATION * float(xp.max(xp.linalg.diagonal(within))):
+            return within, size
+        return _gram_along(rows, stats, directions), 0.0
 
     return _from_right(stats, multipliers, *_refine_weak(values, vectors, gram_within, enough))
 
@@ -294,13 +317,13 @@ def _wide(rows: Dataset, scale: bool, imposed: Array | None, enough: Enough) -> 
         each_totals, parts, product = parallel_reduce(summarise, add_each, strips)
         values, left = eigh_descending(product)
 
-    def gram_within(weak: Array) -> Array:
+    def gram_within(weak: Array) -> tuple[Array, float]:
         few = spans(weak.shape[1], 2**22 // strips[0].stop)
 
         def image(Z: Centred) -> Array:
             return xp.concat([Z.times(Z.transposed_times(weak[:, some])) for some in few], axis=1)
 
-        return weak.T @ parallel_reduce(image, operator.add, parts)
+        return weak.T @ parallel_reduce(image, operator.add, parts), 0.0
 
     def transposed_times(mix: Array) -> Array:
         product = full((mix.shape[1], width), 0, mix)
@@ -359,45 +382,60 @@ def _from_left(
     return PrincipalAxes(stats, multipliers, values, leading)
 
 
-def _iterative_axes(
-    rows: AnyDataset,
-    scale: bool,
-    wanted: Callable[[ColumnStats, Array, NDArray], int],
-    max_steps: int,
-    seed: int,
-) -> PrincipalAxes:
-    """By products with Z alone. `wanted` sees the totals, the multipliers and the values so far."""
-    count, width = len(rows), rows.width
-    whole, rng = None, np.random.default_rng(seed)
-    if isinstance(rows, Dataset) and is_sparse(rows):
-        stats, whole, _ = centred(rows)
-    else:
-        stats = rows.reduce(column_stats, merge_stats)
+def _iterative_axes(rows: AnyDataset, scale: bool, iterate: Iterate) -> PrincipalAxes:
+    """By products with Z alone, each in one pass over the rows and with no centred copy of them."""
+    stats = rows.reduce(column_stats, merge_stats)
     multipliers = stats.multipliers(scale)
-    Z, column = whole and whole.scaled(multipliers), multipliers[:, None]
-    by_rows = Z is not None and count < width
+    column, centre_products = multipliers[:, None], not (stats.has_offsets or is_sparse(rows))
 
     def apply(vectors: Array) -> Array:
-        if Z is None:  # One pass over the rows, with no centred copy of them.
-            scaled = column * vectors
-            return column * _sum_over_blocks(
-                rows, stats, lambda block: block.transposed_times(block.times(scaled))
-            )
-        first, second = (Z.transposed_times, Z.times) if by_rows else (Z.times, Z.transposed_times)
-        # SciPy's products use one core, and a few vectors at a time stay in its cache.
-        parts = spans(vectors.shape[1], 8)
-        return np.hstack(parallel_map(lambda part: second(first(vectors[:, part])), parts))
+        scaled = column * vectors
+        centre = stats.x_mean @ scaled
 
-    pairs = leading_eigenpairs(
-        apply,
-        lambda k: from_numpy(rng.standard_normal((count if by_rows else width, k)), multipliers),
-        lambda values: wanted(stats, multipliers, values),
-        max_steps,
+        def of_block(part: Dataset) -> Array:
+            if not centre_products:
+                Z = stats.inputs(part)
+                return Z.transposed_times(Z.times(scaled))
+            X = for_blas(as_float64(part.X))
+            return (((scaled.T @ X.T - centre[:, None]) * part.all_weights) @ X).T
+
+        return column * over_blocks(rows, of_block, operator.add, fewest=512)
+
+    pairs = iterate(stats, multipliers, apply, rows.width, None)
+    return _with_outcome(_from_right(stats, multipliers, pairs.values, pairs.vectors), pairs)
+
+
+def _sparse_axes(rows: Dataset, scale: bool, iterate: Iterate) -> PrincipalAxes:
+    """`_iterative_axes` for sparse rows in memory, on ZᵀZ or ZZᵀ, whichever is smaller."""
+    columns = SparseColumns.of(rows)
+    X, stats, weights = columns.matrix, columns.stats, rows.all_weights
+    multipliers, mean = stats.multipliers(scale), columns.mean
+    column = multipliers[:, None]
+    if len(rows) >= rows.width:
+        product = gram_operator(X, weights, mean)
+        pairs = iterate(
+            stats, multipliers, lambda V: column * product(column * V), rows.width, MOST_VECTORS
+        )
+        return _with_outcome(_from_right(stats, multipliers, pairs.values, pairs.vectors), pairs)
+    # Z = C X diag(multipliers), where C centres and weights the rows.
+    product = gram_operator(X.T.tocsr(), multipliers**2, np.zeros(len(rows)))
+    roots, shares = rows.root_weights[:, None], weights * (rows.intercept / stats.weight)
+
+    def before(vectors: NDArray) -> NDArray:
+        return roots * vectors - shares[:, None] * (roots.T @ vectors)
+
+    def apply(vectors: NDArray) -> NDArray:
+        image = product(before(vectors))
+        return roots * (image - shares @ image)
+
+    pairs = iterate(stats, multipliers, apply, len(rows), MOST_VECTORS)
+    axes = _from_left(
+        stats, multipliers, pairs.values, pairs.vectors, lambda mix: column * (X.T @ before(mix))
     )
-    if Z and by_rows:
-        axes = _from_left(stats, multipliers, pairs.values, pairs.vectors, Z.transposed_times)
-    else:
-        axes = _from_right(stats, multipliers, pairs.values, pairs.vectors)
+    return _with_outcome(axes, pairs)
+
+
+def _with_outcome(axes: PrincipalAxes, pairs: Eigenpairs) -> PrincipalAxes:
     return replace(axes, complete=len(axes.values) < len(pairs.values), converged=pairs.converged)
 
 
