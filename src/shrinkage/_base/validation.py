@@ -1,6 +1,7 @@
 """Checks of what a caller passes to an estimator, and of whether its fit converged.
 
 In order: parameters, X and its labels, sample weights, `cv` and `groups`, and the certificate.
+scikit-learn is imported on first use, since `shrinkage predict` can do without it.
 """
 
 import math
@@ -17,11 +18,6 @@ import pandas as pd
 from array_api_compat import is_torch_array
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.base import BaseEstimator
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.model_selection import GroupKFold, check_cv
-from sklearn.utils import check_array, check_random_state
-from sklearn.utils.validation import validate_data
 
 from shrinkage._base.certificate import Certificate
 from shrinkage._base.path import PathOptions
@@ -116,6 +112,8 @@ def unless_auto(name: str, value: Any, check: Callable[[str, Any], Value]) -> Va
 
 
 def seed(random_state: Any) -> int:
+    from sklearn.utils import check_random_state
+
     return int(check_random_state(random_state).randint(2**31 - 1))
 
 
@@ -172,6 +170,8 @@ def validated(model: Any, X: Any, *y: Any, reset: bool, **rules: Any) -> Any:
     X = align_columns(model, X, reset)
     if rules.get("dtype") == FLOATS and "ensure_all_finite" not in rules:
         rules["ensure_all_finite"] = not _is_large_and_finite(X)
+    from sklearn.utils.validation import validate_data
+
     return validate_data(model, X, *y, reset=reset, **rules)
 
 
@@ -305,7 +305,7 @@ def dense(X: Any) -> NDArray:
     return X.toarray()
 
 
-def empty_columns_note(model: BaseEstimator, empty: NDArray) -> list[str]:
+def empty_columns_note(model: Any, empty: NDArray) -> list[str]:
     """A note that names the columns marked `empty`, if there are any."""
     if empty.all():
         raise InputError("Every value is missing, so there is nothing to learn from.")
@@ -318,6 +318,8 @@ def empty_columns_note(model: BaseEstimator, empty: NDArray) -> list[str]:
 def row_weights(sample_weight: Any, count: int) -> NDArray | None:
     if sample_weight is None:
         return None
+    from sklearn.utils import check_array
+
     if isinstance(sample_weight, Real):
         sample_weight = np.full(count, sample_weight)
     if on_device(sample_weight):
@@ -397,6 +399,8 @@ def search_folds(
 
 
 def _split(cv: Any, y: Any, groups: Any, kept: NDArray, classifier: bool) -> list[Fold]:
+    from sklearn.model_selection import GroupKFold, check_cv
+
     count = len(y)
     codes = None if groups is None else codes_per_row("groups", groups, count)
     if codes is not None and len(np.unique(codes[kept])) < 2:
@@ -426,6 +430,8 @@ def _fold(train: Any, test: Any, count: int) -> Fold:
 def warn_if_not_converged(certificate: Certificate, remedy: str) -> None:
     """For an iterative solver."""
     if not certificate.converged:
+        from sklearn.exceptions import ConvergenceWarning
+
         warn(
             f"The solver stopped after {certificate.iterations:,} iterations at a duality gap of "
             f"{certificate.gap:.1e}, so this fit may be short of the optimum. {remedy}",
@@ -436,6 +442,8 @@ def warn_if_not_converged(certificate: Certificate, remedy: str) -> None:
 def warn_if_inaccurate(certificate: Certificate) -> None:
     """For a direct solver."""
     if not certificate.converged:
+        from sklearn.exceptions import ConvergenceWarning
+
         warn(
             f"Rounding left a duality gap of {certificate.gap:.1e}, so this fit may be short of "
             "the optimum. Use a larger alpha, or bring the columns to similar scales.",

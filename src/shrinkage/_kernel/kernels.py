@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.spatial.distance import cdist
 
 from shrinkage._utils.arrays import (
     EPS,
@@ -35,6 +35,8 @@ FLOAT32_FLOOR = 1e-9
 _LEAST_EXPONENT = -200.0
 # Beyond this squared length, expanding ‖s − t‖² into products leaves fewer than nine digits.
 _EXPANSION_LIMIT = 1e6
+# Measured: for so few, SciPy is as quick as the compiled loop, and saves loading Numba.
+_FEW_POINTS = 4
 
 
 @dataclass(frozen=True)
@@ -268,7 +270,9 @@ def pairwise(S: Array, T: Array, power: int) -> Array:
         if min(float(xp.max(s_squares)), float(xp.max(t_squares))) < _EXPANSION_LIMIT:
             return _expanded(S, T, s_squares, t_squares)
         if is_numpy(S):
-            return cdist(S, T, "sqeuclidean")
+            return scipy.spatial.distance.cdist(S, T, "sqeuclidean")
+    if is_numpy(S) and len(S) <= _FEW_POINTS:
+        return scipy.spatial.distance.cdist(S, T, "cityblock").astype(S.dtype, copy=False)
     if is_numpy(S):
         from shrinkage._kernel.loops import city_block
 

@@ -15,9 +15,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.optimize import brentq
 
 from shrinkage._data.dataset import (
     Centred,
@@ -201,7 +201,7 @@ class Spectrum:
             return math.exp(low - 40)
         while at(high) > 0:
             high += 10
-        return math.exp(brentq(at, low - 40, high, xtol=1e-14))
+        return math.exp(scipy.optimize.brentq(at, low - 40, high, xtol=1e-14))
 
 
 @dataclass(frozen=True)

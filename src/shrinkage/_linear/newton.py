@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Protocol, Self
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.optimize import brentq
 
 from shrinkage._base.certificate import EXACT_FIT, Certificate, certify
 from shrinkage._base.losses import RegressionLoss
@@ -159,7 +159,7 @@ class GlmProblem:
             return point
         while np.sign(total(reach)) == np.sign(first):
             reach *= 2
-        shift = brentq(total, 0.0, reach, xtol=EPS * abs(reach) + TINY, disp=False)
+        shift = scipy.optimize.brentq(total, 0.0, reach, xtol=EPS * abs(reach) + TINY, disp=False)
         return replace(point, intercept=point.intercept + shift)
 
     def rounding(self, eta: NDArray, curvatures: NDArray) -> float:
@@ -243,7 +243,7 @@ def _step_length(
     # By convexity, the objective changes by at most the mean of these two slopes.
     if (last := slope(1.0)) <= 0 or (last <= decrement / 8 and slope(0.5) <= -decrement / 4):
         return 1.0
-    return float(brentq(slope, 0.0, 1.0, xtol=TINY, rtol=1e-3, disp=False))
+    return float(scipy.optimize.brentq(slope, 0.0, 1.0, xtol=TINY, rtol=1e-3, disp=False))
 
 
 def certified(problem: GlmProblem, solution: Solution, alpha: float) -> tuple[Iterate, Certificate]:

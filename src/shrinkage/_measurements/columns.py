@@ -24,8 +24,9 @@ from shrinkage._parsing.numbers import CLOCK_UNIT
 from shrinkage._tabular import screening
 from shrinkage._tabular.encoder import missing_notes
 from shrinkage._tabular.missing_codes import MissingCodes, find_missing_codes
+from shrinkage._tabular.prediction import require_width
 from shrinkage._utils.arrays import EPS
-from shrinkage._utils.errors import InputError, counted, listed
+from shrinkage._utils.errors import InputError, listed
 
 # Rule of thumb: digits this far below a column's spread say nothing in a predicted value.
 _USEFUL_DIGITS = 5
@@ -204,10 +205,7 @@ def model_inputs(model: Any, frame: pd.DataFrame) -> pd.DataFrame:
 def named_inputs(names: list[str], frame: pd.DataFrame) -> pd.DataFrame:
     """Those columns as floats or, with no names, all of them."""
     if names:
-        headers = ColumnNames(frame.columns)
-        if len(missing := [name for name in names if not headers.matches(name)]) > 1:
-            raise InputError(f"The model needs the columns {listed(missing)}, which are missing.")
-        frame = frame[[headers.find(name, "an input of the model") for name in names]]
+        frame = frame[ColumnNames(frame.columns).find_inputs(names)]
     for name, dtype in frame.dtypes.items():
         if dtype.kind not in "iuf" and frame[name].notna().any():
             row = frame[name].first_valid_index()
@@ -215,14 +213,6 @@ def named_inputs(names: list[str], frame: pd.DataFrame) -> pd.DataFrame:
                 f"Column {name!r} has no number in row {row}, and the model needs one."
             )
     return as_floats(frame)
-
-
-def require_width(model: Any, frame: pd.DataFrame) -> None:
-    if not hasattr(model, "feature_names_in_") and frame.shape[1] != model.n_features_in_:
-        raise InputError(
-            f"The model was fitted on {counted(model.n_features_in_, 'column')} without names, so "
-            f"the file must have just those, in order. It has {frame.shape[1]}."
-        )
 
 
 def with_feature_names(model: Any, values: NDArray) -> Any:

@@ -11,8 +11,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.feature_extraction.text import HashingVectorizer
-from sklearn.preprocessing import normalize
 
 from shrinkage._base.certificate import Certificate
 from shrinkage._data.dataset import Dataset
@@ -37,6 +35,8 @@ _FEWEST_NGRAMS, _SIMULATED_TEXTS = 100, 1000
 
 
 def _counts(values: pd.Series) -> sparse.csr_array:
+    from sklearn.feature_extraction.text import HashingVectorizer
+
     codes, keys = matching_keys(values)
     texts = [key[:_MOST_CHARACTERS] for key in keys]
     options = {"n_features": _HASHES, "alternate_sign": False, "norm": None}
@@ -46,6 +46,8 @@ def _counts(values: pd.Series) -> sparse.csr_array:
 
 def _weighted(counts: sparse.csr_array, ngrams: NDArray, idf: NDArray) -> sparse.csr_array:
     """Each row has unit length, shared equally by its words and its runs of letters."""
+    from sklearn.preprocessing import normalize
+
     matrix = counts[:, ngrams]
     matrix.data = (1 + np.log(matrix.data)) * idf[matrix.indices]
     split = int(np.searchsorted(ngrams, _HASHES))
