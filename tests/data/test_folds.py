@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
+import shrinkage as sh
 from shrinkage._data.folds import duplicate_labels
 
 
@@ -37,3 +38,13 @@ def test_categories_that_repeat_by_chance_are_not_duplicates(rng, levels, one_ho
     Y = 1.0 * (X[:, :1] + rng.normal(0, levels / 3, (1000, 1)) > levels / 2)
     labels = duplicate_labels(np.eye(levels)[X].reshape(1000, -1) if one_hot else X, Y)
     assert labels is None or labels.max() > 980
+
+
+@pytest.mark.parametrize(
+    "model", [sh.GroupLasso(), sh.PrincipalComponentRegression(), sh.Ridge(loss="huber")], ids=repr
+)
+def test_the_groups_of_a_sorted_table_are_not_merged_into_whole_classes(rng, model):
+    classes = np.repeat(np.arange(5), 40)
+    X = 4 * np.eye(5)[classes] + rng.standard_normal((200, 5))
+    y = np.array([3.0, -2, 4, -5, 1])[classes]
+    assert model.fit(X, y, groups=np.arange(200) // 4).score(X, y) > 0.7

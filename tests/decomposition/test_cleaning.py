@@ -96,10 +96,11 @@ def test_later_rows_that_have_shifted_are_kept_and_their_gross_errors_repaired(r
     assert_array_equal(cleaned[~bad], truth[~bad])
 
 
-def test_a_later_run_of_gross_errors_is_repaired(rng):
+@pytest.mark.parametrize("rows", [slice(100, 120), slice(0, 150), slice(None)])
+def test_a_later_run_of_gross_errors_is_repaired(rng, rows):
     model, truth = later(rng, lambda *_: None)
     X = truth.copy()
-    X[100:120, 4] = -999
+    X[rows, 4] = -999
     assert np.abs(model.clean(X) - truth).max() < 0.6
 
 

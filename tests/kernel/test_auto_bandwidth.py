@@ -146,3 +146,29 @@ def test_on_a_device(table, put):
     )
     assert_allclose(device.bandwidth, numpy.bandwidth, rtol=1e-5)
     assert device.bandwidth.shape == (4,)
+
+
+def test_rows_that_differ_only_in_an_irrelevant_column_are_not_interpolated(rng):
+    X = rng.standard_normal((100, 3))
+    y = np.sin(2 * X[:, 0]) + X[:, 1] + 0.5 * rng.standard_normal(100)
+    model = KernelRidge().fit(np.c_[np.tile(X, (2, 1)), rng.standard_normal(200)], np.tile(y, 2))
+    assert rmse(model.loo_residuals_) > 0.25
+
+
+def test_a_column_that_was_constant_changes_no_prediction(table):
+    X, y = table
+    model = KernelRidge().fit(np.c_[1e3 * X[:ROWS], np.full(ROWS, 2020)], y[:ROWS])
+    then, later = (model.predict(np.c_[1e3 * X[-9:], np.full(9, year)]) for year in (2020, 2025))
+    assert_allclose(later, then, atol=1e-6)
+
+
+def test_no_target_is_spoilt_for_the_sake_of_another():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((1300, 6))
+    linear = X[:, 2:].sum(axis=1) + 0.5 * rng.standard_normal(1300)
+    Y = np.c_[np.sin(3 * X[:, 0]) * np.sin(3 * X[:, 1]), linear]
+    auto, isotropic = (
+        rmse(KernelRidge(bandwidth=own).fit(X[:300], Y[:300]).predict(X[300:])[:, 1] - linear[300:])
+        for own in ("auto", "isotropic")
+    )
+    assert auto < 1.2 * isotropic

@@ -8,9 +8,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.model_selection import KFold, TimeSeriesSplit
+from sklearn.model_selection import KFold, RepeatedKFold, TimeSeriesSplit
 
-from shrinkage import InputError, Ridge, RidgeClassifier, load, save
+from shrinkage import InputError, Ridge, RidgeClassifier, load, report, save
 from shrinkage._linear import ridge, sparse_products, sparse_ridge, sparse_solver
 from shrinkage._utils import resources
 from tests.linear.helpers import by_definition, refit_residuals
@@ -219,3 +219,38 @@ def test_what_needs_the_spectrum_is_factorised_or_refused(rng, monkeypatch, opti
         iterative(**option).fit(X, y)
     with pytest.raises(InputError, match="needs a sparse X"):
         iterative(**option).fit(X.toarray(), y)
+
+
+def test_rare_categories_count_beside_amounts_in_larger_units(rng):
+    levels = random_rows(rng, 1600, 100, entries=1)
+    levels.data[:] = 1
+    X = sparse.hstack([levels, 40 * random_rows(rng, 1600, 80, entries=3)], "csr")
+    y = levels @ rng.standard_normal(100) + 0.3 * rng.standard_normal(1600)
+    assert iterative().fit(X[:800], y[:800]).score(X[800:], y[800:]) > 0.85
+
+
+def test_repeated_folds_keep_their_training_rows(rng):
+    X = random_rows(rng, 300, 20)
+    y, cv = targets(rng, X, 1, noise=0.1), RepeatedKFold(n_splits=3, n_repeats=15, random_state=0)
+    assert iterative(cv=cv, alphas=[0.1, 1e4]).fit(X, y).alpha_ == 0.1
+
+
+def test_groups_of_a_sorted_table_do_not_take_whole_classes_with_them(rng, tmp_path):
+    classes = np.repeat(np.arange(5), 60)
+    X = random_rows(rng, 300, 10, entries=3)
+    X = sparse.csr_array(
+        (X.data, X.indices + np.repeat(10 * classes, 3).astype(np.int32), X.indptr)
+    )
+    y = np.array([3.0, -2, 4, -5, 1])[classes]
+    model = iterative().fit(X, y, groups=np.arange(300) // 5)
+    assert model.score(X, y) > 0.8
+    report(model, tmp_path / "report.html")
+    assert "Cross-validation gives" in (tmp_path / "report.html").read_text()
+
+
+def test_the_bound_holds_beside_a_huge_offset(rng):
+    X, z = random_rows(rng, 60, 90).toarray(), rng.standard_normal(60)
+    X, y = np.c_[X, z + 1e14], targets(rng, X, 1)[:, 0] + z
+    least = Ridge(0.5).fit(X - X[0], y).certificate_.objective
+    bound = iterative(0.5).fit(sparse.csr_array(X), y).certificate_.lower_bound
+    assert bound == pytest.approx(least, rel=2e-6)

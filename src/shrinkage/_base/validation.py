@@ -27,6 +27,7 @@ from shrinkage._data.folds import (
     group_folds,
     merge_folds,
     random_folds,
+    ready_to_merge,
     restrict_folds,
     with_duplicates_together,
 )
@@ -412,7 +413,7 @@ def _split(cv: Any, y: Any, groups: Any, kept: NDArray, classifier: bool) -> lis
         grouped = codes is not None and isinstance(cv, Integral)
         splitter = GroupKFold(cv) if grouped else check_cv(cv, y, classifier=classifier)
         splits = splitter.split(np.empty((count, 1)), y, codes)
-        folds = [_fold(train, test, count) for train, test in splits]
+        folds = ready_to_merge([_fold(train, test, count) for train, test in splits])
     if not (folds := restrict_folds(folds, kept, count)):
         raise InputError("cv gives no split with rows on both sides.")
     return folds

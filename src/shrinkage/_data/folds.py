@@ -110,9 +110,25 @@ def restrict_folds(folds: Sequence[Fold], kept: NDArray, count: int) -> list[Fol
     return result
 
 
+def _are_many_and_disjoint(folds: Sequence[Fold]) -> bool:
+    """Folds that overlap, as repeated ones do, could leave no training rows if they were merged."""
+    many = len(folds) > 2 * FOLDS and all(fold.train is None for fold in folds)
+    return many and np.bincount(held_out_positions(folds)).max() == 1
+
+
+def ready_to_merge(folds: Sequence[Fold]) -> list[Fold]:
+    """In a random order, if `merge_folds` would join them.
+
+    In a sorted table, neighbouring folds would together hold out a whole class, or range of y.
+    """
+    if not _are_many_and_disjoint(folds):
+        return list(folds)
+    return [folds[k] for k in np.random.default_rng(0).permutation(len(folds))]
+
+
 def merge_folds(folds: Sequence[Fold], count: int = FOLDS) -> list[Fold]:
     """Merge over ten folds into `count`, to save refits. The held-out rows keep their order."""
-    if len(folds) <= 2 * FOLDS or any(fold.train is not None for fold in folds):
+    if not _are_many_and_disjoint(folds):
         return list(folds)
     parts = spans(len(folds), -(-len(folds) // count))
     return [Fold(held_out_positions(folds[part])) for part in parts]
@@ -159,7 +175,8 @@ def stratified_folds(labels: NDArray, seed: int) -> list[Fold]:
 def group_folds(codes: NDArray) -> list[Fold]:
     """Leave one group out, for groups that are coded as whole numbers from 0."""
     order = np.argsort(codes, kind="stable")
-    return [Fold(test) for test in np.split(order, np.cumsum(np.bincount(codes))[:-1])]
+    tests = np.split(order, np.cumsum(np.bincount(codes))[:-1])
+    return ready_to_merge([Fold(test) for test in tests])
 
 
 def period_starts(times: NDArray, slices: int | None = None) -> NDArray:
@@ -199,8 +216,6 @@ def with_duplicates_together(folds: list[Fold] | None, rows: Dataset) -> list[Fo
     labels = duplicate_labels(rows.X, rows.Y)
     if labels is None or not 2 < labels.max() + 1 < (1 - _FEW_DUPLICATES) * len(labels):
         return folds
-    # Shuffled, so that merging neighbouring folds gives random ones.
-    labels = np.random.default_rng(0).permutation(labels.max() + 1)[labels]
     if folds is None:
         return group_folds(labels)
     originals = np.unique(labels, return_index=True)[1][labels]

@@ -209,8 +209,11 @@ class Cleaner:
         scores = self.score_cells(X, later=True)
         if self.replacement is None or not scores.wrong.any():
             return scores
-        gross = _GROSS_RUN * self.replacement.ranges * self.marginals.std
-        return replace(scores, wrong=_beyond_shifts(X, scores) & ~_in_runs(X, scores, gross))
+        ranges = self.replacement.ranges * self.marginals.std
+        isolated = _beyond_shifts(X, scores) & ~_in_runs(X, scores, _GROSS_RUN * ranges)
+        # No shift explains these, however many there are.
+        absurd = scores.wrong & (np.abs(X - scores.expected) > FAR * ranges)
+        return replace(scores, wrong=isolated | absurd)
 
     def score_rows(self, X: NDArray) -> NDArray:
         model = conditionals(self.row_model)

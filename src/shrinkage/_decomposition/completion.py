@@ -240,6 +240,7 @@ def _krylov_space(
     basis, images = start, [matrix @ start]
     for _ in range(depth):
         block = (images[-1].T @ matrix).T
+        block /= np.abs(block).max() + TINY  # Its squares are fourth powers of the data.
         # A vector that has converged adds no direction, so noise of rounding's size gives it one.
         block = block / np.sqrt(column_squares(block) + TINY) + rng.normal(0, 1e-14, block.shape)
         block = orthonormalise_against(basis, block)
@@ -262,8 +263,10 @@ class DenseSolver:
 
     def largest_alpha(self) -> float:
         """The least α at which L = 0."""
-        small = self.X.shape[1] <= _SMALL_SIDE
-        return _dense_norm_bound(self.X) if small else norm_bound(self.X, self.rng, 1e-6)
+        if self.X.shape[1] <= _SMALL_SIDE:
+            return _dense_norm_bound(self.X)
+        unit = float(np.abs(self.X).max()) or 1.0
+        return unit * norm_bound(self.X / unit, self.rng, 1e-6)
 
     def _transposed(self, matrix: ThinSVD) -> ThinSVD:
         return matrix.transposed if self.wide else matrix

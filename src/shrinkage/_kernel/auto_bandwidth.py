@@ -15,7 +15,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shrinkage._data.dataset import Dataset
-from shrinkage._data.folds import Fold, held_out_positions, random_positions, restrict_folds
+from shrinkage._data.folds import (
+    Fold,
+    duplicate_labels,
+    held_out_positions,
+    random_positions,
+    restrict_folds,
+)
 from shrinkage._data.partitions import AnyDataset
 from shrinkage._kernel.bandwidths import (
     BandwidthTrials,
@@ -42,6 +48,10 @@ _LEAST_GAIN, _CLEAR_GAIN = 0.03, 0.3
 _USUAL_OPTIMISM, _WORST_OPTIMISM = 6, 15
 # Rules of thumb: above this, optimism is measured by learning again without each of a few folds.
 _NEGLIGIBLE_OPTIMISM, _FOLDS = 0.05, 3
+# Rule of thumb: the most that a target may lose, beyond two standard errors, for the others' sake.
+_HARM = 0.2
+# In trials, the fit interpolated repeated rows once under this share of the rows were distinct.
+_LEAST_DISTINCT = 0.65
 # A dropped column's bandwidth, in standard deviations. It is finite so that it can be passed back.
 _DROPPED = 1e8
 
@@ -71,7 +81,8 @@ def auto_bandwidth(
         learner.bandwidths(np.arange(size)),
         typical_distance(stds, kernel.radial.power),
     )
-    kept_per_row = int(np.count_nonzero(learned < _DROPPED / 2 * stds)) / size
+    kept = np.flatnonzero(learned < _DROPPED / 2 * stds)
+    kept_per_row = len(kept) / size
 
     sizes = sorted({size if size <= 1.2 * most else most for most in _COMPARED_ROWS})
     each = [BandwidthTrials.of(learner.sample, kernel, search, np.arange(some)) for some in sizes]
@@ -82,7 +93,7 @@ def auto_bandwidth(
     for trials in each:
         step = line_search(partial(trials.loss, typical), step)
         own_errors = trials.errors(learned * multiple)
-        gain, error = _log_ratio(trials.errors(typical * 2**step), own_errors)
+        gain, error = _log_ratio(shared_errors := trials.errors(typical * 2**step), own_errors)
         gain -= error + _LEAST_GAIN
         if gain > _WORST_OPTIMISM * kept_per_row + _CLEAR_GAIN:
             break
@@ -93,9 +104,28 @@ def auto_bandwidth(
         measured = _measured_optimism(learner, trials, own_errors, multiple, folds)
         optimism = min(max(measured, 0.0), _WORST_OPTIMISM * kept_per_row)
     assert step is not None
-    if gain > optimism:
+    if gain > optimism and not (
+        _harms_a_target(shared_errors, own_errors) or _makes_duplicates(learner.sample, kept)
+    ):
         return AutoBandwidth(learned * multiple, math.exp(optimism / 2))
     return AutoBandwidth(typical * 2**step)
+
+
+def _harms_a_target(before: NDArray, after: NDArray) -> bool:
+    """Whether the squared errors (m × t) of any one target clearly grow."""
+    each = (_log_ratio(before[:, [t]], after[:, [t]]) for t in range(before.shape[1]))
+    return any(gain + 2 * error < -_HARM for gain, error in each)
+
+
+def _makes_duplicates(rows: Dataset, kept: NDArray) -> bool:
+    """Whether many rows differ only in dropped columns. The gain would then be their leakage."""
+
+    def distinct(X: NDArray) -> int:
+        labels = duplicate_labels(X, rows.Y)
+        return len(X) if labels is None else int(labels.max()) + 1
+
+    X = to_numpy(rows.X)
+    return 0 < len(kept) < X.shape[1] and distinct(X[:, kept]) < _LEAST_DISTINCT * distinct(X)
 
 
 def _share_of(count: int, fewest: int, most: int, share: float) -> int:
@@ -126,9 +156,9 @@ class _Learner:
         if rows.weights is not None:
             rows = replace(rows, weights=rows.weights * (len(rows) / rows.total_weight))
         blocks = [rows[block] for block in spans(len(rows), self.block_rows)]
-        return scales / np.maximum(
-            learn_relevances(blocks, radial) ** (1 / radial.power), 1 / _DROPPED
-        )
+        # A constant column has no gradient, so it would keep the relevance that it started with.
+        relevances = learn_relevances(blocks, radial) * (self.stds > 0)
+        return scales / np.maximum(relevances ** (1 / radial.power), 1 / _DROPPED)
 
 
 def _measured_optimism(

@@ -35,6 +35,7 @@ class SparseColumns:
 
     matrix: sparse.csr_array
     offsets: NDArray
+    mean: NDArray  # of `matrix`: to take the offsets from that of X would lose its digits
     counts: NDArray
     used: NDArray | slice
     stats: ColumnStats
@@ -55,7 +56,7 @@ class SparseColumns:
             counts, mean, squares, _ = _column_sums(matrix, rows)
         Y, y_mean = rows.centre(rows.Y)
         stats = ColumnStats.of(rows, offsets + mean, y_mean, squares, Y.column_squares())
-        return cls(matrix, offsets, counts, slice(None), stats)
+        return cls(matrix, offsets, mean, counts, slice(None), stats)
 
     def compacted(self) -> Self:
         """Without the empty columns if they are the most, as with hashed features."""
@@ -64,11 +65,9 @@ class SparseColumns:
             return self
         numbers = np.cumsum(self.counts > 0, dtype=X.indices.dtype) - 1
         X = sparse.csr_array((X.data, numbers[X.indices], X.indptr), shape=(X.shape[0], len(used)))
-        return type(self)(X, self.offsets[used], self.counts[used], used, self.stats)
-
-    @property
-    def mean(self) -> NDArray:
-        return self.stats.x_mean[self.used] - self.offsets
+        return type(self)(
+            X, self.offsets[used], self.mean[used], self.counts[used], used, self.stats
+        )
 
     @cached_property
     def rounded(self) -> tuple[sparse.csr_array, NDArray]:

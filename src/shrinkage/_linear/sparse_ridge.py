@@ -20,7 +20,7 @@ from shrinkage._linear.ridge_solver import IsotropicPosterior, RidgeFit
 from shrinkage._linear.selection import AlphaChoice, AlphaSearch, best_positions
 from shrinkage._linear.sparse_products import cores_for
 from shrinkage._linear.sparse_solver import Accuracy, Solution, SparseDesign, SparseProblem
-from shrinkage._utils.arrays import evenly_spaced, spans
+from shrinkage._utils.arrays import evenly_spaced, reciprocal, spans
 
 # The gap that a direct solver must reach, and half the relative residual that scikit-learn allows.
 _FINAL = Accuracy(gap=1e-6, share=5e-5**2, max_iter=20_000)
@@ -174,12 +174,22 @@ class _PathSearch:
         """
         problem, alpha = self.problem, self.alphas[-1]
         design, weights = problem.design, problem.weights[0]
-        hidden = (design.squares > 0) & (design.squares < alpha) & (design.columns.counts > 30)
+        small = (design.squares > 0) & (design.squares < alpha)
+        hidden = small & (design.columns.counts > 30)
         factors = alpha**2 * design.penalties[hidden] / design.squares[hidden]
         left = (fits.residuals[0] ** 2 @ weights)[:, None]
         noise = 2 * math.log(len(hidden) + 1) * left / np.count_nonzero(weights)
         gains = np.maximum(factors * fits.coef[0][:, hidden] ** 2 - noise, 0)
-        return bool(np.any(gains.sum(axis=1) > _LARGE_GAIN * left[:, 0]))
+        if np.any(gains.sum(axis=1) > _LARGE_GAIN * left[:, 0]):
+            return True
+        # Columns of a few entries are judged together, by how they would move held-out rows.
+        steps = fits.coef * reciprocal(design.squares, small)
+        each = zip(self.folds, steps, problem.means, strict=True)
+        X, rest = design.columns.matrix, _held_out(fits, self.folds)
+        moves = np.concatenate([X[fold.test] @ own.T - mean @ own.T for fold, own, mean in each])
+        along = np.maximum(self.shares @ (moves * rest), 0)
+        sizes = (self.shares @ moves**2) * (self.shares @ rest**2)
+        return bool(np.any(along**2 > _LARGE_GAIN * sizes))
 
 
 def _posterior(design: SparseDesign, rows: Dataset, held_out: HeldOut) -> IsotropicPosterior:

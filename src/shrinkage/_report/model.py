@@ -116,10 +116,16 @@ def _compression(model: Any, X: Any) -> list[Section]:
     return [Section("Before and after", text, [Figure("", partial(plot.before_and_after, *pair))])]
 
 
+def _in_folds(model: Any) -> bool:
+    """Whether folds stood in for leave-one-out. They may not have held out every row."""
+    return getattr(model, "solver_", None) == "iterative"
+
+
 def _loo_residuals(model: Any) -> Any:
-    residuals = getattr(model, "loo_residuals_", None)
-    known = is_regressor(model) and residuals is not None and np.isfinite(residuals).all()
-    return residuals if known else None
+    if not is_regressor(model) or (residuals := getattr(model, "loo_residuals_", None)) is None:
+        return None
+    known = np.isfinite(residuals)
+    return residuals if (known.any() if _in_folds(model) else known.all()) else None
 
 
 def _verdict(model: Any) -> list[str]:
@@ -128,8 +134,9 @@ def _verdict(model: Any) -> list[str]:
         f"{type(model).__name__}, fitted to {counted(width, 'column') if width else 'a clip'}."
     ]
     if (residuals := _loo_residuals(model)) is not None:
-        error = number(float(np.sqrt(np.mean(np.square(residuals)))))
-        lines.insert(0, f"Leaving out one row at a time gives a typical error of {error} (RMSE).")
+        error = number(float(np.sqrt(np.nanmean(np.square(residuals)))))
+        method = "Cross-validation" if _in_folds(model) else "Leaving out one row at a time"
+        lines.insert(0, f"{method} gives a typical error of {error} (RMSE).")
     if getattr(model, "loss", "squared") != "squared":
         lines.append(f"It learned by the {model.loss} loss.")
     chosen = {name: getattr(model, attribute, None) for attribute, name in _CHOSEN.items()}
@@ -141,7 +148,8 @@ def _verdict(model: Any) -> list[str]:
 def _accuracy(model: Any, X: Any, y: Any) -> list[Section]:
     heading = "Predictions against the truth"
     if _loo_residuals(model) is not None and are_training_targets(model, y):
-        text = "A dot is a row, predicted from all the others. On the line it is exactly right."
+        others = "the other folds" if _in_folds(model) else "all the others"
+        text = f"A dot is a row, predicted from {others}. On the line it is exactly right."
         return [Section(heading, text, [Figure("", partial(plot.held_out, model, y))])]
     if X is None or y is None or may_be_training_targets(model, y):
         return []
