@@ -47,7 +47,7 @@ def run() -> None:
         for label, before, after in (
             ("fit --model ridge", ["fit"], ["--target", "y", "--model", "ridge", "--out", folder]),
             ("predict", ["predict", model], ["--out", folder / "predictions.csv"]),
-            ("reduce", ["reduce"], ["--out", folder]),
+            ("reduce", ["reduce"], ["--out", folder / "reduced"]),
         ):
             row(f"`{label}`", *(cost(*command, *before, path, *after) for path in paths))
         row("One pass of `pandas.read_csv`", *(cost("-c", PEER, path) for path in paths))

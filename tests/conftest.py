@@ -59,6 +59,12 @@ def cli(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def no_figures(monkeypatch):
+    """Drawing takes most of the time of a small run."""
+    monkeypatch.setattr("shrinkage._cli.outputs.write_page", lambda page, stream: {})
+
+
+@pytest.fixture
 def rendering():
     """Asks for the reports' figures to be laid out and saved."""
 

@@ -62,12 +62,6 @@ def learn(request, cli):
     return learn
 
 
-@pytest.fixture
-def no_figures(monkeypatch):
-    """Drawing takes most of the time of so small a run."""
-    monkeypatch.setattr("shrinkage._cli.outputs.write_page", lambda page, stream: {})
-
-
 def exports(frame):
     """The same table, as other programs and people save it."""
     typed = frame.assign(
@@ -171,6 +165,7 @@ def test_earlier_output_survives_a_mishap(cli, table, learn, no_figures, monkeyp
 
 def test_a_job_beyond_memory_is_refused_with_its_size(table, learn, monkeypatch):
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=100))
+    monkeypatch.setattr("shrinkage._utils.resources._SMALL_JOB", 0)
     assert "GB of memory" in learn("plain.csv", 2)
 
 

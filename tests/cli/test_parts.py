@@ -112,6 +112,7 @@ def test_parts_add_up_to_the_table(frame, tmp_path, monkeypatch, kind):
 
 @pytest.mark.parametrize("where", ["streamed", "cluster"])
 @pytest.mark.parametrize("name", ["table.csv", "table.parquet", "parts"])
+@pytest.mark.usefixtures("no_figures")
 def test_ridge_is_that_of_the_whole_table(cli, frame, in_parts, request, where, name):
     frame.loc[[3, 900], "y"] = np.nan
     frame.loc[1300, "e"] = 2 * frame.e[:1300].max()
@@ -137,6 +138,7 @@ def test_ridge_is_that_of_the_whole_table(cli, frame, in_parts, request, where, 
 
 
 @pytest.mark.parametrize("flags", ["", "--group batch"])
+@pytest.mark.usefixtures("no_figures")
 def test_ridge_reads_a_tall_table_twice(cli, frame, in_parts, monkeypatch, rng, flags):
     frame["batch"] = np.char.add("b", rng.integers(8, size=COUNT).astype(str))
     frame.drop(index=1300, columns=["id", "site"]).to_csv("table.csv", index=False)
@@ -198,6 +200,7 @@ def with_hard_column(frame, rng, kind):
     "kind",
     ["codes like numbers", "rare top level", "first examples unlabelled", "few labelled", "inf"],
 )
+@pytest.mark.usefixtures("no_figures")
 def test_the_sample_settles_columns_as_all_the_rows_would(cli, frame, in_parts, rng, kind):
     frame = with_hard_column(frame, rng, kind)
     frame.to_csv("table.csv", index=False)

@@ -153,6 +153,7 @@ def test_standard_input_is_read_as_a_file_is(cli, saved):
     assert refused.stderr.startswith("Error: standard input: There is no column 'site'")
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_a_list_names_the_targets_in_the_models_order(cli, rng):
     x = rng.normal(size=40)
     frame = pd.DataFrame({"x": x, "a": x + rng.normal(0, 0.1, 40), "b": rng.normal(size=40) - x})

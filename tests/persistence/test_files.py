@@ -178,6 +178,7 @@ def test_a_shortened_shape_is_noticed_though_the_rest_is_never_read(path, rng):
 
 def test_a_model_too_large_for_memory_is_refused_with_its_size(saved, monkeypatch):
     monkeypatch.setattr(resources, "available_floats", lambda: 10)
+    monkeypatch.setattr(resources, "_SMALL_JOB", 0)
     with pytest.raises(InputError, match=r"model\.npz: The model needs .* GB"):
         load(saved)
 

@@ -27,6 +27,9 @@ _CGROUP_FILES = {
     "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
 }
 
+# 1 MB of float64. Asking the system takes up to a millisecond, which is more than such a job may.
+_SMALL_JOB = 2**17
+
 _cores_taken = threading.Lock()
 # The `pool` and the number of `workers`, on a thread that is within `keeping_cores`.
 _kept = threading.local()
@@ -177,6 +180,8 @@ def available_floats() -> int:
 
 def require_memory(numbers: float, job: str, remedy: str) -> None:
     """Refuse, before it starts, a job that holds more float64 numbers than memory can."""
+    if numbers < _SMALL_JOB:
+        return
     needed, available = 8 * numbers, 8 * available_floats()
     if needed > available:
         raise InputError(
