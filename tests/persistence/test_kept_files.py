@@ -1,9 +1,14 @@
-"""Files of format version 1 must open, and answer alike, in every later release."""
+"""The files of every released format must open, and answer alike, in every later release."""
+
+import json
+import re
+from collections import Counter
 
 import numpy as np
 import pytest
 
 import shrinkage
+from shrinkage._persistence.schemas import SCHEMAS
 
 from ..results import assert_same
 from .damage import forged, header_of, with_header
@@ -12,24 +17,28 @@ from .model_files.records import KEPT, results
 
 pytestmark = pytest.mark.filterwarnings("ignore::shrinkage.DataWarning")
 
-NAMES = sorted(path.name.removesuffix(".record.npz") for path in KEPT.glob("*.record.npz"))
+FILES = sorted(path for path in KEPT.parent.glob("v*/*.npz") if ".record" not in path.suffixes)
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_a_kept_file_gives_its_recorded_results(name, tmp_path):
-    with np.load(KEPT / f"{name}.record.npz") as archive:
+@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_a_kept_file_gives_its_recorded_results(path, tmp_path):
+    with np.load(path.with_suffix(".record.npz")) as archive:
         record = dict(archive)
     given = record.pop("given")
-    found = results(KEPT / f"{name}.npz", given, tmp_path)
+    found = results(path, given, tmp_path)
     # Pixels may round either way, and networks work in float32.
     assert_same(
         {key: found[key] for key in record}, record, 1e-2 if given.dtype == np.uint8 else 1e-5
     )
 
 
-def test_all_the_files_of_the_first_release_are_kept():
-    assert len(NAMES) == 92
-    assert {header_of((KEPT / f"{n}.npz").read_bytes())["format_version"] for n in NAMES} == {1}
+def test_all_the_released_files_are_kept_and_hold_every_kind():
+    headers = [header_of(path.read_bytes()) for path in FILES]
+    assert Counter(header["format_version"] for header in headers) == {1: 92, 2: 107}
+    kinds = set(re.findall(r'"kind": "(\w+)"', json.dumps(headers)))
+    # Only a model that is migrated from format 1 holds its rows in these forms.
+    migrated = {"centred_sparse_matrix", "dense_matrix", "held_out_rows"}
+    assert {schema.kind for schema in SCHEMAS} - kinds == migrated
 
 
 def test_an_old_file_keeps_its_output_setting_and_opens_despite_a_users_attribute(tmp_path):
