@@ -57,8 +57,9 @@ class Noise:
         """The rows at which `u` is neither missing nor a spike, and its values there."""
         rows, correlation = np.flatnonzero(~np.isnan(u)), self.correlation[column]
         if len(rows) >= SHORTEST:
-            # A running median keeps the edges of a shift.
-            jumps = np.abs(u[rows] - median_filter(u[rows], SHORTEST + 1, mode="mirror"))
+            # A running median keeps the edges of a shift. SciPy 1.15's crashes on a 1-D array.
+            medians = median_filter(u[rows, None], (SHORTEST + 1, 1), mode="mirror")[:, 0]
+            jumps = np.abs(u[rows] - medians)
             rows = rows[jumps <= _SPIKE_STEPS * np.sqrt(2 - 2 * correlation)]
         if len(rows) < SHORTEST:
             return None
