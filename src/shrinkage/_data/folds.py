@@ -110,10 +110,17 @@ def restrict_folds(folds: Sequence[Fold], kept: NDArray, count: int) -> list[Fol
     return result
 
 
+def can_merge(folds: Sequence[Fold]) -> bool:
+    """Whether each trains on all the other rows, and no row is held out twice.
+
+    Folds that overlap, as repeated ones do, could leave no training rows if they were merged.
+    """
+    complements = all(fold.train is None for fold in folds)
+    return complements and np.bincount(held_out_positions(folds)).max() == 1
+
+
 def _are_many_and_disjoint(folds: Sequence[Fold]) -> bool:
-    """Folds that overlap, as repeated ones do, could leave no training rows if they were merged."""
-    many = len(folds) > 2 * FOLDS and all(fold.train is None for fold in folds)
-    return many and np.bincount(held_out_positions(folds)).max() == 1
+    return len(folds) > 2 * FOLDS and can_merge(folds)
 
 
 def ready_to_merge(folds: Sequence[Fold]) -> list[Fold]:

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from shrinkage._data.dataset import Dataset
 from shrinkage._data.folds import (
     Fold,
+    can_merge,
     duplicate_labels,
     held_out_positions,
     random_positions,
@@ -185,9 +186,7 @@ def _outer_folds(folds: Sequence[Fold] | None, count: int) -> Sequence[Fold]:
     """At most `_FOLDS`, which split none of the caller's."""
     if not folds:
         return [Fold(np.arange(first, count, _FOLDS)) for first in range(_FOLDS)]
-    held = held_out_positions(folds)
-    divide = all(fold.train is None for fold in folds) and len(np.unique(held)) == len(held)
-    if len(folds) <= _FOLDS or not divide:
+    if len(folds) <= _FOLDS or not can_merge(folds):
         return folds[-_FOLDS:]
     return [Fold(held_out_positions(folds[first::_FOLDS])) for first in range(_FOLDS)]
 

@@ -35,8 +35,6 @@ _FLOOR = 10
 _DENSE, _MOST_DENSE = 0.25, 1024
 # Far above the block's rounding, which would otherwise make it indefinite if columns repeat.
 _JITTER = 1e-10
-# 32 MB. Asking for the free memory takes a millisecond, which a smaller fit would notice.
-_UNCHECKED = 2**22
 # Rule of thumb: a gap that this many fresh starts leave is rounding.
 _MOST_RUNS = 4
 # Rule of thumb: a gap this far within its tolerance is enough, whatever its share of the first.
@@ -164,8 +162,7 @@ class SparseProblem:
         columns, targets = design.columns, rows.Y.shape[1]
         job = f"Fitting {targets:,} targets to {len(rows):,} rows × {rows.width:,} columns"
         numbers = len(weights) * targets * (3 * len(rows) + 6 * columns.matrix.shape[1])
-        if numbers > _UNCHECKED:
-            require_memory(numbers, job, "Fit fewer targets at a time, or use fewer folds.")
+        require_memory(numbers, job, "Fit fewer targets at a time, or use fewer folds.")
         totals, Y = weights.sum(axis=1, keepdims=True), rows.Y - columns.stats.y_mean
         inverse = reciprocal(totals, totals > 0) * rows.intercept
 
